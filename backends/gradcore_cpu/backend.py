@@ -1,0 +1,83 @@
+"""NumPy behind the Backend interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcore.compiler.program import Program
+from gradcore.core.arena import Arena
+from gradcore.core.backend import Backend, Block, Executable, HostArray
+from gradcore.core.devices import device
+from gradcore.core.dtypes import dtype
+from gradcore.core.errors import DTypeError
+from gradcore.core.layout import Shape
+from gradcore.core.primitives import Array, Formula
+from gradcore_cpu import toolchain
+from gradcore_cpu.executable import CpuExecutable
+from gradcore_cpu.placement import carve, evaluate_placed
+from gradcore_cpu.pool import ALIGNMENT, Pool
+from gradcore_cpu.primitives import NumpyPrimitives, require_writeable
+
+
+class CpuBackend(Backend):
+    alignment = ALIGNMENT
+    views_alias = True
+
+    def __init__(self) -> None:
+        super().__init__(device("cpu"), NumpyPrimitives())
+        self._pool = Pool()
+
+    def strides(self, array: Array) -> Shape:
+        return tuple(stride // array.itemsize for stride in array.strides)
+
+    def accept(self, array: Array) -> Array:
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            raise DTypeError("A masked array's mask would be lost. Fill it first, with array.filled(value).")
+        array = np.asarray(array)
+        usable = array.flags.aligned and array.dtype.isnative
+        return array if usable else array.astype(array.dtype.newbyteorder("="))
+
+    def from_host(self, array: HostArray) -> Array:
+        return np.array(array, order="C")
+
+    def to_host(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def evaluate(
+        self, formula: Formula, args: Sequence[Any], options: Mapping[str, Any], arena: Arena | None = None
+    ) -> Any:
+        if arena is None:
+            return formula(self.xp, *args, **options)
+        return evaluate_placed(self.xp, formula, args, options)
+
+    def settle(self, array: Array, arena: Arena | None) -> Array:
+        array = np.asarray(array, order="C")
+        if not array.flags.writeable:
+            array = array.copy()
+        if arena is None or any(np.may_share_memory(array, block) for block in arena.blocks()):
+            return array
+        placed = carve(arena, array.shape, array.dtype)
+        placed[...] = array
+        return placed
+
+    def write(self, target: Array, value: Array) -> None:
+        require_writeable(target)
+        target[...] = value
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        return bool(np.may_share_memory(a, b))
+
+    def allocate(self, nbytes: int) -> Block:
+        return self._pool.allocate(nbytes)
+
+    def place(self, block: Block, offset: int, shape: Shape, dtype: dtype) -> Array:
+        return np.ndarray(shape, dtype.numpy, block, offset)
+
+    def require_compiler(self) -> None:
+        toolchain.find()
+
+    def load(self, program: Program, state: Sequence[Array]) -> Executable:
+        return CpuExecutable(program, state)

@@ -1,0 +1,113 @@
+"""A program linked to its memory, which runs in one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gradcore.compiler.memory import plan_memory
+from gradcore.compiler.program import Access, Check, Contraction, Program, buffers_of
+from gradcore.core.arena import Arena
+from gradcore.core.backend import HostArray
+from gradcore_cpu import contraction, toolchain
+from gradcore_cpu.kernels import Generated, Launch, generate
+from gradcore_cpu.pool import ALIGNMENT, address
+from gradcore_cpu.primitives import require_writeable
+from gradcore_cpu.threads import get_num_threads
+
+# Every pointer is an offset from a base: null for fixed addresses, the temporaries, then each argument and result.
+_FIXED, _TEMPORARIES, _FIRST_ARGUMENT = range(3)
+_ELEMENTS = {"float32": "float", "float64": "double"}
+
+
+def _load_libraries(generated: Generated, dtypes: set[str]) -> dict[str, ctypes.CDLL]:
+    """The runtime, the kernels, and a matrix product for each dtype, compiled side by side."""
+    compiler = toolchain.find()
+    with ThreadPoolExecutor() as pool:
+        jobs = {"kernels": pool.submit(toolchain.load_kernels, compiler, generated.source())}
+        jobs |= {dtype: pool.submit(toolchain.load_products, compiler, _ELEMENTS[dtype]) for dtype in dtypes}
+        jobs["runtime"] = pool.submit(toolchain.load_runtime, compiler)
+    return {name: job.result() for name, job in jobs.items()}
+
+
+class CpuExecutable:
+    def __init__(self, program: Program, state: Sequence[HostArray]) -> None:
+        for buffer in buffers_of(program.kernels, "state", written=True):
+            require_writeable(state[buffer.index])
+        generated = generate(program)
+        self._launches, self._state = generated.launches, list(state)
+        products = {k.accesses[0].buffer.dtype for k in program.kernels if isinstance(k, Contraction)}
+        self._libraries = _load_libraries(generated, products)
+        self._run_step = self._libraries["runtime"].run_step
+        self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
+        self._written = [buffer.index for buffer in buffers_of(program.kernels, "argument", written=True)]
+        self._arguments = [buffer.index for buffer in buffers_of(program.kernels, "argument")]
+        self._offsets, self._temporary_bytes = plan_memory([c.kernel.accesses for c in self._launches], ALIGNMENT)
+        self._own_memory: tuple[HostArray, int] | None = None
+        self._scalars = np.zeros(program.scalar_count)
+        self._put_scalars = struct.Struct(f"{program.scalar_count}d").pack_into
+        self._bases = (ctypes.c_void_p * (_FIRST_ARGUMENT + len(self._arguments) + len(self._results)))()
+        #: What the table points to besides buffers, by call: products' plans and checks' records.
+        self._records: dict[int, tuple[HostArray, object]] = {}
+        rows = [self._row(number, launch) for number, launch in enumerate(self._launches)]
+        self._table = np.array([*(word for row in rows for word in row), 0], np.int64)
+        self._table_address = address(self._table)
+
+    def _pointer(self, access: Access) -> tuple[int, int]:
+        buffer, offset = access.buffer, access.byte_offset
+        if buffer.kind == "temporary":
+            return _TEMPORARIES, self._offsets[buffer] + offset
+        if buffer.kind == "argument":
+            return _FIRST_ARGUMENT + self._arguments.index(buffer.index), offset
+        if buffer.kind == "result":
+            return _FIRST_ARGUMENT + len(self._arguments) + buffer.index, offset
+        return _FIXED, address(self._scalars if buffer.kind == "scalars" else self._state[buffer.index]) + offset
+
+    def _row(self, number: int, launch: Launch) -> list[int]:
+        kernel, library, items = launch.kernel, self._libraries["kernels"], launch.items
+        pointers = [self._pointer(access) for access in kernel.accesses]
+        if isinstance(kernel, Contraction):
+            a, b, _ = kernel.accesses
+            library = self._libraries[a.buffer.dtype]
+            plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth)
+            self._records[number], items = (plan.record, plan), plan.items
+        elif isinstance(kernel, Check):
+            self._records[number] = np.array([kernel.low, kernel.high, 0], np.int64), None
+        if number in self._records:
+            pointers.append((_FIXED, address(self._records[number][0])))
+        function = ctypes.cast(library[launch.function], ctypes.c_void_p).value or 0
+        words = (word for pointer in pointers for word in pointer)
+        return [function, items, min(launch.most_threads, items), len(pointers), *words]
+
+    def __call__(
+        self, arguments: Sequence[HostArray], scalars: Sequence[float], arena: Arena | None
+    ) -> list[HostArray]:
+        for index in self._written:
+            require_writeable(arguments[index])
+        results = [np.empty(shape, dtype) for shape, dtype in self._results]
+        self._bases[_FIRST_ARGUMENT:] = [
+            *[address(arguments[index]) for index in self._arguments],
+            *map(address, results),
+        ]
+        self._put_scalars(self._scalars.data, 0, *scalars)
+        if arena is not None:
+            with arena.borrow(self._temporary_bytes) as (block, offset):
+                self._run(address(block) + offset)
+        else:
+            if self._own_memory is None:
+                block, offset = Arena(max(self._temporary_bytes, ALIGNMENT)).carve(self._temporary_bytes)
+                self._own_memory = block, address(block) + offset
+            self._run(self._own_memory[1])
+        return results
+
+    def _run(self, temporaries: int) -> None:
+        self._bases[_TEMPORARIES] = temporaries
+        stopped_by = self._run_step(self._table_address, self._bases, get_num_threads())
+        if stopped_by:
+            check = self._launches[stopped_by - 1].kernel
+            assert isinstance(check, Check)
+            raise check.error(int(self._records[stopped_by - 1][0][2]))

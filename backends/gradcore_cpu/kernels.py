@@ -1,0 +1,97 @@
+"""A program as C functions, and the calls to them in order."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from gradcore.compiler.expressions import PRELUDE, expression, memory_type
+from gradcore.compiler.program import (
+    Contraction,
+    Kernel,
+    Loop,
+    Program,
+    Scan,
+    Scatter,
+    largest_divisor,
+    split_reduction,
+)
+from gradcore.core.primitives import contraction_axes
+from gradcore_cpu.loops import loop_source, total_type
+from gradcore_cpu.toolchain import read_source
+
+#: The simple operations that repay handing work to one more thread.
+_WORK_PER_THREAD = 1 << 16
+#: The multiply-adds of a tiled product that cost as much as one such operation.
+_PRODUCT_SPEEDUP = 3
+#: A large reduction with fewer items than this is split, however many threads there are, so its bits never vary.
+_FEWEST_ITEMS = 8
+_COSTS = {"divide": 3, "sqrt": 3, "gather": 4, "const": 0} | dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh"), 12)
+_COSTS |= dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "remainder", "floor_divide"), 100)
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    #: The generated function, or "contract" for the fixed one.
+    function: str
+    items: int
+    most_threads: int
+
+
+class Generated(NamedTuple):
+    #: Function names by body: kernels that differ only in their addresses share one.
+    functions: dict[str, str]
+    launches: list[Launch]
+
+    def source(self) -> str:
+        signature = "int {}(char *const *p, int64 begin, int64 end)"
+        functions = (
+            f"{signature.format(name)} {{\n{body}\n    return 0;\n}}\n" for body, name in self.functions.items()
+        )
+        return "\n".join([read_source("prelude.h"), PRELUDE, read_source("indexed.h"), *functions])
+
+    def listing(self) -> str:
+        calls = (f"//   {launch.function} -> {launch.kernel.accesses[-1].layout.shape}" for launch in self.launches)
+        return "\n".join([self.source(), "// The step calls, in order:", *calls, ""])
+
+
+def _work(kernel: Kernel) -> int:
+    if isinstance(kernel, Loop):
+        return prod(kernel.shape) * sum(_COSTS.get(step.op, 1) for step in kernel.body)
+    if isinstance(kernel, Contraction):
+        a, b, _ = (access.layout.shape for access in kernel.accesses)
+        return prod(map(prod, contraction_axes(a, b, kernel.batch, kernel.depth))) // _PRODUCT_SPEEDUP
+    return sum(access.layout.size for access in kernel.accesses)
+
+
+def _shareable(kernel: Kernel) -> list[Kernel]:
+    if isinstance(kernel, Loop) and any(kernel.reduced) and _work(kernel) >= 4 * _WORK_PER_THREAD:
+        parts = largest_divisor(kernel.shape[kernel.reduced.index(True)], _FEWEST_ITEMS)
+        if parts > 1 and loop_source(kernel)[1] < _FEWEST_ITEMS:
+            return list(split_reduction(kernel, parts))
+    return [kernel]
+
+
+def _body(kernel: Kernel) -> tuple[list[str], int]:
+    if isinstance(kernel, Loop):
+        return loop_source(kernel)
+    dtype, shape = kernel.accesses[-1].buffer.dtype, kernel.accesses[-1].layout.shape
+    if isinstance(kernel, Scatter):
+        combined, count = expression(kernel.combine, dtype, ["old", "value"]), kernel.accesses[0].layout.size
+        return [f"SCATTER({memory_type(dtype)}, {combined}, {count}LL, {shape[0]}LL, {shape[1]}LL)"], shape[1]
+    if isinstance(kernel, Scan):
+        outer, length, inner = shape
+        return [f"SCAN({memory_type(dtype)}, {total_type('add', dtype)}, {length}LL, {inner}LL)"], outer * inner
+    return ["CHECK"], 1
+
+
+def generate(program: Program) -> Generated:
+    generated = Generated({}, [])
+    for kernel in (part for whole in program.kernels for part in _shareable(whole)):
+        name, items = "contract", 0
+        if not isinstance(kernel, Contraction):
+            lines, items = _body(kernel)
+            body = "\n".join(f"    {line}" for line in lines)
+            name = generated.functions.setdefault(body, f"kernel{len(generated.functions)}")
+        generated.launches.append(Launch(kernel, name, items, max(_work(kernel) // _WORK_PER_THREAD, 1)))
+    return generated

@@ -1,0 +1,162 @@
+// Runs a step's table of kernel calls, sharing the large ones among one pool of threads.
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <time.h>
+
+// A kernel does items [begin, end) and returns nonzero to stop the step. No result depends on how items are shared.
+typedef int (*Kernel)(char *const *pointers, int64_t begin, int64_t end);
+
+enum { MOST_THREADS = 64, MOST_POINTERS = 512, SPIN_NANOSECONDS = 300000, WORKER_STACK = 4 << 20 };
+
+// Denormal results are flushed to zero during a step: on some processors each costs a hundred cycles.
+#if defined(__x86_64__)
+static uint64_t get_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void set_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+static void relax(void) { __builtin_ia32_pause(); }
+enum { STEP_MODE = 0x9f80 };
+#elif defined(__aarch64__)
+static uint64_t get_mode(void) { uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
+static void set_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+static void relax(void) { __asm__ volatile("yield"); }
+enum { STEP_MODE = 1 << 24 };
+#else
+static uint64_t get_mode(void) { return 0; }
+static void set_mode(uint64_t mode) {}
+static void relax(void) {}
+enum { STEP_MODE = 0 };
+#endif
+
+// Part n of a job is meant for worker n, which keeps its data in one cache. The caller takes any part that is not
+// claimed in time, so a sleeping or descheduled worker holds nobody up.
+enum { DONE, OFFERED, CLAIMED };
+
+typedef struct {
+    _Alignas(128) atomic_int status;
+    Kernel kernel;
+    char *const *pointers;
+    int64_t begin, end;
+} Part;
+
+static Part parts[MOST_THREADS];
+static int workers;
+static atomic_int sleepers;
+static atomic_flag pool_taken = ATOMIC_FLAG_INIT;
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static void try_part(Part *part) {
+    int offered = OFFERED;
+    if (atomic_load(&part->status) == OFFERED && atomic_compare_exchange_strong(&part->status, &offered, CLAIMED)) {
+        part->kernel(part->pointers, part->begin, part->end);
+        atomic_store_explicit(&part->status, DONE, memory_order_release);
+    }
+}
+
+static void wait_for_offer(Part *part) {
+    int64_t since = nanoseconds();
+    for (int spins = 1; atomic_load(&part->status) != OFFERED; spins++) {
+        relax();
+        if (spins % 256) continue;
+        sched_yield();
+        if (nanoseconds() - since > SPIN_NANOSECONDS) {
+            pthread_mutex_lock(&sleep_lock);
+            atomic_fetch_add(&sleepers, 1);
+            if (atomic_load(&part->status) != OFFERED) pthread_cond_wait(&wake, &sleep_lock);
+            atomic_fetch_sub(&sleepers, 1);
+            pthread_mutex_unlock(&sleep_lock);
+            since = nanoseconds();
+        }
+    }
+}
+
+static void *work(void *part) {
+    set_mode(STEP_MODE);
+    for (;;) {
+        wait_for_offer(part);
+        try_part(part);
+    }
+    return 0;
+}
+
+// Threads do not survive fork: the child starts its own when it needs them.
+static void forget_workers(void) {
+    workers = 0;
+    atomic_store(&sleepers, 0);
+    atomic_flag_clear(&pool_taken);
+    pthread_mutex_init(&sleep_lock, 0);
+    pthread_cond_init(&wake, 0);
+    for (int n = 0; n < MOST_THREADS; n++) atomic_store(&parts[n].status, DONE);
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_workers); }
+
+static void start_workers(int count) {
+    sigset_t all, before;  // Signals are for Python's own threads.
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, WORKER_STACK);
+    pthread_t thread;
+    while (workers < count && pthread_create(&thread, &attributes, work, &parts[workers + 1]) == 0) workers++;
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &before, 0);
+}
+
+// Cuts fall on multiples of 16 items where there are many, which keeps vectors whole and cache lines unshared.
+static int64_t cut(int64_t items, int n, int count) {
+    int64_t at = items * n / count;
+    return n < count && items >= 256 * count ? at & ~(int64_t)15 : at;
+}
+
+static void share(Kernel kernel, char *const *pointers, int64_t items, int count) {
+    if (workers < count - 1) start_workers(count - 1);
+    for (int n = 1; n < count; n++) {
+        Part *part = &parts[n];
+        part->kernel = kernel, part->pointers = pointers;
+        part->begin = cut(items, n, count), part->end = cut(items, n + 1, count);
+        atomic_store(&part->status, OFFERED);
+    }
+    if (atomic_load(&sleepers)) {
+        pthread_mutex_lock(&sleep_lock);
+        pthread_cond_broadcast(&wake);
+        pthread_mutex_unlock(&sleep_lock);
+    }
+    kernel(pointers, 0, cut(items, 1, count));
+    for (int n = 1; n < count; n++) try_part(&parts[n]);
+    for (int n = 1; n < count; n++)
+        for (int spins = 1; atomic_load_explicit(&parts[n].status, memory_order_acquire) != DONE; spins++)
+            spins % 1024 ? relax() : (void)sched_yield();
+}
+
+// Each row of the table is: kernel, items, most threads, pointer count, then a (base, byte offset) pair for each
+// pointer. A null kernel ends it. Returns 0, or one more than the number of the call that stopped the step.
+int64_t run_step(const int64_t *table, char *const *bases, int threads) {
+    uint64_t callers_mode = get_mode();
+    set_mode(STEP_MODE);
+    int has_pool = threads > 1 && !atomic_flag_test_and_set(&pool_taken);
+    int64_t stopped_by = 0;
+    for (int64_t number = 1; table[0] && !stopped_by; number++, table += 4 + 2 * table[3]) {
+        char *pointers[MOST_POINTERS];
+        for (int n = 0; n < table[3]; n++) pointers[n] = (char *)((intptr_t)bases[table[4 + 2 * n]] + table[5 + 2 * n]);
+        Kernel kernel = (Kernel)table[0];
+        if (has_pool && table[2] > 1)
+            share(kernel, pointers, table[1], table[2] < threads ? table[2] : threads);
+        else if (kernel(pointers, 0, table[1]))
+            stopped_by = number;
+    }
+    if (has_pool) atomic_flag_clear(&pool_taken);
+    set_mode(callers_mode);
+    return stopped_by;
+}

@@ -1,0 +1,96 @@
+"""Train neural networks on the arrays you already have, with the whole step compiled."""
+
+from gradcore import autograd, cuda, nn, ops, optim, utils
+from gradcore.compiler import CompiledFunction, compile
+from gradcore.core.arena import Arena
+from gradcore.core.autograd import enable_grad, is_grad_enabled, no_grad
+from gradcore.core.devices import device, get_num_threads, set_num_threads
+from gradcore.core.dtypes import bool_ as bool
+from gradcore.core.dtypes import (
+    dtype,
+    float32,
+    float64,
+    get_default_dtype,
+    int8,
+    int16,
+    int32,
+    int64,
+    set_default_dtype,
+    uint8,
+)
+from gradcore.core.errors import (
+    ArenaError,
+    ArgumentError,
+    AutogradError,
+    CompileError,
+    DataError,
+    DeviceError,
+    DTypeError,
+    GradcoreError,
+    GradcoreWarning,
+    OutOfMemoryError,
+    OutOfRangeError,
+    ShapeError,
+    StateError,
+)
+from gradcore.core.random import Generator, get_rng_state, manual_seed, set_rng_state
+from gradcore.core.tensor import Tensor
+from gradcore.ops import *  # noqa: F403
+from gradcore.serialization import load, save
+
+__version__ = "0.1.0"
+
+float, double, int, long = float32, float64, int32, int64
+
+__all__ = [
+    "Arena",
+    "ArenaError",
+    "ArgumentError",
+    "AutogradError",
+    "CompileError",
+    "CompiledFunction",
+    "DTypeError",
+    "DataError",
+    "DeviceError",
+    "Generator",
+    "GradcoreError",
+    "GradcoreWarning",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "ShapeError",
+    "StateError",
+    "Tensor",
+    "autograd",
+    "bool",
+    "compile",
+    "cuda",
+    "device",
+    "double",
+    "dtype",
+    "enable_grad",
+    "float",
+    "float32",
+    "float64",
+    "get_default_dtype",
+    "get_num_threads",
+    "get_rng_state",
+    "int",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_grad_enabled",
+    "load",
+    "long",
+    "manual_seed",
+    "nn",
+    "no_grad",
+    "optim",
+    "save",
+    "set_default_dtype",
+    "set_num_threads",
+    "set_rng_state",
+    "uint8",
+    "utils",
+]
+__all__ += ops.__all__

@@ -1,0 +1,118 @@
+"""From the recorded graph to a program of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from gradcore.compiler.fusion import Group, fuse
+from gradcore.compiler.graph import Node, Ref
+from gradcore.compiler.program import Access, Buffer, Check, Contraction, Instruction, Kernel, Loop, Scan, Scatter
+from gradcore.compiler.simplify import place_outputs, recompute_cheap_values, uses_of
+from gradcore.core.layout import Layout, Shape, dense
+
+
+class _Buffers(dict[Node, Buffer]):
+    def __missing__(self, node: Node) -> Buffer:
+        self[node] = node.detail if node.op == "buffer" else Buffer("temporary", node.dtype, node.shape)
+        return self[node]
+
+
+def lower(writes: Sequence[Node], checks: Sequence[Node]) -> list[Kernel]:
+    """The kernels that do `writes`, the stores to results, arguments and state, and `checks`."""
+    nodes, homes = place_outputs(writes, checks)
+    nodes = recompute_cheap_values(nodes, homes)
+    uses, buffers = uses_of(nodes), _Buffers(homes)
+    kernels: list[Kernel] = []
+    for group in fuse(nodes, set(homes)):
+        if group.is_loop:
+            inside = set(group.nodes)
+            leaving = {n for n in inside if n in homes or any(reader not in inside for reader, _ in uses[n])}
+            kernels.append(_LoopBuilder(group, buffers).build(leaving))
+        elif group.nodes[0].op != "assemble":
+            kernels.append(_standalone(group.nodes[0], buffers))
+    return kernels
+
+
+def _standalone(node: Node, buffers: _Buffers) -> Kernel:
+    reads = [Access(buffers[ref.node], ref.layout) for ref in node.inputs]
+    if node.op == "check":
+        return Check(reads, *node.detail)
+    accesses = [*reads, Access(buffers[node], dense(node.shape), True)]
+    if node.op == "contract":
+        return Contraction(accesses, *node.detail)
+    return Scatter(accesses, node.detail) if node.op == "scatter" else Scan(accesses)
+
+
+class _LoopBuilder:
+    def __init__(self, group: Group, buffers: _Buffers) -> None:
+        self.group, self.buffers, self.shape = group, buffers, group.shape
+        self.body: list[Instruction] = []
+        self.numbered: dict[tuple[Instruction, str], int] = {}
+        self.values: dict[Node, int] = {}
+        self.slots: dict[tuple[Buffer, Layout], int] = {}
+        self.written: set[int] = set()
+        self.positions: list[Layout] = []
+
+    def build(self, leaving: set[Node]) -> Loop:
+        last: list[Instruction] = []
+        for node in self.group.nodes:
+            if node.op == "gather":
+                detail = (self._slot(node.inputs[0]), *node.detail)
+                self.values[node] = self._add(Instruction("gather", node.dtype, (self._value(node.inputs[1]),), detail))
+            elif node.target is None:
+                self.values[node] = self._add(Instruction(node.op, node.dtype, tuple(map(self._value, node.inputs))))
+            else:
+                slot = self._slot(node.target, writes=True)
+                where = slot if node.op == "store" else (slot, node.detail)
+                last.append(Instruction(node.op, node.dtype, (self._value(node.inputs[0]),), where))
+            if node in leaving and node.target is None:
+                slot = self._slot(Ref(node, dense(node.shape)), writes=True)
+                last.append(Instruction("store", node.dtype, (self.values[node],), slot))
+        shape, layouts = _collapse(self.shape, [*(layout for _, layout in self.slots), *self.positions])
+        accesses = [Access(buffer, layouts[slot], slot in self.written) for (buffer, _), slot in self.slots.items()]
+        totals = [accesses[step.detail[0]].layout.strides for step in last if step.op == "reduce"]
+        reduced = tuple(bool(totals) and totals[0][axis] == 0 for axis in range(len(shape)))
+        return Loop(shape, reduced, accesses, layouts[len(accesses) :], self.body + last)
+
+    def _add(self, instruction: Instruction) -> int:
+        key = instruction, repr(instruction.detail)  # 0.0 and -0.0 are equal, but not the same constant.
+        if key not in self.numbered:
+            self.numbered[key] = len(self.body)
+            self.body.append(instruction)
+        return self.numbered[key]
+
+    def _over_space(self, layout: Layout) -> Layout:
+        reshaped = layout.reshape(self.shape)
+        assert reshaped is not None
+        return reshaped
+
+    def _slot(self, ref: Ref, writes: bool = False) -> int:
+        slot = self.slots.setdefault((self.buffers[ref.node], self._over_space(ref.layout)), len(self.slots))
+        if writes:
+            self.written.add(slot)
+        return slot
+
+    def _value(self, ref: Ref) -> int:
+        node = ref.node
+        if node in self.values:
+            return self.values[node]
+        if node.op == "const":
+            return self._add(Instruction("const", node.dtype, (), node.detail))
+        if node.op == "iota":
+            self.positions.append(self._over_space(ref.layout))
+            return self._add(Instruction("position", node.dtype, (), len(self.positions) - 1))
+        return self._add(Instruction("load", node.dtype, (), self._slot(ref)))
+
+
+def _collapse(shape: Shape, layouts: list[Layout]) -> tuple[Shape, list[Layout]]:
+    """Join neighbouring axes wherever every layout runs straight across them."""
+    if not shape:
+        return (1,), [Layout((1,), (0,), layout.offset) for layout in layouts]
+    ends = [
+        axis
+        for axis in range(len(shape))
+        if axis == len(shape) - 1 or any(x.strides[axis] != x.strides[axis + 1] * shape[axis + 1] for x in layouts)
+    ]
+    joined = tuple(prod(shape[start + 1 : end + 1]) for start, end in zip([-1, *ends], ends, strict=False))
+    return joined, [Layout(joined, tuple(x.strides[axis] for axis in ends), x.offset) for x in layouts]

@@ -1,0 +1,139 @@
+"""One recording of a function, ready to replay."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from gradcore.compiler.call import Call, is_parameter
+from gradcore.compiler.guards import PLAIN
+from gradcore.compiler.lowering import lower
+from gradcore.compiler.program import Program
+from gradcore.compiler.recorder import Recorder
+from gradcore.compiler.trees import map_leaves
+from gradcore.core import dtypes
+from gradcore.core.arena import arena_on
+from gradcore.core.backend import CannotCompile
+from gradcore.core.context import announce_change, changed
+from gradcore.core.devices import backend_for, device
+from gradcore.core.errors import CompileError
+from gradcore.core.storage import Storage
+from gradcore.core.tensor import Tensor, over
+from gradcore.core.views import read_through
+
+
+class _Result:
+    """Marks where one of the program's results goes in what the function returns."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+class Recording:
+    def __init__(self, function: Callable[..., Any], call: Call) -> None:
+        recorder = Recorder()
+        try:
+            with changed(recorder=recorder, arena=None):
+                argument_storages = self._run(recorder, function, call)
+        finally:
+            recorder.restore_history()
+            self.switches = recorder.watcher.flipped()
+            self.guards = recorder.watcher.finish()
+            # Like every other effect, these belong to the replay.
+            for owner, name, before, _ in self.switches:
+                setattr(owner, name, before)
+        self.backend = recorder.backend or backend_for(None)
+        self._adopt_escaped(recorder)
+        written = recorder.write_back()
+        self.written_arguments = [n for n, storage in enumerate(argument_storages) if storage in written]
+        self.written_state = [storage for storage in written if storage.array is not None]
+        self.grads = list(recorder.grads.items())
+        self.generators = recorder.generators
+        self._scalar_sources = recorder.scalar_sources
+        self._state = recorder.state
+        self._exclusive = {*self.written_state, *(tensor._storage for tensor in recorder.grads)}
+        self._refuse_overlapping_state(recorder)
+        self.program = Program(lower(recorder.writes, recorder.xp.checks), recorder.results, recorder.scalar_count)
+        self._executable = self.backend.load(self.program, recorder.state)
+
+    def _run(self, recorder: Recorder, function: Callable[..., Any], call: Call) -> list[Storage]:
+        stand_ins = {t: recorder.stand_in(t, array) for t, array in zip(call.tensors, call.arrays, strict=True)}
+        for argument, stand_in in stand_ins.items():
+            if argument._grad is not None:
+                stand_in._grad = stand_in._grad_buffer = stand_ins[argument._grad]
+        args, kwargs = map_leaves(
+            (call.args, call.kwargs), lambda x: stand_ins[x] if isinstance(x, Tensor) and not is_parameter(x) else x
+        )
+        named = {}
+        with suppress(TypeError, ValueError):  # Calling the function gives the better message.
+            named = inspect.signature(function).bind(*args, **kwargs).arguments
+        recorder.watcher.function(function, named)
+
+        def mark(leaf: object) -> object:
+            if isinstance(leaf, Tensor):
+                return _Result(recorder.result(leaf._read()))
+            if not isinstance(leaf, (*PLAIN, dtypes.dtype, device)):
+                raise CompileError(
+                    f"A compiled function cannot return a {type(leaf).__name__}. "
+                    "Return tensors and plain values, in tuples, lists, dicts or dataclasses."
+                )
+            return leaf
+
+        self._returned = map_leaves(function(*args, **kwargs), mark)
+        # An argument's new gradient comes back as a result; one that it had already was updated in place.
+        self._argument_grads = [
+            (position, None if stand_in._grad is None else recorder.result(stand_in._grad._read()))
+            for position, (argument, stand_in) in enumerate(stand_ins.items())
+            if (stand_in._grad is None) != (argument._grad is None)
+        ]
+        return [stand_in._storage for stand_in in stand_ins.values()]
+
+    def _adopt_escaped(self, recorder: Recorder) -> None:
+        """Tensors that the function stored somewhere get their values from the first replay."""
+        escaped = recorder.survivors()
+        self._escaped = [
+            (t, recorder.result(read_through(recorder.xp, recorder.values[t._storage], t._views))) for t in escaped
+        ]
+        #: Names the tensor that the function replaced, if that makes this recording good for one call only.
+        self.spent_by = next(recorder.watcher.rebound(recorder.outer, set(escaped)), None)
+
+    def _refuse_overlapping_state(self, recorder: Recorder) -> None:
+        wrapped = [s for s in recorder.initial if s.array is not None and s.arena is None and not s.permanent]
+        for first, second in itertools.product(wrapped, self.written_state):
+            if first is not second and self.backend.overlap(first.array, second.array):
+                raise CannotCompile("it changes memory that two of its tensors wrap separately")
+
+    def refuse_aliases(self, call: Call) -> None:
+        for tensor in call.tensors:
+            if tensor._storage in self._exclusive:
+                raise CannotCompile("an argument shares memory with a tensor that it changes")
+        for position in self.written_arguments:
+            others = (*call.arrays[:position], *call.arrays[position + 1 :], *self._state)
+            if any(self.backend.overlap(call.arrays[position], other) for other in others):
+                raise CannotCompile("it changes an argument that shares memory with another tensor")
+
+    def replay(self, call: Call) -> Any:
+        backend = self.backend
+        scalars = [value for source in self._scalar_sources for value in source()]
+        arrays = self._executable(call.arrays, scalars, arena_on(backend))
+        for storage in self.written_state:
+            storage.version += 1
+        for position in self.written_arguments:
+            call.tensors[position]._storage.version += 1
+        for tensor, grad in self.grads:
+            tensor._grad = grad
+        for owner, name, _, after in self.switches:
+            setattr(owner, name, after)
+            announce_change()
+        results = [over(Storage(array), backend) for array in arrays]
+        for position, result in self._argument_grads:
+            call.tensors[position].grad = None if result is None else results[result]
+        while self._escaped:
+            tensor, result = self._escaped.pop()
+            tensor._share(results[result])
+        if type(self._returned) is _Result:
+            return results[self._returned.position]
+        return map_leaves(self._returned, lambda leaf: results[leaf.position] if type(leaf) is _Result else leaf)

@@ -1,0 +1,48 @@
+"""Taking tensors out of nested arguments and results, and putting others back."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from gradcore.core.tensor import Tensor
+
+
+def _children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(tree, tuple | list):
+        return enumerate(tree)
+    if isinstance(tree, dict):
+        return tree.items()
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return [(field.name, getattr(tree, field.name)) for field in dataclasses.fields(tree)]
+    return None
+
+
+def describe(tree: Any, leaf: Callable[[Any], Hashable]) -> Hashable:
+    """A key that is equal for trees of one structure whose leaves have equal keys."""
+    children = None if isinstance(tree, Tensor) else _children(tree)
+    if children is None:
+        return leaf(tree)
+    return type(tree), *[(name, describe(child, leaf)) for name, child in children]
+
+
+def map_leaves(tree: Any, function: Callable[[Any], Any]) -> Any:
+    """A tree with `function` applied to each leaf. Parts in which nothing changes are not copied."""
+    children = None if isinstance(tree, Tensor) else _children(tree)
+    if children is None:
+        return function(tree)
+    before = dict(children)
+    after = {name: map_leaves(child, function) for name, child in before.items()}
+    if all(after[name] is child for name, child in before.items()):
+        return tree
+    if isinstance(tree, tuple | list):
+        return type(tree)(*after.values()) if hasattr(tree, "_fields") else type(tree)(after.values())
+    rebuilt = copy.copy(tree)
+    for name, child in after.items():
+        if isinstance(tree, dict):
+            rebuilt[name] = child
+        else:
+            object.__setattr__(rebuilt, name, child)
+    return rebuilt

@@ -1,0 +1,1 @@
+"""Tensors, autograd, arenas, random streams and the backend interface. Import public names from `gradcore`."""

@@ -1,0 +1,158 @@
+"""The backward pass."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ContextDecorator
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from gradcore.core.arena import arena_on
+from gradcore.core.backend import Backend, CannotCompile
+from gradcore.core.context import context
+from gradcore.core.errors import ArgumentError, AutogradError, ShapeError
+from gradcore.core.primitives import Array, Formula, Namespace
+from gradcore.core.tensor import Tensor, mixed_devices
+
+Edge: TypeAlias = "Node | Tensor"
+
+_order = itertools.count()
+
+
+def evaluate(backend: Backend, formula: Formula, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Run a formula on a device, in the arena that is in use, or record it."""
+    recorder = context.recorder
+    if recorder is not None:
+        return formula(recorder.namespace(backend), *args, **options)
+    return backend.evaluate(formula, args, options, arena_on(backend))
+
+
+class Node:
+    """One step of the forward pass. `edges` says where each input's gradient goes."""
+
+    __slots__ = ("backend", "edges", "name", "order", "recorded")
+
+    def __init__(self, name: str, backend: Backend, edges: Sequence[Edge | None]) -> None:
+        self.name, self.backend, self.edges = name, backend, edges
+        self.order = next(_order)
+        self.recorded = context.recorder is not None
+
+    def backward(self, grad: Array) -> Sequence[Array | None]:
+        """The gradient for each edge."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Drop the arrays saved for `backward`."""
+
+    def released(self) -> AutogradError:
+        return AutogradError(
+            f"The values saved by {self.name} were freed by an earlier backward(). "
+            "Pass retain_graph=True to that call, or detach() what is carried between steps."
+        )
+
+    def __repr__(self) -> str:
+        return f"<gradient of {self.name}>"
+
+
+def _add(xp: Namespace, a: Array, b: Array) -> Array:
+    return a + b
+
+
+@np.errstate(all="ignore")
+def propagate(
+    seeds: Sequence[tuple[Edge, Array]], retain_graph: bool = False, wanted: Collection[Node] = ()
+) -> dict[Edge, Array]:
+    """The gradients of the leaves that `seeds` reach, and of the results of the `wanted` nodes."""
+    grads: dict[Edge, Array] = {}
+    # Nodes are numbered as they are made, so the latest one has all of its gradient already.
+    ready: list[tuple[int, Node]] = []
+
+    def send(edge: Edge, grad: Array) -> None:
+        if edge in grads:
+            backend = edge.backend if isinstance(edge, Node) else edge._backend
+            grad = evaluate(backend, _add, (grads[edge], grad), {})
+        elif isinstance(edge, Node):
+            heapq.heappush(ready, (-edge.order, edge))
+        grads[edge] = grad
+
+    for edge, grad in seeds:
+        send(edge, grad)
+    recording = context.recorder is not None
+    while ready:
+        node = heapq.heappop(ready)[1]
+        if recording and not node.recorded:
+            raise CannotCompile("its backward pass reaches a tensor that was computed outside it")
+        received = grads[node] if node in wanted else grads.pop(node)
+        for target, grad in zip(node.edges, node.backward(received), strict=True):
+            if target is not None and grad is not None:
+                send(target, grad)
+        if not retain_graph:
+            node.release()
+    return grads
+
+
+def seed(output: Tensor, edge: Edge | None, gradient: Tensor | None) -> tuple[Edge, Array]:
+    """Where a backward pass from `output` starts, and with what."""
+    if edge is None:
+        raise AutogradError(
+            "This tensor does not require gradients. Compute it outside no_grad(), from a tensor that does; "
+            "if it came from a compiled function, move backward() inside that function."
+        )
+    value = output._read()
+    if gradient is None:
+        if output.numel() != 1:
+            raise AutogradError(f"backward() needs one number, not shape {output.shape}. Reduce it, or pass gradient=.")
+        return edge, evaluate(output._backend, lambda xp, x: xp.ones(x.shape, dtype=x.dtype), (value,), {})
+    if gradient.shape != output.shape:
+        raise ShapeError(f"backward() got a gradient of shape {gradient.shape} for a tensor of shape {output.shape}.")
+    if gradient._backend is not output._backend:
+        raise mixed_devices("backward", output._backend, gradient._backend)
+    return edge, evaluate(output._backend, lambda xp, g, x: xp.astype(g, x.dtype), (gradient._read(), value), {})
+
+
+@np.errstate(all="ignore")
+def accumulate(leaf: Tensor, grad: Array) -> None:
+    earlier = leaf.grad
+    leaf._store_grad(grad if earlier is None else evaluate(leaf._backend, _add, (earlier._read(), grad), {}))
+
+
+def refuse_create_graph(create_graph: bool) -> None:
+    if create_graph:
+        raise ArgumentError("create_graph=True is not supported: gradcore computes first derivatives only.")
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops are being tracked for backward."""
+    return context.grad_enabled
+
+
+class _GradMode(ContextDecorator):
+    _enabled: bool
+
+    def __init__(self) -> None:
+        self._before: list[bool] = []
+
+    def _recreate_cm(self) -> Self:
+        return type(self)()  # A decorated function may run on several threads at once.
+
+    def __enter__(self) -> None:
+        self._before.append(context.grad_enabled)
+        context.grad_enabled = self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        context.grad_enabled = self._before.pop()
+
+
+class no_grad(_GradMode):
+    """Stop tracking gradients in a `with` block or a decorated function."""
+
+    _enabled = False
+
+
+class enable_grad(_GradMode):
+    """Track gradients again inside `no_grad`."""
+
+    _enabled = True

@@ -1,0 +1,127 @@
+"""What gradcore asks of a device, with a portable default for any array-API library. Internal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+from gradcore.core import dtypes
+from gradcore.core.dtypes import dtype
+from gradcore.core.layout import Shape, dense
+from gradcore.core.primitives import Array, Formula, Namespace
+
+if TYPE_CHECKING:
+    from gradcore.core.arena import Arena
+    from gradcore.core.devices import device
+
+Block: TypeAlias = Any
+HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+
+
+class CannotCompile(Exception):
+    """The call has to run eagerly. The message says why."""
+
+    def __init__(self, reason: str, *, whole_device: bool = False) -> None:
+        super().__init__(reason)
+        self.whole_device = whole_device
+
+
+class Executable(Protocol):
+    def __call__(self, arguments: Sequence[Array], scalars: Sequence[float], arena: Arena | None) -> list[Array]:
+        """Run one step and return fresh result arrays. `arena` is the user's, when one is in use."""
+
+
+class Backend:
+    """One device. This default computes through the standard alone: it cannot carve memory or generate code."""
+
+    alignment = 64
+    #: Whether slices, transposes and reshapes share memory, which the standard leaves open.
+    views_alias = False
+    #: Elements that an eager optimizer updates at a time, which bounds its temporaries.
+    chunk_size = 1 << 14
+    #: Elements in an optimizer from which a generated kernel repays its compilation.
+    fuse_from = 1 << 15
+
+    def __init__(self, device: device, xp: Namespace) -> None:
+        self.device = device
+        self.xp = xp
+        self.native = {d: getattr(xp, name) for name, d in dtypes.DTYPES.items() if hasattr(xp, name)}
+        self._dtypes: dict[object, dtype] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from gradcore.core.devices import backend_for
+
+        return backend_for, (self.device,)
+
+    # Arrays
+
+    def dtype_of(self, array: Array) -> dtype:
+        found = self._dtypes.get(array.dtype)
+        if found is None:
+            found = self._dtypes[array.dtype] = dtypes.named(str(array.dtype).rpartition(".")[2])
+        return found
+
+    def strides(self, array: Array) -> Shape:
+        """In elements."""
+        return dense(tuple(array.shape)).strides
+
+    def accept(self, array: Array) -> Array:
+        """A user's own array, ready to compute on, without a copy where possible."""
+        return array
+
+    def export(self, array: Array) -> Array:
+        """An array about to be handed to the user, who may use it at once."""
+        return array
+
+    def from_host(self, array: HostArray) -> Array:
+        """A copy on this device."""
+        return self.xp.asarray(array, copy=True)
+
+    def to_host(self, array: Array) -> HostArray:
+        """The values as a NumPy array, which may share memory."""
+        default = self.xp.__array_namespace_info__().default_device()
+        return np.from_dlpack(array if array.device == default else array.to_device(default))
+
+    def evaluate(
+        self, formula: Formula, args: Sequence[Any], options: Mapping[str, Any], arena: Arena | None = None
+    ) -> Any:
+        """Run `formula(xp, *args, **options)`, with each primitive's result in `arena` if there is one."""
+        return formula(self.xp, *args, **options)
+
+    def settle(self, array: Array, arena: Arena | None) -> Array:
+        """A formula's result as a row-major array that lies in `arena`, if there is one."""
+        if arena is not None:
+            arena.carve(array.size * self.dtype_of(array).itemsize)
+        return array
+
+    def write(self, target: Array, value: Array) -> None:
+        target[...] = value
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        """Whether two arrays may share memory."""
+        return True
+
+    def synchronize(self) -> None:
+        """Wait for queued work, and raise any index error that it met."""
+
+    # Memory
+
+    def allocate(self, nbytes: int) -> Block:
+        """An aligned block from the device's pool. It goes back when the last array in it is dropped."""
+        return None
+
+    def place(self, block: Block, offset: int, shape: Shape, dtype: dtype) -> Array:
+        """An uninitialised array at a byte offset in a block."""
+        return self.xp.empty(shape, dtype=self.native[dtype])
+
+    # Generated code
+
+    def require_compiler(self) -> None:
+        """Raise `CannotCompile` unless `load` can work."""
+        raise CannotCompile(f"gradcore generates no code for {self.device}", whole_device=True)
+
+    def load(self, program: Any, state: Sequence[Array]) -> Executable:
+        """Build a `compiler.program.Program` over the arrays that it reads and updates in place."""
+        raise NotImplementedError

@@ -1,0 +1,113 @@
+"""Device names, and the registry that finds the backend for a name or an array.
+
+A backend package offers `backend(index)`, `backend_of(array)`, `count()`, `describe()` and `source(program)`.
+"""
+
+from __future__ import annotations
+
+import re
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import array_api_compat
+
+from gradcore.core.backend import Backend
+from gradcore.core.errors import DeviceError, DTypeError
+from gradcore.core.primitives import Array, Primitives
+
+_PACKAGES = {"cpu": "gradcore_cpu", "cuda": "gradcore_cuda"}
+_LIBRARIES = {"numpy": "cpu", "cupy": "cuda"}
+
+_named: dict[object, Backend] = {}
+_portable: dict[tuple[object, object], Backend] = {}
+
+
+class device:
+    """Where a tensor lives: `device("cpu")`, `device("cuda")`, `device("cuda:1")` or `device("cuda", 1)`."""
+
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | device, index: int | None = None) -> None:
+        if isinstance(type, device):
+            self.type, self.index = type.type, type.index
+            return
+        match = re.fullmatch(rf"({'|'.join(_PACKAGES)})(?::(\d+))?", f"{type}" if index is None else f"{type}:{index}")
+        if match is None:
+            raise DeviceError(f'Unknown device {type!r}. Use "cpu", "cuda" or "cuda:N".')
+        self.type, self.index = match[1], None if match[2] is None else int(match[2])
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device | str) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+DeviceLike = device | str | None
+
+
+def package(kind: str) -> ModuleType:
+    return import_module(_PACKAGES[device(kind).type])
+
+
+def kinds() -> list[str]:
+    return list(_PACKAGES)
+
+
+def best_available() -> device:
+    """An accelerator if there is one, else the CPU."""
+    return next(device(kind) for kind in reversed(_PACKAGES) if package(kind).count())
+
+
+def backend_for(where: DeviceLike) -> Backend:
+    """The backend of a device; None is the CPU."""
+    if not isinstance(where, device | str | None):
+        raise DeviceError(f'A device is a name such as "cpu" or "cuda:0", not {where!r}.')
+    if where not in _named:
+        parsed = device("cpu" if where is None else where)
+        _named[where] = package(parsed.type).backend(parsed.index)
+    return _named[where]
+
+
+def is_array(value: object) -> bool:
+    return bool(array_api_compat.is_array_api_obj(value))
+
+
+def backend_of(array: Array) -> Backend:
+    """The backend that computes in an array's own library, on its own device."""
+    for base in type(array).__mro__:
+        kind = _LIBRARIES.get(base.__module__.partition(".")[0])
+        if kind is not None:
+            backend: Backend = package(kind).backend_of(array)
+            return backend
+    if not is_array(array):
+        raise DTypeError(f"Expected an array, not {type(array).__name__}.")
+    key = array_api_compat.array_namespace(array), array_api_compat.device(array)
+    if key not in _portable:
+        _portable[key] = _portable_backend(*key)
+    return _portable[key]
+
+
+def _portable_backend(library: Any, native_device: object) -> Backend:
+    name = object.__new__(device)
+    name.type, name.index = f"{library.__name__}/{native_device}", None
+    _named[name] = Backend(name, Primitives(library, native_device))
+    return _named[name]
+
+
+def get_num_threads() -> int:
+    """The threads that compiled code may use: by default `OMP_NUM_THREADS`, or the cores that the process may use."""
+    return int(package("cpu").get_num_threads())
+
+
+def set_num_threads(count: int) -> None:
+    """Set the threads that compiled code may use. Results do not depend on it."""
+    package("cpu").set_num_threads(count)

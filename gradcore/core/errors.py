@@ -1,0 +1,53 @@
+"""Every error that gradcore raises on purpose. Each is also the built-in type that fits."""
+
+
+class GradcoreError(Exception):
+    """The base of all gradcore errors."""
+
+
+class ArgumentError(GradcoreError, ValueError):
+    """An argument has a value that is invalid or not supported."""
+
+
+class ShapeError(GradcoreError, ValueError, RuntimeError):
+    """Shapes do not fit together. It is a RuntimeError too, which is what PyTorch scripts catch."""
+
+
+class DTypeError(GradcoreError, TypeError):
+    """A value has the wrong type or dtype."""
+
+
+class OutOfRangeError(GradcoreError, IndexError):
+    """An index, label or dimension is out of range."""
+
+
+class DeviceError(GradcoreError, RuntimeError):
+    """A device is missing, or tensors are on different devices."""
+
+
+class AutogradError(GradcoreError, RuntimeError):
+    """A gradient cannot be computed."""
+
+
+class ArenaError(GradcoreError, RuntimeError):
+    """Arena memory was used after its rewind, or a rewind would free something live."""
+
+
+class OutOfMemoryError(ArenaError, MemoryError):
+    """An arena reached its cap, or the device is full."""
+
+
+class CompileError(GradcoreError, RuntimeError):
+    """A compiled function did something that cannot be recorded."""
+
+
+class StateError(GradcoreError, ValueError, RuntimeError):
+    """A state dict does not fit the object that it is loaded into."""
+
+
+class DataError(GradcoreError, ValueError):
+    """A file or data set cannot be read as what it was given as."""
+
+
+class GradcoreWarning(UserWarning):
+    """Results are right, but something deserves attention, such as a compiled function that runs eagerly."""

@@ -1,0 +1,101 @@
+"""The `xp` that formulas are written against. Internal.
+
+It is an array-API namespace bound to one device, with a few functions that the standard lacks. Their definitions
+here use only the standard, so any conforming library can run them; backends override them with native ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any, Literal, TypeAlias
+
+from gradcore.core.errors import OutOfRangeError
+from gradcore.core.layout import Key, Shape
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+Formula: TypeAlias = Callable[..., Any]
+Combine: TypeAlias = Literal["add", "maximum"]
+
+_CREATORS = frozenset({"arange", "asarray", "empty", "full", "ones", "zeros"})
+
+
+def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
+    allowed = f"It must be from {low} to {high - 1}." if low < high else "The dimension is empty."
+    return OutOfRangeError(f"{what} {value} is out of range. {allowed}")
+
+
+class Primitives:
+    def __init__(self, library: Namespace, device: object = None) -> None:
+        self._library = library
+        self._device = device
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._library, name)
+        if name in _CREATORS and self._device is not None:
+            value = partial(value, device=self._device)
+        setattr(self, name, value)
+        return value
+
+    def copy(self, x: Array) -> Array:
+        return self.asarray(x, copy=True)
+
+    def keep(self, mask: Array, x: Array) -> Array:
+        """`x` where `mask` holds and zero elsewhere, even where `x` is not finite."""
+        return self.where(mask, x, 0.0)
+
+    def update(self, x: Array, key: Key, value: Array) -> Array:
+        """A copy of `x` with `x[key]` replaced; `key` holds integers and slices."""
+        x = self.copy(x)
+        x[key] = value
+        return x
+
+    def check_index(self, index: Array, low: int, high: int, what: str) -> None:
+        """Raise unless `low <= index < high` everywhere: now, or before any weight changes or value is read."""
+        if 0 not in index.shape:
+            for value in (int(self.min(index)), int(self.max(index))):
+                if not low <= value < high:
+                    raise out_of_range(what, value, low, high)
+
+    def scatter(self, index: Array, values: Array, rows: int, combine: Combine = "add") -> Array:
+        """Start from `rows` rows of zeros, and combine `values[i]` into row `index[i]`. Indices may repeat."""
+        zeros = self.zeros((rows, *values.shape[1:]), dtype=values.dtype)
+        count = index.shape[0]
+        if count == 0:
+            return zeros
+        # The standard cannot assign by index: sort, total each run of equal indices by doubling, and read its end.
+        order = self.argsort(index, stable=True)
+        index, values = self.take(index, order), self.take(values, order, axis=0)
+        column, merge, reach = (-1,) + (1,) * (values.ndim - 1), getattr(self, combine), 1
+        while reach < count:
+            same = self.reshape(index[reach:] == index[:-reach], column)
+            merged = self.where(same, merge(values[reach:, ...], values[:-reach, ...]), values[reach:, ...])
+            values, reach = self.concat([values[:reach, ...], merged]), reach * 2
+        wanted = self.arange(rows, dtype=index.dtype)
+        last = self.maximum(self.searchsorted(index, wanted, side="right") - 1, 0)
+        found = self.reshape(self.take(index, last) == wanted, column)
+        return self.where(found, merge(zeros, self.take(values, last, axis=0)), zeros)
+
+    def windows(self, x: Array, axis: int, size: int, step: int = 1, dilation: int = 1) -> Array:
+        """Slide a window along `axis`, which then counts windows; a new last axis runs within each."""
+        reach = (x.shape[axis] - dilation * (size - 1) - 1) // step * step + 1
+        starts = range(0, size * dilation, dilation)
+        return self.stack([x[(*[slice(None)] * axis, slice(at, at + reach, step), ...)] for at in starts], axis=-1)
+
+    def contract(self, a: Array, b: Array, batch: int, depth: int) -> Array:
+        """A matrix product whose every role may span several axes.
+
+        `a` is (batch axes, row axes, depth axes) and `b` is (batch axes, depth axes, column axes); the result is
+        (batch axes, row axes, column axes). Over `windows`, this is convolution.
+        """
+        outer, rows, inner, columns = contraction_axes(a.shape, b.shape, batch, depth)
+        a = self.reshape(a, (prod(outer), prod(rows), prod(inner)))
+        b = self.reshape(b, (prod(outer), prod(inner), prod(columns)))
+        return self.reshape(self.matmul(a, b), (*outer, *rows, *columns))
+
+
+def contraction_axes(a: Shape, b: Shape, batch: int, depth: int) -> tuple[Shape, Shape, Shape, Shape]:
+    """The batch, row, depth and column extents of `contract`."""
+    return a[:batch], a[batch : len(a) - depth], b[batch : batch + depth], b[batch + depth :]

@@ -1,0 +1,1 @@
+"""Data sets and loaders. `gradcore.utils.data` has the public names."""

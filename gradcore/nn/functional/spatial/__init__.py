@@ -1,0 +1,3 @@
+"""Convolution, pooling and padding."""
+
+__all__: list[str] = []

@@ -1,0 +1,232 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from gradcore.compiler import CompiledFunction
+from gradcore.core import dtypes
+from gradcore.core.autograd import no_grad
+from gradcore.core.context import Watcher, announce_change, context
+from gradcore.core.devices import DeviceLike
+from gradcore.core.errors import ArgumentError, DTypeError
+from gradcore.core.tensor import Tensor
+from gradcore.nn.parameter import Parameter
+from gradcore.nn.state import IncompatibleKeys, load_tensors
+from gradcore.ops.conversion import destination
+
+
+class Module:
+    """A model or a part of one. Assign parameters and submodules as attributes, and define `forward`."""
+
+    training: bool
+    #: The attributes that are buffers, each with whether it belongs in the state dict.
+    _buffer_names: dict[str, bool]
+
+    def __init__(self) -> None:
+        self._buffer_names = {}
+        self.training = True
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if context.recorder is not None:
+            context.recorder.watcher.explore(type(self).__name__, self)
+        return self.forward(*args, **kwargs)
+
+    # Members are ordinary attributes, so reading one costs nothing extra.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise DTypeError(f"{name} is a parameter. Assign an nn.Parameter, or change its values with copy_.")
+        if name in vars(self).get("_buffer_names", ()) and isinstance(value, Tensor):
+            value._make_permanent()
+        elif isinstance(value, Parameter | Module) and "_buffer_names" not in vars(self):
+            raise ArgumentError(f"Call super().__init__() in {type(self).__name__} before assigning {name}.")
+        super().__setattr__(name, value)
+        announce_change()
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._buffer_names.pop(name, None)
+        announce_change()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def _register(self, name: str, value: object, kind: type) -> None:
+        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
+            raise ArgumentError(
+                f"{name!r} cannot name a member: it must be text without dots, and not a method's name."
+            )
+        if value is not None and not isinstance(value, kind):
+            raise DTypeError(f"{name} must be a {kind.__name__} or None, not {type(value).__name__}.")
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that moves and is saved with the module, but is not trained."""
+        self._register(name, tensor, Tensor)
+        self._buffer_names[name] = persistent
+        setattr(self, name, tensor)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register(name, param, Parameter)
+        setattr(self, name, param)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register(name, module, Module)
+        setattr(self, name, module)
+
+    def _members(self, kind: type) -> list[tuple[str, Any]]:
+        members = ((name, _unwrapped(value)) for name, value in vars(self).items())
+        return [(name, value) for name, value in members if isinstance(value, kind)]
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        return [(name, tensor) for name, tensor in self._members(Tensor) if name in self._buffer_names]
+
+    def _walk(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
+        """Every module below this one, once for each path to it."""
+        yield prefix, self
+        for name, child in self._members(Module):
+            yield from child._walk(_joined(prefix, name))
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
+        return _distinct(self._walk(prefix))
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _distinct(iter(self._members(Module)))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
+        modules = self._walk(prefix) if recurse else [(prefix, self)]
+        return _distinct((_joined(path, name), p) for path, m in modules for name, p in m._members(Parameter))
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        modules = self._walk(prefix) if recurse else [(prefix, self)]
+        return _distinct((_joined(path, name), b) for path, m in modules for name, b in m._own_buffers())
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every submodule, children first, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch statistics on, or off."""
+        if not isinstance(mode, bool):
+            raise ArgumentError(f"train takes True or False, not {mode!r}.")
+        if context.recorder is not None:
+            context.recorder.watcher.explore(type(self).__name__, self)
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            parameter._clear_grad(set_to_none)
+
+    def to(
+        self, *targets: object, device: DeviceLike = None, dtype: dtypes.dtype | None = None, non_blocking: bool = False
+    ) -> Self:
+        """Move the parameters and buffers to a device, or convert the floating-point ones, in place."""
+        backend, dtype = destination(targets, device, dtype)
+        if dtype is not None and not dtype.is_floating_point:
+            raise DTypeError(f"A module converts to float32 or float64, not {dtype.name}.")
+        with no_grad():
+            # All are converted before any is replaced, so running out of memory leaves the model as it was.
+            tensors = [*self.parameters(), *self.buffers()]
+            where = None if backend is None else backend.device
+            moved = [t.to(device=where, dtype=dtype if t.is_floating_point() else None) for t in tensors]
+            for tensor, data in zip(tensors, moved, strict=True):
+                if data is not tensor:
+                    grad = None if tensor.grad is None else tensor.grad.to(data)
+                    tensor.data, tensor.grad = data, grad
+        return self
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: int | None = None) -> Self:
+        return self.to("cuda" if device is None else f"cuda:{device}")
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    def double(self) -> Self:
+        return self.to(dtypes.float64)
+
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        saved: dict[str, Tensor] = {}
+        for path, module in self._walk():
+            buffers = [(name, buffer) for name, buffer in module._own_buffers() if module._buffer_names[name]]
+            saved |= {_joined(path, name): tensor for name, tensor in (*module._members(Parameter), *buffers)}
+        return saved
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Parameters and buffers under PyTorch's keys. They share memory with the module."""
+        return {key: tensor.detach() for key, tensor in self._saved_tensors().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        """Copy values in. It names every key that does not fit, and then changes nothing."""
+        return load_tensors(type(self).__name__, self._saved_tensors(), state_dict, strict)
+
+    def extra_repr(self) -> str:
+        """What `repr` shows between the brackets."""
+        return ""
+
+    def __repr__(self) -> str:
+        children = "".join(f"({name}): {child!r}\n" for name, child in self._members(Module))
+        body = "\n" + textwrap.indent(children, "  ") if children else ""
+        return f"{type(self).__name__}({self.extra_repr()}{body})"
+
+    def _watch(self, watcher: Watcher, label: str) -> None:
+        attributes = vars(self)
+        watcher.switch(f"the mode of {label}", self, "training")
+        watcher.value(f"the attributes of {label}", functools.partial(tuple, attributes), announced=True)
+        for name, value in list(attributes.items()):
+            if name not in ("training", "_buffer_names"):
+                watcher.value(f"{label}.{name}", functools.partial(attributes.get, name), announced=True)
+                watcher.explore(f"{label}.{name}", value)
+        watcher.explore(label, self.forward)
+
+
+def _unwrapped(value: object) -> object:
+    """A compiled module is still a member of its parent."""
+    return value.__wrapped__ if isinstance(value, CompiledFunction) else value
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for name, value in named:
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield name, value

@@ -1,0 +1,24 @@
+"""Tensors that a module trains."""
+
+from __future__ import annotations
+
+from gradcore.core.context import refuse_while_recording
+from gradcore.core.tensor import Tensor
+from gradcore.ops.operands import require_tensor
+
+
+class Parameter(Tensor):
+    """A tensor that modules register and optimizers update. No arena can be rewound over it."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+        require_tensor("Parameter", data)
+        refuse_while_recording("make a Parameter", "Build the model before the call.")
+        self._set(data._storage, data._backend, data.shape, data.dtype)
+        self._share(data)
+        self.requires_grad = requires_grad
+        self._make_permanent()
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"

@@ -1,0 +1,3 @@
+"""Layers for signals and images."""
+
+__all__: list[str] = []

@@ -1,0 +1,63 @@
+"""Comparisons and choices."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from gradcore.core import dtypes
+from gradcore.core.errors import DTypeError
+from gradcore.core.op import Op
+from gradcore.core.tensor import Tensor, method
+from gradcore.ops.conversion import cast
+from gradcore.ops.creation import full
+from gradcore.ops.operands import Operand, broadcast_shapes, promoted, require_tensor
+
+
+def _comparison(name: str, symbol: str) -> Callable[[Tensor, Operand], Tensor]:
+    relation = getattr(operator, name)
+    formula = Op(lambda xp, a, b: relation(a, b), name=name)
+
+    def compare(input: Tensor, other: Operand) -> Tensor:
+        # The standard does not order booleans, and a number may lie outside a narrow dtype.
+        if isinstance(input, Tensor) and (input.dtype.category, type(other)) == (1, int):
+            input = cast(input, dtypes.int64)
+        elif isinstance(input, Tensor) and input.dtype is dtypes.bool_:
+            input = cast(input, dtypes.uint8)
+        return formula(*promoted(name, input, other))
+
+    def as_operator(self: Tensor, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else compare(self, other)
+
+    compare.__name__, compare.__doc__ = name, f"`input {symbol} other`, element by element."
+    method(f"__{name}__")(as_operator)
+    return method()(compare)
+
+
+eq = _comparison("eq", "==")
+ne = _comparison("ne", "!=")
+lt = _comparison("lt", "<")
+le = _comparison("le", "<=")
+gt = _comparison("gt", ">")
+ge = _comparison("ge", ">=")
+
+_where = Op(
+    lambda xp, condition, a, b: xp.where(condition, a, b),
+    None,
+    lambda xp, grad, condition: xp.where(condition, grad, 0.0),
+    lambda xp, grad, condition: xp.where(condition, 0.0, grad),
+    name="where",
+)
+
+
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+    """`input` where `condition` holds, and `other` elsewhere."""
+    require_tensor("where", condition)
+    if condition.dtype is not dtypes.bool_:
+        raise DTypeError(f"where takes a boolean condition, not {condition.dtype.name}. Convert with .bool().")
+    if not isinstance(input, Tensor) and not isinstance(other, Tensor):
+        input = full((), input, device=condition.device)
+    operands = promoted("where", input, other)
+    broadcast_shapes("where", condition.shape, *(x.shape for x in operands if isinstance(x, Tensor)))
+    return _where(condition, *operands)

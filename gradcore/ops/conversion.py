@@ -1,0 +1,127 @@
+"""Copies, casts and moves between devices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradcore.core import dtypes
+from gradcore.core.autograd import Edge, Node
+from gradcore.core.backend import Backend, CannotCompile
+from gradcore.core.context import context
+from gradcore.core.devices import DeviceLike, backend_for
+from gradcore.core.op import Op, edge_of, wrap
+from gradcore.core.primitives import Array
+from gradcore.core.tensor import Tensor, method
+
+_clone = Op(lambda xp, x: xp.copy(x), lambda xp, grad: grad, name="clone")
+_cast = Op(
+    lambda xp, x, *, source, target: xp.astype(x, getattr(xp, target)),
+    lambda xp, grad, source: xp.astype(grad, getattr(xp, source)),
+    name="cast",
+)
+
+
+@method()
+def clone(input: Tensor) -> Tensor:
+    """A copy that gradients flow through."""
+    return _clone(input)
+
+
+@method()
+def contiguous(input: Tensor) -> Tensor:
+    """The tensor itself if its elements lie in row-major order, else a copy."""
+    return input if input.is_contiguous() else _clone(input)
+
+
+def cast(x: Tensor, dtype: dtypes.dtype) -> Tensor:
+    return x if x.dtype is dtype else _cast(x, source=x.dtype.name, target=dtypes.checked(dtype).name)
+
+
+class _MoveNode(Node):
+    __slots__ = ("source",)
+
+    def __init__(self, source: Backend, target: Backend, edge: Edge) -> None:
+        super().__init__("to", target, [edge])
+        self.source = source
+
+    def backward(self, grad: Array) -> Sequence[Array | None]:
+        return [self.source.from_host(self.backend.to_host(grad))]
+
+
+def move(x: Tensor, backend: Backend) -> Tensor:
+    if x._backend is backend:
+        return x
+    if context.recorder is not None:
+        raise CannotCompile(f"it moves a tensor from {x.device} to {backend.device}; move it before the call")
+    result = wrap(backend.from_host(x._backend.to_host(x._read())), backend)
+    edge = edge_of(x) if context.grad_enabled else None
+    if edge is not None:
+        result._node, result._requires_grad = _MoveNode(x._backend, backend, edge), True
+    return result
+
+
+def destination(
+    targets: Sequence[object], device: DeviceLike, dtype: dtypes.dtype | None
+) -> tuple[Backend | None, dtypes.dtype | None]:
+    """Read the arguments of `to`: a device, a dtype, both, or a tensor to match."""
+    backend = None if device is None else backend_for(device)
+    for target in targets:
+        if isinstance(target, Tensor):
+            backend, dtype = target._backend, target.dtype
+        elif isinstance(target, dtypes.dtype):
+            dtype = target
+        elif target is not None:
+            backend = backend_for(target)  # type: ignore[arg-type]
+    return backend, None if dtype is None else dtypes.checked(dtype)
+
+
+@method()
+def to(
+    self: Tensor,
+    *targets: object,
+    device: DeviceLike = None,
+    dtype: dtypes.dtype | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """The tensor on another device, in another dtype, or both; itself when nothing changes."""
+    backend, dtype = destination(targets, device, dtype)
+    result = cast(move(self, backend or self._backend), dtype or self.dtype)
+    return _clone(self) if copy and result is self else result
+
+
+@method()
+def cpu(self: Tensor) -> Tensor:
+    """The tensor on the CPU."""
+    return to(self, "cpu")
+
+
+@method()
+def cuda(self: Tensor, device: int | None = None, non_blocking: bool = False) -> Tensor:
+    """The tensor on a GPU."""
+    return to(self, "cuda" if device is None else f"cuda:{device}")
+
+
+@method()
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """The tensor with another's dtype and device."""
+    return to(self, other)
+
+
+def _add_cast_method(name: str, dtype: dtypes.dtype) -> None:
+    def convert(self: Tensor) -> Tensor:
+        return cast(self, dtype)
+
+    convert.__name__, convert.__doc__ = name, f"The tensor as {dtype.name}."
+    method()(convert)
+
+
+for _name, _dtype in {
+    "bool": dtypes.bool_,
+    "byte": dtypes.uint8,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+}.items():
+    _add_cast_method(_name, _dtype)

@@ -1,0 +1,151 @@
+"""Making tensors from data, and from nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcore.core import dtypes
+from gradcore.core.arena import arena_on, new_storage
+from gradcore.core.backend import Backend, HostArray
+from gradcore.core.context import context
+from gradcore.core.devices import DeviceLike, backend_for, backend_of, is_array
+from gradcore.core.dtypes import Scalar
+from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.op import wrap
+from gradcore.core.primitives import Formula
+from gradcore.core.storage import Storage
+from gradcore.core.tensor import Tensor, checked_shape, over, symbolic
+from gradcore.ops.conversion import to
+from gradcore.ops.operands import as_number, as_operand
+
+Size = int | Sequence[int]
+DTypeLike = dtypes.dtype | None
+
+
+@np.errstate(all="ignore")
+def generate(formula: Formula, dtype: DTypeLike, device: DeviceLike, requires_grad: bool = False) -> Tensor:
+    """A tensor from `formula(xp, native_dtype)`. Only its result lands in the arena that is in use."""
+    backend, name = backend_for(device), dtypes.checked(dtype or dtypes.get_default_dtype()).name
+    if context.recorder is None:
+        value = backend.evaluate(formula, (getattr(backend.xp, name),), {})
+    else:
+        value = formula(context.recorder.namespace(backend), np.dtype(name))
+    return wrap(value, backend).requires_grad_(requires_grad)
+
+
+def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
+    """Numbers, nested lists and array-likes as an array. Python floats take the default dtype."""
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"Cannot make a tensor from rows of different lengths: {error}") from None
+    if values.dtype.kind not in "biuf":
+        raise DTypeError(f"Cannot make a tensor from {values.dtype} values. Give it real numbers.")
+    if dtype is None and values.dtype.kind == "f" and not hasattr(data, "__array__"):
+        dtype = dtypes.get_default_dtype()
+    with np.errstate(all="ignore"):
+        return values.astype(values.dtype.newbyteorder("=") if dtype is None else dtype.numpy, copy=False)
+
+
+def _from_host(values: HostArray, backend: Backend) -> Tensor:
+    if context.recorder is None:
+        return wrap(backend.from_host(values), backend)
+    dtypes.named(values.dtype.name)
+    return symbolic(context.recorder.constant(backend, backend.from_host(values)), backend)
+
+
+def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A copy of numbers, nested lists or an array. An array keeps its dtype and library unless told otherwise."""
+    dtype = None if dtype is None else dtypes.checked(dtype)
+    on_host = isinstance(data, np.ndarray | np.generic)
+    if isinstance(data, Tensor) or (is_array(data) and not on_host):
+        result = to(asarray(data).detach(), device=device, dtype=dtype, copy=True)
+    else:
+        if context.recorder is not None and on_host:
+            context.recorder.watcher.value("an array that it copies with gradcore.tensor", data.tobytes)
+        result = _from_host(_host_values(data, dtype), backend_for(device))
+    return result.requires_grad_(requires_grad)
+
+
+def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """Wrap an array without a copy; the tensor computes in that array's library. Anything else is copied.
+
+    Writes made directly to the array are not seen by autograd's check for in-place changes.
+    """
+    if not isinstance(obj, Tensor):
+        if not is_array(obj) or isinstance(obj, np.generic):
+            return tensor(obj, dtype=dtype, device=device)
+        backend = backend_of(obj)
+        if dtype is not None and isinstance(obj, np.ndarray) and obj.dtype != dtypes.checked(dtype).numpy:
+            return tensor(obj, dtype=dtype, device=device)
+        obj = over(Storage(backend.accept(obj)), backend)
+    return to(obj, device=device, dtype=dtype)
+
+
+def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """PyTorch's name for `asarray`."""
+    return asarray(data, dtype=dtype, device=device)
+
+
+def from_numpy(ndarray: HostArray) -> Tensor:
+    """Wrap a NumPy array without a copy."""
+    if not isinstance(ndarray, np.ndarray):
+        raise DTypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}. Use gradcore.tensor.")
+    return asarray(ndarray)
+
+
+def empty(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """An uninitialised tensor."""
+    if context.recorder is not None:
+        return zeros(*size, dtype=dtype, device=device, requires_grad=requires_grad)
+    backend, dtype = backend_for(device), dtypes.checked(dtype or dtypes.get_default_dtype())
+    storage = new_storage(backend, checked_shape("empty", size), dtype, arena_on(backend))
+    return over(storage, backend).requires_grad_(requires_grad)
+
+
+def full(
+    size: Size, fill_value: Scalar, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor filled with one number."""
+    shape, operand = checked_shape("full", (size,)), as_operand("full", fill_value)
+    number = operand.item() if isinstance(operand, Tensor) else operand
+    dtype = dtypes.checked(dtype or dtypes.of_scalar(number))
+    value = as_number("full", number, dtype)
+    return generate(lambda xp, native: xp.full(shape, value, dtype=native), dtype, device, requires_grad)
+
+
+def zeros(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A tensor of zeros."""
+    return full(checked_shape("zeros", size), 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A tensor of ones."""
+    return full(checked_shape("ones", size), 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def arange(
+    start: float,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The numbers from `start` up to but not including `end`; with one argument, from 0."""
+    bounds = [as_operand("arange", n) for n in ((0, start, step) if end is None else (start, end, step))]
+    first, last, stride = (n.item() if isinstance(n, Tensor) else n for n in bounds)
+    if stride == 0 or not math.isfinite((last - first) / stride) or (last - first) / stride < 0:
+        raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {stride}.")
+    whole = all(isinstance(n, int) for n in (first, last, stride))
+    count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
+
+    def formula(xp: Any, native: Any) -> Any:
+        return xp.astype(xp.arange(count, dtype=xp.int64 if whole else xp.float64) * stride + first, native)
+
+    return generate(formula, dtype or (dtypes.int64 if whole else None), device, requires_grad)

@@ -1,0 +1,63 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from math import prod
+
+from gradcore.core.errors import DTypeError, ShapeError
+from gradcore.core.op import Op, op
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor, method
+from gradcore.ops.operands import broadcast_shapes, require_floating, require_tensor
+from gradcore.ops.shapes import reshape, unsqueeze
+
+_matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp, grad, a: a.mT @ grad, name="matmul")
+
+
+@method("matmul", "__matmul__")
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product. Leading dimensions broadcast, and a vector counts as a row on the left or a column."""
+    require_tensor("matmul", input, other)
+    if input.dtype is not other.dtype or input.dtype.category == 0:
+        raise DTypeError(f"matmul got {input.dtype.name} and {other.dtype.name}. Convert both to one numeric dtype.")
+    if not input.shape or not other.shape or input.shape[-1] != other.shape[-min(other.ndim, 2)]:
+        raise ShapeError(
+            f"matmul cannot multiply {input.shape} by {other.shape}: the first's columns must match the second's rows."
+        )
+    batch = broadcast_shapes("matmul", input.shape[:-2], other.shape[:-2])
+    shape = (*batch, *input.shape[-2:-1], *(other.shape[-1:] if other.ndim > 1 else ()))
+    if other.ndim == 1:
+        other = unsqueeze(other, 1)
+    if input.ndim == 1 or (input.ndim > 2 and other.ndim == 2):
+        # One tall product is faster than many small ones, and its gradient needs no sum over the batch.
+        input = reshape(input, prod(input.shape[:-1]), input.shape[-1])
+    product = _matmul(input, other)
+    return product if product.shape == shape else reshape(product, shape)
+
+
+def _rows(xp: Namespace, x: Array) -> Array:
+    return x if x.ndim == 2 else xp.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))
+
+
+@op()
+def _linear(xp: Namespace, x: Array, weight: Array, bias: Array | None) -> Array:
+    product = xp.reshape(_rows(xp, x) @ weight.mT, (*x.shape[:-1], weight.shape[0]))
+    return product if bias is None else product + bias
+
+
+_linear.gradient("x")(lambda xp, grad, weight, x_shape: xp.reshape(_rows(xp, grad) @ weight, x_shape))
+_linear.gradient("weight")(lambda xp, grad, x: _rows(xp, grad).mT @ _rows(xp, x))
+_linear.gradient("bias")(lambda xp, grad: xp.sum(_rows(xp, grad), axis=0))
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, over the last dimension."""
+    require_floating("linear", input, weight, bias)
+    if weight.ndim != 2 or input.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(
+            f"linear got an input {input.shape} and a weight {weight.shape}. "
+            "The input's last dimension must equal in_features, the weight's second."
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"linear got a bias {bias.shape} for a weight {weight.shape}; it needs {weight.shape[:1]}.")
+    return _linear(input, weight, bias)

@@ -1,0 +1,87 @@
+"""Views that change a tensor's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from gradcore.core.errors import ShapeError
+from gradcore.core.layout import Shape
+from gradcore.core.op import view_of
+from gradcore.core.tensor import Tensor, checked_axis, integers, method
+from gradcore.core.views import Expand, Permute, Reshape
+from gradcore.ops.conversion import clone
+from gradcore.ops.operands import require_tensor
+
+
+def _resolved(name: str, x: Tensor, sizes: Sequence[int | Sequence[int]]) -> Shape:
+    """The shape that a user asked for, with its -1 filled in."""
+    require_tensor(name, x)
+    asked = shape = integers(name, sizes)
+    if asked.count(-1) == 1 and prod(asked) < 0:
+        shape = tuple([x.numel() // -prod(asked) if n == -1 else n for n in asked])
+    if prod(shape) != x.numel() or min(shape, default=0) < 0:
+        raise ShapeError(f"{name} cannot arrange the {x.numel()} elements of shape {x.shape} as {asked}.")
+    return shape
+
+
+def _can_view(x: Tensor, shape: Shape) -> bool:
+    return not x._views or x._layout().reshape(shape) is not None
+
+
+@method()
+def reshape(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
+    """The same elements in a new shape: a view where possible, else a copy. One size may be -1."""
+    resolved = _resolved("reshape", input, shape)
+    return view_of(input if _can_view(input, resolved) else clone(input), Reshape(resolved))
+
+
+@method()
+def view(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
+    """Like `reshape`, but never a copy."""
+    resolved = _resolved("view", self, shape)
+    if not _can_view(self, resolved):
+        raise ShapeError(f"view cannot show this strided tensor of shape {self.shape} as {resolved}. Use reshape.")
+    return view_of(self, Reshape(resolved))
+
+
+@method()
+def permute(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
+    """A view with the dimensions in another order."""
+    require_tensor("permute", input)
+    axes = tuple([checked_axis("permute", dim, input.ndim) for dim in integers("permute", dims)])
+    if sorted(axes) != list(range(input.ndim)):
+        raise ShapeError(f"permute needs each dimension of shape {input.shape} once, not {integers('permute', dims)}.")
+    return view_of(input, Permute(axes))
+
+
+@method()
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
+    require_tensor("transpose", input)
+    first, second = checked_axis("transpose", dim0, input.ndim), checked_axis("transpose", dim1, input.ndim)
+    swap = {first: second, second: first}
+    return view_of(input, Permute(tuple([swap.get(axis, axis) for axis in range(input.ndim)])))
+
+
+@method()
+def expand(self: Tensor, *sizes: int | Sequence[int]) -> Tensor:
+    """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
+    asked = integers("expand", sizes)
+    padded = (1,) * (len(asked) - self.ndim) + self.shape
+    shape = tuple([have if want == -1 else want for want, have in zip(asked, padded, strict=False)])
+    if len(asked) < self.ndim or any(n < 0 or have not in (1, n) for n, have in zip(shape, padded, strict=True)):
+        raise ShapeError(f"expand cannot stretch {self.shape} to {asked}: only dimensions of size 1 can grow.")
+    return view_of(self, Reshape(shape) if shape == padded else Expand(shape))
+
+
+@method()
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size 1."""
+    require_tensor("unsqueeze", input)
+    axis = checked_axis("unsqueeze", dim, input.ndim + 1)
+    return view_of(input, Reshape((*input.shape[:axis], 1, *input.shape[axis:])))
+
+
+method("T")(property(lambda self: permute(self, list(reversed(range(self.ndim))))))  # type: ignore[type-var]
+method("mT")(property(lambda self: transpose(self, -2, -1)))  # type: ignore[type-var]

@@ -1,0 +1,128 @@
+"""A row of a test table: a computation written once, for gradcore and for PyTorch."""
+
+import importlib
+import pkgutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import gradcore
+from tests import tables
+
+
+def normal(*shape):
+    return lambda rng: rng.normal(size=shape)
+
+
+def between(low, high, *shape):
+    return lambda rng: rng.uniform(low, high, size=shape)
+
+
+def integers(stop, *shape):
+    return lambda rng: rng.integers(stop, size=shape)
+
+
+def booleans(*shape):
+    return lambda rng: rng.random(size=shape) < 0.5
+
+
+def exactly(values):
+    return lambda rng: np.array(values)
+
+
+@dataclass
+class Case:
+    """`name` is the public name that the row covers, with an optional "/variant".
+
+    Give `function(lib, *tensors)`, where `lib` is gradcore or torch, or `module(lib)`, which builds a module to call.
+    """
+
+    name: str
+    function: Callable | None = None
+    inputs: tuple = ()
+    module: Callable | None = None
+    #: Stands in for `function` or `module` on the PyTorch side, where PyTorch has no twin. It runs in float64 too.
+    twin: Callable | None = None
+    #: False where finite differences do not apply, such as at a kink.
+    smooth: bool = True
+    #: Random rows cannot match PyTorch's numbers, so only their shapes and dtypes are compared with it.
+    random: bool = False
+    #: The positions of floating-point inputs that take no gradient.
+    constant: tuple = ()
+
+    def __str__(self):
+        return self.name
+
+    def arrays(self, dtype):
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        arrays = [np.asarray(make(rng)) for make in self.inputs]
+        return [array.astype(dtype) if array.dtype.kind == "f" else array for array in arrays]
+
+    def build(self, lib, dtype, device="cpu"):
+        """The callable, and its module if it has one. Every library and device gets the same weights."""
+        use_twin = self.twin is not None and lib is not gradcore
+        if self.module is None:
+            function = self.twin if use_twin else self.function
+            return lambda *tensors: function(lib, *tensors), None
+        module = (self.twin if use_twin else self.module)(lib).to(getattr(lib, dtype))
+        rng = np.random.default_rng(1)
+        with lib.no_grad():
+            for _, parameter in sorted(module.named_parameters(), key=lambda named: named[0]):
+                parameter.copy_(lib.tensor(rng.normal(size=tuple(parameter.shape))))
+        module = module.to(device)
+        return module, module
+
+    def step(self, lib, dtype, device="cpu", arrays=None):
+        """A function that gives the outputs, a weighted sum of them, every gradient and the buffers; and its inputs."""
+        function, module = self.build(lib, dtype, device)
+        arrays = self.arrays(dtype) if arrays is None else arrays
+        inputs = [
+            lib.tensor(array, device=device, requires_grad=array.dtype.kind == "f" and n not in self.constant)
+            for n, array in enumerate(arrays)
+        ]
+        parameters = [] if module is None else [p for _, p in sorted(module.named_parameters(), key=lambda n: n[0])]
+
+        def run(*tensors):
+            outputs = function(*tensors)
+            outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+            terms = [(out * _weights(lib, out, n)).sum() for n, out in enumerate(outputs) if out.requires_grad]
+            total = sum(terms[1:], terms[0]) if terms else None
+            if total is not None:
+                total.backward()
+            grads = [x.grad for x in (*tensors, *parameters) if x.requires_grad and x.is_leaf]
+            buffers = [] if module is None else list(module.buffers())
+            return {"outputs": outputs, "total": [total], "grads": grads, "buffers": buffers}
+
+        return run, inputs, parameters
+
+    def results(self, lib, dtype, device="cpu", prepare=lambda function: function, arrays=None):
+        run, inputs, _ = self.step(lib, dtype, device, arrays)
+        lib.manual_seed(0)
+        results = prepare(run)(*inputs)
+        return {kind: [None if x is None else x.detach().numpy() for x in found] for kind, found in results.items()}
+
+
+def _weights(lib, like, salt):
+    return lib.tensor(np.random.default_rng(salt).normal(size=tuple(like.shape)), dtype=like.dtype, device=like.device)
+
+
+def all_cases():
+    modules = [importlib.import_module(f"tests.tables.{found.name}") for found in pkgutil.iter_modules(tables.__path__)]
+    return [case for module in modules for case in getattr(module, "CASES", ())]
+
+
+def assert_same(actual, expected, dtype, values=True):
+    tolerance = {"float32": 2e-5, "float64": 1e-11}[dtype]
+    for kind in expected:
+        for ours, theirs in zip(actual[kind], expected[kind], strict=True):
+            assert (ours is None) == (theirs is None), kind
+            if ours is not None:
+                assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), kind
+                if values and ours.dtype.kind == "f":
+                    scale = max(1, np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+                    limit = 2e-5 if ours.dtype == np.float32 else tolerance
+                    np.testing.assert_allclose(ours, theirs, rtol=limit, atol=limit * scale, err_msg=kind)
+                elif values:
+                    np.testing.assert_array_equal(ours, theirs, err_msg=kind)

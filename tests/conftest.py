@@ -1,0 +1,45 @@
+import os
+
+# Test processes already fill the cores, and a BLAS pool in each would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gradcore
+from tests import devices, needs
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _known_start():
+    gradcore.manual_seed(0)
+    yield
+    gradcore.set_default_dtype(gradcore.float32)
+
+
+@pytest.fixture(params=devices.TARGETS)
+def target(request):
+    """Every device, eagerly and compiled."""
+    with devices.opened(request.param) as opened:
+        yield opened
+
+
+@pytest.fixture(params=devices.EAGER)
+def device(request):
+    with devices.opened(request.param) as opened:
+        yield opened.device
+
+
+@pytest.fixture(scope="session")
+def torch():
+    module = needs.module("torch")
+    module.set_num_threads(1)
+    return module
+
+
+@pytest.fixture
+def compiler():
+    needs.compiler()

@@ -1,0 +1,40 @@
+"""The backend matrix. A target is a device, and whether functions are compiled on it."""
+
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import array_api_strict
+import pytest
+
+import gradcore
+from tests import needs
+
+TARGETS = ["numpy", "numpy-compiled", "strict", "cuda", "cuda-compiled"]
+EAGER = [name for name in TARGETS if not name.endswith("-compiled")]
+
+
+class Target(NamedTuple):
+    device: gradcore.device
+    compiled: bool
+
+    def prepare(self, function):
+        return gradcore.compile(function) if self.compiled else function
+
+    def tensor(self, data, **options):
+        return gradcore.tensor(data, device=self.device, **options)
+
+
+@contextmanager
+def opened(name):
+    library, _, mode = name.partition("-")
+    if library == "numpy":
+        if mode:
+            needs.compiler()
+        yield Target(gradcore.device("cpu"), bool(mode))
+    elif library == "strict":
+        elsewhere = array_api_strict.zeros(1, device=array_api_strict.Device("device1"))
+        yield Target(gradcore.asarray(elsewhere).device, False)
+    else:
+        if not gradcore.cuda.is_available():
+            pytest.skip("there is no GPU")
+        yield Target(gradcore.device("cuda"), bool(mode))
