@@ -3,7 +3,7 @@
 from gradcore import autograd, cuda, nn, ops, optim, utils
 from gradcore.compiler import CompiledFunction, compile
 from gradcore.core.arena import Arena
-from gradcore.core.autograd import enable_grad, is_grad_enabled, no_grad
+from gradcore.core.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from gradcore.core.devices import device, get_num_threads, set_num_threads
 from gradcore.core.dtypes import bool_ as bool
 from gradcore.core.dtypes import (
@@ -74,6 +74,7 @@ __all__ = [
     "get_default_dtype",
     "get_num_threads",
     "get_rng_state",
+    "inference_mode",
     "int",
     "int8",
     "int16",
@@ -88,6 +89,7 @@ __all__ = [
     "optim",
     "save",
     "set_default_dtype",
+    "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",
     "uint8",

@@ -6,11 +6,12 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from gradcore.compiler.memory import plan_memory
-from gradcore.compiler.program import Access, Check, Contraction, Program, buffers_of
+from gradcore.compiler.program import Access, Check, Contraction, External, Program, buffers_of
 from gradcore.core.arena import Arena
 from gradcore.core.backend import HostArray
 from gradcore_cpu import contraction, toolchain
@@ -34,6 +35,24 @@ def _load_libraries(generated: Generated, dtypes: set[str]) -> dict[str, ctypes.
     return {name: job.result() for name, job in jobs.items()}
 
 
+def _callback(kernel: External, raised: list[BaseException]) -> object:
+    """A Python function as a kernel. Its exception stops the step, to be raised once the native call is over."""
+
+    def view(access: Access, pointer: int) -> HostArray:
+        dtype = np.dtype(access.buffer.dtype)
+        memory = (ctypes.c_char * (access.layout.size * dtype.itemsize)).from_address(pointer)
+        return np.ndarray(access.layout.shape, dtype, memory)
+
+    def call(pointers: Any, begin: int, end: int) -> int:
+        try:
+            kernel.function(*map(view, kernel.accesses, pointers[:2]))
+        except BaseException as error:
+            raised.append(error)
+        return len(raised)
+
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64, ctypes.c_int64)(call)
+
+
 class CpuExecutable:
     def __init__(self, program: Program, state: Sequence[HostArray]) -> None:
         for buffer in buffers_of(program.kernels, "state", written=True):
@@ -53,6 +72,8 @@ class CpuExecutable:
         self._bases = (ctypes.c_void_p * (_FIRST_ARGUMENT + len(self._arguments) + len(self._results)))()
         #: What the table points to besides buffers, by call: products' plans and checks' records.
         self._records: dict[int, tuple[HostArray, object]] = {}
+        self._callbacks: list[object] = []
+        self._raised: list[BaseException] = []
         rows = [self._row(number, launch) for number, launch in enumerate(self._launches)]
         self._table = np.array([*(word for row in rows for word in row), 0], np.int64)
         self._table_address = address(self._table)
@@ -79,7 +100,10 @@ class CpuExecutable:
             self._records[number] = np.array([kernel.low, kernel.high, 0], np.int64), None
         if number in self._records:
             pointers.append((_FIXED, address(self._records[number][0])))
-        function = ctypes.cast(library[launch.function], ctypes.c_void_p).value or 0
+        entry: Any = None
+        if isinstance(kernel, External):
+            self._callbacks.append(entry := _callback(kernel, self._raised))
+        function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
         words = (word for pointer in pointers for word in pointer)
         return [function, items, min(launch.most_threads, items), len(pointers), *words]
 
@@ -107,6 +131,8 @@ class CpuExecutable:
     def _run(self, temporaries: int) -> None:
         self._bases[_TEMPORARIES] = temporaries
         stopped_by = self._run_step(self._table_address, self._bases, get_num_threads())
+        if self._raised:
+            raise self._raised.pop()
         if stopped_by:
             check = self._launches[stopped_by - 1].kernel
             assert isinstance(check, Check)

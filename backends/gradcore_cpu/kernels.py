@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gradcore.compiler.expressions import PRELUDE, expression, memory_type
 from gradcore.compiler.program import (
     Contraction,
+    External,
     Kernel,
     Loop,
     Program,
@@ -32,7 +33,7 @@ _COSTS |= dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "remainder", "floor
 
 class Launch(NamedTuple):
     kernel: Kernel
-    #: The generated function, or "contract" for the fixed one.
+    #: The generated function, or "contract" or "external".
     function: str
     items: int
     most_threads: int
@@ -88,8 +89,8 @@ def _body(kernel: Kernel) -> tuple[list[str], int]:
 def generate(program: Program) -> Generated:
     generated = Generated({}, [])
     for kernel in (part for whole in program.kernels for part in _shareable(whole)):
-        name, items = "contract", 0
-        if not isinstance(kernel, Contraction):
+        name, items = ("external", 1) if isinstance(kernel, External) else ("contract", 0)
+        if not isinstance(kernel, Contraction | External):
             lines, items = _body(kernel)
             body = "\n".join(f"    {line}" for line in lines)
             name = generated.functions.setdefault(body, f"kernel{len(generated.functions)}")

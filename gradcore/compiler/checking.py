@@ -30,7 +30,7 @@ def _compare(what: str, eager: HostArray, compiled: HostArray, exempt: Any = Fal
         agree = np.array(np.array_equal(eager, compiled))
     if not agree.all():
         raise CompileError(
-            f"The replay differs from eager execution in {what}, of shape {eager.shape}:\n{compiled}\nagainst\n{eager}\n"
+            f"The replay differs from eager execution in {what}:\n{compiled}\nagainst\n{eager}\n"
             "The function may depend on Python state that was read only when it was recorded."
         )
 

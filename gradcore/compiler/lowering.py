@@ -7,7 +7,18 @@ from math import prod
 
 from gradcore.compiler.fusion import Group, fuse
 from gradcore.compiler.graph import Node, Ref
-from gradcore.compiler.program import Access, Buffer, Check, Contraction, Instruction, Kernel, Loop, Scan, Scatter
+from gradcore.compiler.program import (
+    Access,
+    Buffer,
+    Check,
+    Contraction,
+    External,
+    Instruction,
+    Kernel,
+    Loop,
+    Scan,
+    Scatter,
+)
 from gradcore.compiler.simplify import place_outputs, recompute_cheap_values, uses_of
 from gradcore.core.layout import Layout, Shape, dense
 
@@ -18,9 +29,9 @@ class _Buffers(dict[Node, Buffer]):
         return self[node]
 
 
-def lower(writes: Sequence[Node], checks: Sequence[Node]) -> list[Kernel]:
-    """The kernels that do `writes`, the stores to results, arguments and state, and `checks`."""
-    nodes, homes = place_outputs(writes, checks)
+def lower(writes: Sequence[Node], checks: Sequence[Node], externals: Sequence[Node]) -> list[Kernel]:
+    """The kernels that do `writes`, the stores to results, arguments and state, `checks` and `externals`."""
+    nodes, homes = place_outputs(writes, checks, externals)
     nodes = recompute_cheap_values(nodes, homes)
     uses, buffers = uses_of(nodes), _Buffers(homes)
     kernels: list[Kernel] = []
@@ -39,6 +50,8 @@ def _standalone(node: Node, buffers: _Buffers) -> Kernel:
     if node.op == "check":
         return Check(reads, *node.detail)
     accesses = [*reads, Access(buffers[node], dense(node.shape), True)]
+    if node.op == "external":
+        return External(accesses, node.detail)
     if node.op == "contract":
         return Contraction(accesses, *node.detail)
     return Scatter(accesses, node.detail) if node.op == "scatter" else Scan(accesses)

@@ -39,6 +39,7 @@ class Symbolic:
 
     def __init__(self) -> None:
         self.checks: list[Node] = []
+        self.externals: list[Node] = []
 
     def __getattr__(self, name: str) -> Any:
         if name in _DTYPES:
@@ -189,6 +190,12 @@ class Symbolic:
             return constant(0, values.dtype, shape)
         inputs = [densified(self.astype(index, "int64")).ref, self.reshape(densified(values), (index.size, width)).ref]
         return self.reshape(whole(Node("scatter", values.node.dtype, (rows, width), inputs, combine)), shape)
+
+    def external(self, function: Callable[..., None], x: Symbol, shape: Shape) -> Symbol:
+        node = Node("external", x.node.dtype, tuple(shape), [densified(x).ref], function)
+        node.after = self.externals[-1:]
+        self.externals.append(node)
+        return whole(node)
 
     def check_index(self, index: Symbol, low: int, high: int, what: str) -> None:
         if index.size:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal, NamedTuple
@@ -115,7 +115,15 @@ class Check:
         return out_of_range(self.what, value, self.low, self.high)
 
 
-Kernel = Loop | Contraction | Scatter | Scan | Check
+@dataclass
+class External:
+    """`Primitives.external`: call `function` with the two dense accesses, as arrays of the backend's library."""
+
+    accesses: list[Access]
+    function: Callable[[Any, Any], None]
+
+
+Kernel = Loop | Contraction | Scatter | Scan | Check | External
 
 
 @dataclass

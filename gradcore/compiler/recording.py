@@ -56,7 +56,8 @@ class Recording:
         self._state = recorder.state
         self._exclusive = {*self.written_state, *(tensor._storage for tensor in recorder.grads)}
         self._refuse_overlapping_state(recorder)
-        self.program = Program(lower(recorder.writes, recorder.xp.checks), recorder.results, recorder.scalar_count)
+        kernels = lower(recorder.writes, recorder.xp.checks, recorder.xp.externals)
+        self.program = Program(kernels, recorder.results, recorder.scalar_count)
         self._executable = self.backend.load(self.program, recorder.state)
 
     def _run(self, recorder: Recorder, function: Callable[..., Any], call: Call) -> list[Storage]:

@@ -24,7 +24,9 @@ def uses_of(nodes: Sequence[Node]) -> Uses:
     return uses
 
 
-def place_outputs(writes: Sequence[Node], checks: Sequence[Node]) -> tuple[list[Node], dict[Node, Buffer]]:
+def place_outputs(
+    writes: Sequence[Node], checks: Sequence[Node], externals: Sequence[Node]
+) -> tuple[list[Node], dict[Node, Buffer]]:
     """Order each write after all that reads the old value, or drop it where the value can be computed in place.
 
     Returns the live nodes, and the buffers of those that are computed in place.
@@ -36,8 +38,8 @@ def place_outputs(writes: Sequence[Node], checks: Sequence[Node]) -> tuple[list[
             copy = Node("astype", write.dtype, source.layout.shape, [source])
             write.inputs = [Ref(copy, dense(copy.shape))]
         write.place_last()
-    uses = uses_of(needed_for([*writes, *checks]))
-    roots, homes = list(checks), {}
+    uses = uses_of(needed_for([*writes, *checks, *externals]))
+    roots, homes = [*checks, *externals], {}
     for write in writes:
         assert write.target is not None
         source, readers = write.inputs[0], [reader for reader, _ in uses[write.target.node]]

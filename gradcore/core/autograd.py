@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
+import inspect
 import itertools
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ContextDecorator
-from typing import Any, Self, TypeAlias
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.tensor import Tensor, mixed_devices
 
 Edge: TypeAlias = "Node | Tensor"
+F = TypeVar("F", bound=Callable[..., Any])
 
 _order = itertools.count()
 
@@ -129,14 +131,10 @@ def is_grad_enabled() -> bool:
     return context.grad_enabled
 
 
-class _GradMode(ContextDecorator):
-    _enabled: bool
-
-    def __init__(self) -> None:
+class _GradMode:
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
         self._before: list[bool] = []
-
-    def _recreate_cm(self) -> Self:
-        return type(self)()  # A decorated function may run on several threads at once.
 
     def __enter__(self) -> None:
         self._before.append(context.grad_enabled)
@@ -145,14 +143,50 @@ class _GradMode(ContextDecorator):
     def __exit__(self, *exception: object) -> None:
         context.grad_enabled = self._before.pop()
 
+    def __call__(self, function: F) -> F:
+        @functools.wraps(function)
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
+            with _GradMode(self._enabled):
+                return function(*args, **kwargs)
 
-class no_grad(_GradMode):
+        @functools.wraps(function)
+        def resumed_in_mode(*args: Any, **kwargs: Any) -> Any:
+            resume, sent = self(function(*args, **kwargs).send), None
+            while True:
+                try:
+                    value = resume(sent)
+                except StopIteration as stop:
+                    return stop.value
+                sent = yield value
+
+        return cast(F, resumed_in_mode if inspect.isgeneratorfunction(function) else in_mode)
+
+
+def no_grad() -> _GradMode:
     """Stop tracking gradients in a `with` block or a decorated function."""
+    return _GradMode(False)
 
-    _enabled = False
 
-
-class enable_grad(_GradMode):
+def enable_grad() -> _GradMode:
     """Track gradients again inside `no_grad`."""
+    return _GradMode(True)
 
-    _enabled = True
+
+def inference_mode(mode: bool = True) -> _GradMode:
+    """The same as `no_grad`."""
+    return _GradMode(not mode and context.grad_enabled)
+
+
+class set_grad_enabled(_GradMode):
+    """Switch tracking at once: for good, or until the end of a `with` block."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: F) -> F:
+        self.__exit__()
+        return _GradMode(self._enabled)(function)

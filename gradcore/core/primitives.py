@@ -20,6 +20,8 @@ Formula: TypeAlias = Callable[..., Any]
 Combine: TypeAlias = Literal["add", "maximum"]
 
 _CREATORS = frozenset({"arange", "asarray", "empty", "full", "ones", "zeros"})
+#: The elements of an operand that an eager `contract` rearranges at once.
+_MOST_COPIED = 1 << 21
 
 
 def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
@@ -91,9 +93,31 @@ class Primitives:
         (batch axes, row axes, column axes). Over `windows`, this is convolution.
         """
         outer, rows, inner, columns = contraction_axes(a.shape, b.shape, batch, depth)
+        if prod(a.shape) > _MOST_COPIED and len(rows) + len(inner) > 2:
+            # Reshaping windows copies them, so take half of the longer leading axis at a time.
+            axis = batch if rows and (not inner or rows[0] >= inner[0]) else batch + len(rows)
+            if a.shape[axis] > 1:
+                if axis == batch and rows:
+                    return self.concat([self.contract(half, b, batch, depth) for half in _halves(a, axis)], axis=axis)
+                (a1, a2), (b1, b2) = _halves(a, axis), _halves(b, batch)
+                return self.contract(a1, b1, batch, depth) + self.contract(a2, b2, batch, depth)
         a = self.reshape(a, (prod(outer), prod(rows), prod(inner)))
         b = self.reshape(b, (prod(outer), prod(inner), prod(columns)))
         return self.reshape(self.matmul(a, b), (*outer, *rows, *columns))
+
+    def external(self, function: Callable[[Array, Array], None], x: Array, shape: Shape) -> Array:
+        """A new array that `function(x, result)` fills, such as by talking to other processes. Both are dense.
+
+        A recording calls it at every replay, in program order, even if the result is not used.
+        """
+        result = self.empty(shape, dtype=x.dtype)
+        function(self.copy(x), result)
+        return result
+
+
+def _halves(x: Array, axis: int) -> list[Array]:
+    before, middle = [slice(None)] * axis, x.shape[axis] // 2
+    return [x[(*before, part, ...)] for part in (slice(0, middle), slice(middle, x.shape[axis]))]
 
 
 def contraction_axes(a: Shape, b: Shape, batch: int, depth: int) -> tuple[Shape, Shape, Shape, Shape]:
