@@ -1,0 +1,1 @@
+"""Training loops, run folders and sweeps."""
