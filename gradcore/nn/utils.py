@@ -1,3 +1,103 @@
 """Gradient clipping."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcore.core import dtypes
+from gradcore.core.autograd import evaluate
+from gradcore.core.context import changed, refuse_while_recording
+from gradcore.core.errors import ArgumentError, AutogradError, DTypeError
+from gradcore.core.op import unwrap, wrap
+from gradcore.core.primitives import Array, Formula, Namespace
+from gradcore.core.tensor import Tensor
+from gradcore.ops.creation import zeros
+
+__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+
+
+def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit_name: str, limit: Any) -> list[Tensor]:
+    if not isinstance(limit, Tensor) and not (hasattr(limit, "__float__") and limit >= 0):
+        raise ArgumentError(f"{name} needs {limit_name} to be a number, at least 0, not {limit!r}.")
+    tensors = (
+        list(parameters) if isinstance(parameters, Iterable) and not isinstance(parameters, Tensor) else [parameters]
+    )
+    for p in tensors:
+        if not isinstance(p, Tensor):
+            raise DTypeError(f"{name} takes tensors, such as model.parameters(), not {type(p).__name__}.")
+    return [grad for p in dict.fromkeys(tensors) if (grad := p.grad) is not None]
+
+
+def _rewrite(name: str, grads: Sequence[Tensor], formula: Formula, number: Tensor | float) -> None:
+    with changed(arena=None):
+        for grad in grads:
+            backend, arrays = unwrap(name, (grad, number if isinstance(number, Tensor) else float(number)))
+            grad._write(evaluate(backend, formula, arrays, {}))
+
+
+def _total_norm(xp: Namespace, *grads: Array, order: float, dtype: str) -> Array:
+    total = xp.zeros((), dtype=getattr(xp, dtype))
+    for g in grads:
+        if order != math.inf:
+            total = total + xp.astype(xp.sum(g * g if order == 2 else xp.abs(g) ** order), total.dtype)
+        elif 0 not in g.shape:
+            total = xp.maximum(total, xp.astype(xp.max(xp.abs(g)), total.dtype))
+    return total if order == math.inf else xp.sqrt(total) if order == 2 else total ** (1 / order)
+
+
+def _like(xp: Namespace, number: Array | float, x: Array) -> Array | float:
+    return number if isinstance(number, float) else xp.astype(number, x.dtype)
+
+
+def _scale(xp: Namespace, norm: Array, most: Array | float) -> Array:
+    return xp.minimum(_like(xp, most, norm) / (norm + 1e-6), 1.0)
+
+
+def _scaled(xp: Namespace, g: Array, scale: Array) -> Array:
+    return g * _like(xp, scale, g)
+
+
+def _clamped(xp: Namespace, g: Array, limit: Array | float) -> Array:
+    limit = _like(xp, limit, g)
+    return xp.maximum(xp.minimum(g, limit), -limit)
+
+
+@np.errstate(all="ignore")
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float | Tensor,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale the gradients down together until their joint norm is at most `max_norm`. Returns the norm before."""
+    name = "clip_grad_norm_"
+    grads, order = _gradients(name, parameters, "max_norm", max_norm), float(norm_type)
+    if not order > 0:
+        raise ArgumentError(f'{name} needs norm_type to be above 0, or "inf", not {norm_type!r}.')
+    if error_if_nonfinite:
+        refuse_while_recording("use error_if_nonfinite", "Return the norm and test it outside.")
+    if not grads:
+        return zeros(())
+    backend, arrays = unwrap(name, grads)
+    dtype = "float64" if any(grad.dtype is dtypes.float64 for grad in grads) else "float32"
+    with changed(arena=None):
+        norm = wrap(evaluate(backend, _total_norm, arrays, {"order": order, "dtype": dtype}), backend)
+        if error_if_nonfinite and not math.isfinite(norm):
+            raise AutogradError(f"{name} found a gradient norm of {norm.item()}. Lower the rate, or check the inputs.")
+        _, operands = unwrap(name, (norm, max_norm if isinstance(max_norm, Tensor) else float(max_norm)))
+        _rewrite(name, grads, _scaled, wrap(evaluate(backend, _scale, operands, {}), backend))
+    return norm
+
+
+@np.errstate(all="ignore")
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float | Tensor, foreach: bool | None = None
+) -> None:
+    """Clamp every element of the gradients to between `-clip_value` and `clip_value`."""
+    name = "clip_grad_value_"
+    _rewrite(name, _gradients(name, parameters, "clip_value", clip_value), _clamped, clip_value)

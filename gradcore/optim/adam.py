@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from gradcore.core.arena import Arena
-from gradcore.core.errors import ArgumentError
 from gradcore.optim import rules
-from gradcore.optim.checks import require_nonnegative, require_range
-from gradcore.optim.groups import Recipe
-from gradcore.optim.optimizer import Optimizer, Params
+from gradcore.optim.checks import (
+    Hints,
+    require_length,
+    require_nonnegative,
+    require_range,
+)
+from gradcore.optim.decay import DEFAULT_DECAY, check_decoupling, decay_per_step, with_reference_lr
+from gradcore.optim.groups import Group, Params
+from gradcore.optim.stepping import Recipe, RuleOptimizer
 
 
-class AdamW(Optimizer):
-    """Adam with decoupled weight decay: each step first shrinks the weights by `lr * weight_decay`."""
+class Adam(RuleOptimizer):
+    """Adam. `weight_decay` is an L2 penalty that joins the gradient, unless `decoupled_weight_decay` is set."""
 
     def __init__(
         self,
@@ -22,24 +26,81 @@ class AdamW(Optimizer):
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
-        weight_decay: float = 1e-2,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
         *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
         arena: Arena | None = None,
-        foreach: bool | None = None,
-        fused: bool | None = None,
+        **hints: Unpack[Hints],
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}, arena=arena)
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults | {"decoupled_weight_decay": decoupled_weight_decay}, arena, hints)
 
-    def _validate(self, group: Mapping[str, Any]) -> None:
-        require_nonnegative("AdamW", group, "lr", "eps", "weight_decay")
-        if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
-            raise ArgumentError(f"AdamW needs two betas, not {group['betas']!r}.")
-        for position, beta in enumerate(group["betas"]):
-            require_range("AdamW", f"betas[{position}]", beta, below=1)
+    def _validate(self, group: Group) -> None:
+        owner = type(self).__name__
+        require_nonnegative(owner, group, "lr", "eps", "weight_decay")
+        require_length(owner, "betas", group["betas"], 2)
+        require_range(owner, "betas[0]", group["betas"][0], below=1)
+        require_range(owner, "betas[1]", group["betas"][1], below=1)
+        check_decoupling(owner, group)
 
-    def _recipe(self, group: Mapping[str, Any]) -> Recipe:
-        return Recipe(rules.adam, ("exp_avg", "exp_avg_sq"))
+    def _recipe(self, group: Group) -> Recipe:
+        peak = ("max_exp_avg_sq",) if group["amsgrad"] else ()
+        return Recipe(rules.adam, ("step", "exp_avg", "exp_avg_sq", *peak), maximize=bool(group["maximize"]))
 
-    def _numbers(self, group: Mapping[str, Any]) -> dict[str, float]:
-        lr, (beta1, beta2) = group["lr"], group["betas"]
-        return {"lr": lr, "beta1": beta1, "beta2": beta2, "eps": group["eps"], "decay": lr * group["weight_decay"]}
+    def _numbers(self, group: Group) -> dict[str, float]:
+        beta1, beta2 = group["betas"]
+        numbers = {"lr": group["lr"], "beta1": beta1, "beta2": beta2, "eps": group["eps"]}
+        if group["decoupled_weight_decay"]:
+            numbers["decay"] = decay_per_step(group)
+        else:
+            numbers["l2"] = group["weight_decay"]
+        return numbers
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay: each step first shrinks the weights by `lr * weight_decay`.
+
+    With `fully_decoupled` they shrink by `lr / reference_lr * weight_decay`, as in Loshchilov & Hutter (2019): the
+    decay follows the schedule, and not the size of the rate.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = DEFAULT_DECAY,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        fully_decoupled: bool = False,
+        reference_lr: float | None = None,
+        arena: Arena | None = None,
+        **hints: Unpack[Hints],
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+        }
+        decoupling = {"decoupled_weight_decay": True, "fully_decoupled": fully_decoupled, "reference_lr": reference_lr}
+        RuleOptimizer.__init__(self, params, defaults | decoupling, arena, hints)
+
+    def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
+        return with_reference_lr(type(self).__name__, group)
+
+    def _loaded_group(self, group: Group, saved: Group) -> dict[str, Any]:
+        return super()._loaded_group(group, saved) | {"decoupled_weight_decay": True}

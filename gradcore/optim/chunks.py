@@ -12,9 +12,6 @@ from gradcore.core.primitives import Array, Formula, Namespace
 
 
 def _pieces(shape: Shape, most: int) -> Iterator[Key]:
-    if prod(shape) <= most:
-        yield (...,)
-        return
     axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= most)
     rows = most // prod(shape[axis + 1 :])
     for outer in itertools.product(*map(range, shape[:axis])):

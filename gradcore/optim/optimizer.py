@@ -1,56 +1,58 @@
-"""The base class of optimizers: groups, state, and the running of an update rule."""
+"""The base class of optimizers: groups and state."""
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
-from gradcore.compiler.function import CompiledFunction
+from gradcore.compiler.trees import map_leaves
 from gradcore.core import dtypes
 from gradcore.core.arena import Arena, permanent_storage
-from gradcore.core.autograd import enable_grad, evaluate
+from gradcore.core.autograd import no_grad
 from gradcore.core.context import Watcher, changed, context, refuse_while_recording
+from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError
+from gradcore.core.layout import Shape
 from gradcore.core.tensor import Tensor, mixed_devices, over
-from gradcore.optim.chunks import update_in_chunks
-from gradcore.optim.groups import LiveNumbers, Membership, ParamGroup, Recipe
-from gradcore.optim.state import pack, unpack
-
-Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+from gradcore.ops.conversion import destination
+from gradcore.optim.groups import Group, Membership, ParamGroup, Params, members, plain
+from gradcore.optim.state import State, pack, unpack
+from gradcore.optim.subclasses import recordable
 
 
 class Optimizer:
-    """Updates parameters from their gradients. `arena` is where its state lives; by default, with each parameter."""
+    """Updates parameters from their gradients. A subclass defines `step`, as in PyTorch.
+
+    `arena` is where the state lives; by default, with each parameter.
+    """
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], *, arena: Arena | None = None) -> None:
         if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
             raise DTypeError(f"An optimizer takes model.parameters() or a list, not a {type(params).__name__}.")
         given: list[Any] = list(params)
         if not given:
-            raise ArgumentError("The optimizer got no parameters.")
+            raise ArgumentError("The optimizer got no parameters. model.parameters() can be iterated only once.")
         self.defaults = dict(defaults)
         self.param_groups: list[dict[str, Any]] = []
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         self._arena = arena
-        self._fused: CompiledFunction[[], None] | None = None
         for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
 
-    # What a subclass defines
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls) and not cls.__module__.startswith("gradcore."):
+            cls.step = recordable(cls.step)  # type: ignore[method-assign]
 
-    def _recipe(self, group: Mapping[str, Any]) -> Recipe:
+    def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
+        """Update, in place, every parameter that has a gradient. `closure` computes the loss and gradients first."""
         raise NotImplementedError(f"{type(self).__name__} must define step().")
 
-    def _numbers(self, group: Mapping[str, Any]) -> dict[str, float]:
-        """The rule's hyperparameters, which are read again at every step."""
-        return {}
-
-    def _validate(self, group: Mapping[str, Any]) -> None:
-        """Raise if a hyperparameter is out of range."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients. Their memory stays, for the next backward pass to overwrite."""
+        for p in self._parameters():
+            p._clear_grad(set_to_none)
 
     # Groups
 
@@ -59,110 +61,32 @@ class Optimizer:
         refuse_while_recording("add a parameter group", "Build the optimizer before the call.")
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise ArgumentError('A parameter group is a dict with the key "params".')
-        given = param_group["params"]
-        params = [given] if isinstance(given, Tensor) else list(given)
-        known = {id(p) for group in self.param_groups for p in group["params"]}
-        for p in params:
-            if not isinstance(p, Tensor) or not p.dtype.is_floating_point:
-                raise DTypeError(f"An optimizer updates floating-point tensors, not {getattr(p, 'dtype', type(p))}.")
-            if not p.is_leaf:
-                raise ArgumentError("An optimizer updates leaves; this tensor was computed from another. Detach it.")
-            if id(p) in known:
-                raise ArgumentError(f"A parameter of shape {p.shape} was given twice. Put each in one group, once.")
+        group = {**self.defaults, **param_group, **members(param_group["params"], self._parameters())}
+        for p in group["params"]:
             if self._arena is not None and self._arena._backend is not p._backend:
                 raise mixed_devices(type(self).__name__, self._arena._backend, p._backend)
-            known.add(id(p))
-        group = {**self.defaults, **param_group, "params": params}
+        group = self._completed(group)
         self._validate(group)
-        for p in params:
+        for p in group["params"]:
             p._storage.permanent = True
         self.param_groups.append(ParamGroup(group))
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients. Their memory stays, for the next backward pass to overwrite."""
-        for group in self._groups():
-            for p in group["params"]:
-                p._clear_grad(set_to_none)
+    def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
+        """A new group, with the settings that follow from its others."""
+        return group
+
+    def _validate(self, group: Group) -> None:
+        """Raise if a hyperparameter is out of range."""
 
     def _groups(self) -> list[dict[str, Any]]:
-        """Plain copies of the groups, which a recording does not take for the function's own reads."""
         if context.recorder is not None:
             context.recorder.watcher.explore(type(self).__name__, self)
-        return [dict(dict.items(group)) for group in self.param_groups]
+        return [plain(group) for group in self.param_groups]
 
-    # Stepping
-
-    def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
-        """Update, in place, every parameter that has a gradient."""
-        loss = None
-        if closure is not None:
-            with enable_grad():
-                loss = closure()
-        with changed(arena=None, grad_enabled=False):
-            if context.recorder is None and self._repays_fusing():
-                self._fused = self._fused or CompiledFunction(self._update_all, _quiet=True)
-                self._fused()
-            else:
-                self._update_all()
-        return loss
-
-    def _repays_fusing(self) -> bool:
-        params = [p for group in self.param_groups for p in group["params"]]
-        return bool(params) and sum(p.numel() for p in params) >= params[0]._backend.fuse_from
-
-    def _plan(self, group: Mapping[str, Any]) -> tuple[Recipe, dict[str, float]]:
-        self._validate(group)
-        return self._recipe(group), {name: float(value) for name, value in self._numbers(group).items()}
-
-    @np.errstate(all="ignore")
-    def _update_all(self) -> None:
-        groups = self._groups()
-        plans = [self._plan(group) for group in groups]
-        for live, group, (recipe, numbers) in zip(self.param_groups, groups, plans, strict=True):
-            if context.recorder is not None:
-                source = LiveNumbers(live, self._plan)
-                context.recorder.watcher.value("a group's kind of update", source.recipe)
-                numbers = dict(zip(numbers, context.recorder.scalars(len(numbers), source), strict=True))
-            for p in group["params"]:
-                if p.requires_grad and (grad := p.grad) is not None:
-                    self._update(p, grad, recipe, numbers)
-
-    def _update(self, p: Tensor, grad: Tensor, recipe: Recipe, numbers: Mapping[str, Any]) -> None:
-        backend = p._backend
-        step, *moments = self._state_of(p, recipe.moments)
-        step._write(evaluate(backend, _next, (step._read(),), {}))
-        options = {"step": step._read(), **numbers}
-        w, g, state = p._read(), grad._read(), [moment._read() for moment in moments]
-        if context.recorder is None and p._array is not None:
-            backend.evaluate(update_in_chunks, (recipe.rule, w, g, state, options, backend.chunk_size), {})
-            for tensor in (p, *moments):
-                tensor._storage.version += 1
-        else:
-            updated = evaluate(backend, recipe.rule, (w, g, *state), options)
-            for tensor, value in zip((p, *moments), updated, strict=True):
-                tensor._write(value)
+    def _parameters(self) -> list[Tensor]:
+        return [p for group in self._groups() for p in group["params"]]
 
     # State
-
-    def _new_state(self, p: Tensor, name: str) -> Tensor:
-        shape, dtype = ((), dtypes.int64) if name == "step" else (p.shape, p.dtype)
-        arena = self._arena if self._arena is not None and self._arena._backend is p._backend else p._storage.arena
-        return over(permanent_storage(p._backend, shape, dtype, arena), p._backend)
-
-    def _state_of(self, p: Tensor, moments: tuple[str, ...]) -> list[Tensor]:
-        """The step count and moments, made on first use and following the parameter if it has moved."""
-        state, recorder = self.state[p], context.recorder
-        for name in ("step", *moments):
-            old = state.get(name)
-            if old is None or old._backend is not p._backend or (name != "step" and old.dtype is not p.dtype):
-                with changed(recorder=None):
-                    new = self._new_state(p, name)
-                    state[name] = new.zero_() if old is None else new.copy_(old)
-            if recorder is not None:
-                recorder.watcher.value("the optimizer's state", functools.partial(state.get, name))
-        if recorder is not None:
-            recorder.watcher.value("the optimizer's state", functools.partial(self.state.get, p))
-        return [state[name] for name in ("step", *moments)]
 
     def state_dict(self) -> dict[str, Any]:
         """The groups and state in PyTorch's layout. The tensors share memory with the optimizer."""
@@ -170,27 +94,77 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in a state from gradcore or PyTorch. If it does not fit, nothing changes."""
-        groups, states = unpack(type(self).__name__, self._groups(), state_dict, self._validate, self._recipe)
+        refuse_while_recording("load an optimizer's state", "Load it before the call.")
+        groups, states = unpack(self, state_dict)
+        placed = {p: self._placed(p, state) for p, state in states.items()}
         for live, group in zip(self.param_groups, groups, strict=True):
             live.update(group)
-        for p in [p for p in self.state if p not in states]:
+        for p in [p for p in self.state if p not in placed]:
             del self.state[p]
-        for p, values in states.items():
-            # Existing tensors are refilled, so that compiled steps keep their addresses.
-            tensors = self._state_of(p, tuple(name for name in values if name != "step"))
-            for name in self.state[p].keys() - values.keys():
-                del self.state[p][name]
-            for tensor, value in zip(tensors, values.values(), strict=True):
-                tensor.copy_(value)
+        for p, state in placed.items():
+            self.state[p].clear()
+            self.state[p].update(state)
+
+    def _loaded_group(self, group: Group, saved: Group) -> dict[str, Any]:
+        """What a group becomes when a saved one is loaded over it."""
+        return {**group, **saved, "params": group["params"]}
+
+    def _loaded_state(self, p: Tensor, group: Group, saved: State, complain: Callable[[str], None]) -> State:
+        """A parameter's saved state, checked."""
+        return saved
+
+    def _placed(self, p: Tensor, state: State) -> State:
+        """A copy of `state` beside its parameter. Tensors are refilled, so compiled steps keep their addresses."""
+
+        def place(name: str, value: Any, old: Any = None) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            dtype = p.dtype if value.dtype.is_floating_point and name != "step" else value.dtype
+            if not isinstance(old, Tensor) or (old.shape, old.dtype, old._backend) != (value.shape, dtype, p._backend):
+                old = self._new_tensor(p, value.shape, dtype)
+            return old if old is value else old.copy_(value)
+
+        with changed(arena=None, grad_enabled=False):
+            return {
+                name: place(name, value, self.state.get(p, {}).get(name))
+                if isinstance(value, Tensor)
+                else map_leaves(value, functools.partial(place, name))
+                for name, value in state.items()
+            }
+
+    def _new_tensor(self, p: Tensor, shape: Shape, dtype: dtypes.dtype) -> Tensor:
+        arena = self._arena if self._arena is not None and self._arena._backend is p._backend else p._storage.arena
+        return over(permanent_storage(p._backend, shape, dtype, arena), p._backend)
+
+    def to(self, *targets: object, device: DeviceLike = None, dtype: dtypes.dtype | None = None) -> Self:
+        """Move or convert the parameters, as `Module.to` does, and their state with them."""
+        refuse_while_recording("move an optimizer", "Move it before the call.")
+        backend, dtype = destination(targets, device, dtype)
+        if dtype is not None and not dtype.is_floating_point:
+            raise DTypeError(f"An optimizer converts to float32 or float64, not {dtype.name}.")
+        with no_grad():
+            moved = {p: p.to(None if backend is None else backend.device, dtype) for p in self._parameters()}
+            for p, data in moved.items():
+                if data is not p:
+                    p.data, p.grad = data, None if p.grad is None else p.grad.to(data)
+        for p, state in self.state.items():
+            state.update(self._placed(p, state))
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_arena": None, "_fused": None}
+        return vars(self) | {"_arena": None}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self._groups()):
+            lines.append(f"Parameter Group {number}")
+            lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
+        return "\n".join([*lines, ")"])
 
     def _watch(self, watcher: Watcher, label: str) -> None:
         watcher.value(f"{label}.state", functools.partial(getattr, self, "state"))
         watcher.value(f"{label}.param_groups", functools.partial(getattr, self, "param_groups"))
         watcher.value(f"the groups of {label}", Membership(self.param_groups))
-
-
-def _next(xp: Any, step: Any) -> Any:
-    return step + 1

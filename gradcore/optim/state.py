@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from gradcore.compiler.trees import map_leaves
 from gradcore.core.context import changed
 from gradcore.core.errors import StateError
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import tensor
-from gradcore.optim.groups import Recipe
+from gradcore.ops.creation import asarray
+from gradcore.optim.groups import Group
 
-Group = Mapping[str, Any]
+if TYPE_CHECKING:
+    from gradcore.optim.optimizer import Optimizer
+
+State = dict[str, Any]
 
 
-def pack(groups: Sequence[Group], state: Mapping[Tensor, Mapping[str, Any]]) -> dict[str, Any]:
+def pack(groups: Sequence[Group], state: Mapping[Tensor, State]) -> dict[str, Any]:
     numbers = {p: n for n, p in enumerate(p for group in groups for p in group["params"])}
     return {
         "state": {n: dict(state[p]) for p, n in numbers.items() if state.get(p)},
@@ -22,36 +29,41 @@ def pack(groups: Sequence[Group], state: Mapping[Tensor, Mapping[str, Any]]) -> 
     }
 
 
-def unpack(
-    owner: str,
-    groups: Sequence[Group],
-    saved: Group,
-    validate: Callable[[Group], None],
-    recipe: Callable[[Group], Recipe],
-) -> tuple[list[Group], dict[Tensor, dict[str, Tensor]]]:
-    """The groups and each parameter's state, step first, checked against the optimizer's parameters."""
+def _as_tensor(value: Any) -> Any:
+    """Any library's array as a tensor, and any other value as it is."""
+    if isinstance(value, Tensor) or not hasattr(value, "__dlpack__"):
+        return value
+    return asarray(value if hasattr(value, "__array_namespace__") else np.from_dlpack(value.detach().cpu()))
+
+
+def unpack(optimizer: Optimizer, saved: Group) -> tuple[list[Group], dict[Tensor, State]]:
+    """The groups and each parameter's state, checked against the optimizer's parameters."""
+    owner, groups = type(optimizer).__name__, optimizer._groups()
     if not isinstance(saved, Mapping) or not {"state", "param_groups"} <= saved.keys():
-        raise StateError(f'An optimizer\'s state dict has the keys "state" and "param_groups"; {owner} got none.')
-    sizes, saved_sizes = ([len(group["params"]) for group in side] for side in (groups, saved["param_groups"]))
+        found = list(saved)[:5] if isinstance(saved, Mapping) else type(saved).__name__
+        raise StateError(f'An optimizer\'s state dict has the keys "state" and "param_groups"; {owner} got {found}.')
+    sizes, saved_sizes = ([len(group.get("params", ())) for group in side] for side in (groups, saved["param_groups"]))
     if sizes != saved_sizes:
         raise StateError(f"The state has groups of {saved_sizes} parameters, and this {owner} has {sizes}.")
+    # JSON turns the numbers into text.
+    remaining = {str(number): entries for number, entries in saved["state"].items()}
     merged: list[Group] = []
-    states: dict[Tensor, dict[str, Tensor]] = {}
-    problems = []
+    states: dict[Tensor, State] = {}
+    problems: list[str] = []
+
+    def complain(number: object, problem: str) -> None:
+        problems.append(f"parameter {number} {problem}")
+
     for group, saved_group in zip(groups, saved["param_groups"], strict=True):
-        merged.append({**group, **saved_group, "params": group["params"]})
-        validate(merged[-1])
+        merged.append(optimizer._loaded_group(group, saved_group))
+        optimizer._validate(merged[-1])
         for p, number in zip(group["params"], saved_group["params"], strict=True):
-            if entries := saved["state"].get(number):
-                states[p] = {}
-                for name in ("step", *recipe(merged[-1]).moments):
-                    if name not in entries:
-                        problems.append(f"parameter {number} has no {name}")
-                        continue
-                    with changed(arena=None):
-                        value = states[p][name] = tensor(entries[name], device=p.device)
-                    if value.shape != (() if name == "step" else p.shape):
-                        problems.append(f"parameter {number} has shape {p.shape}, and its {name} has {value.shape}")
+            if entries := remaining.pop(str(number), None):
+                with changed(arena=None):
+                    entries = map_leaves(dict(entries), _as_tensor)
+                    states[p] = optimizer._loaded_state(p, merged[-1], entries, functools.partial(complain, number))
+    for number in remaining:
+        complain(number, "has a state, and is in no group")
     if problems:
         raise StateError("\n  ".join([f"The state does not fit this {owner}, which is unchanged:", *problems]))
     return merged, states

@@ -1,0 +1,125 @@
+"""The base class of schedules."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from gradcore.core.context import context, refuse_while_recording
+from gradcore.core.errors import ArgumentError, DTypeError, StateError
+from gradcore.optim.optimizer import Optimizer
+
+
+def checked_optimizer(owner: object, optimizer: Optimizer) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise DTypeError(f"{type(owner).__name__} takes a gradcore optimizer first, not {type(optimizer).__name__}.")
+    return optimizer
+
+
+def per_group(owner: object, name: str, value: Any, optimizer: Optimizer) -> list[Any]:
+    """An argument that is either one value, or a list with one for each group."""
+    count = len(checked_optimizer(owner, optimizer).param_groups)
+    if not isinstance(value, list | tuple):
+        return [value] * count
+    if len(value) != count:
+        raise ArgumentError(f"{type(owner).__name__} got {len(value)} values of {name} for {count} parameter groups.")
+    return list(value)
+
+
+def refuse_recording() -> None:
+    if context.recorder is not None:
+        refuse_while_recording("step a scheduler", "Call scheduler.step() between calls; each one reads the new rate.")
+
+
+class LRScheduler:
+    """A subclass defines `get_lr`, which gives each group's rate at `last_epoch`, the number of steps so far."""
+
+    #: Attributes that a saved state may lack, because PyTorch's class has no such thing.
+    _optional: ClassVar[frozenset[str]] = frozenset()
+    #: Whether the rates being set are the first, so that the groups hold no earlier step's.
+    _is_initial = False
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        refuse_recording()
+        self.optimizer = checked_optimizer(self, optimizer)
+        if last_epoch != -1 and any("initial_lr" not in group for group in optimizer.param_groups):
+            raise ArgumentError(
+                f"{type(self).__name__} with last_epoch={last_epoch} resumes a run, and the optimizer has no "
+                "initial_lr. Load the optimizer's state first."
+            )
+        self.base_lrs = [float(g.setdefault("initial_lr", float(g["lr"]))) for g in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        self._start()
+
+    def _start(self) -> None:
+        self._is_initial = True
+        try:
+            self.step()
+        finally:
+            del self._is_initial
+
+    def get_lr(self) -> list[float]:
+        raise NotImplementedError(f"{type(self).__name__} must define get_lr().")
+
+    def _closed_form(self) -> list[float]:
+        """The rates at `last_epoch`, found without those of the step before."""
+        return self.get_lr()
+
+    def get_last_lr(self) -> list[float]:
+        """The rate that the latest step gave each group."""
+        return list(self._last_lr)
+
+    def step(self, epoch: int | None = None) -> None:
+        """Move on by one step, or jump to `epoch`."""
+        refuse_recording()
+        before = self.last_epoch
+        self.last_epoch = before + 1 if epoch is None else epoch
+        try:
+            self._set_rates(self.get_lr() if epoch is None else self._closed_form())
+        except Exception:
+            self.last_epoch = before
+            raise
+
+    def _rates(self) -> list[float]:
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        groups = self.optimizer.param_groups
+        if not len(rates) == len(groups) == len(getattr(self, "base_lrs", groups)):
+            raise ArgumentError(
+                f"The optimizer now has {len(groups)} parameter groups, which is not what this {type(self).__name__} "
+                "was built for. Build the scheduler after add_param_group."
+            )
+        self._last_lr = list(map(float, rates))
+        for group, rate in zip(groups, self._last_lr, strict=True):
+            group["lr"] = rate
+        self._set_others()
+
+    def _set_others(self) -> None:
+        """Set whatever else the schedule moves, from its position alone."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The schedule's settings and position, and the groups' present rates."""
+        state = {name: copy.copy(value) for name, value in vars(self).items() if name != "optimizer"}
+        return state | {"_group_lrs": self._rates()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Resume, and give the groups their rates back, so the optimizer may be loaded before or after."""
+        refuse_recording()
+        self._check_state(state_dict)
+        self._restore(state_dict)
+        self._set_rates(state_dict.get("_group_lrs", state_dict["_last_lr"]))
+        self._last_lr = list(state_dict["_last_lr"])
+
+    def _check_state(self, state: Mapping[str, Any]) -> None:
+        owner, count = type(self).__name__, len(self.optimizer.param_groups)
+        needed = vars(self).keys() - self._optional - {"optimizer"}
+        if missing := sorted(needed - (state.keys() if isinstance(state, Mapping) else set())):
+            raise StateError(f"The state has no {', '.join(missing)}, so {owner} did not save it.")
+        if len(state["_last_lr"]) != count:
+            raise StateError(f"The state has {len(state['_last_lr'])} rates, and the optimizer has {count} groups.")
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        skipped = ("optimizer", "_group_lrs", "_is_initial", "_step_count", "_get_lr_called_within_step")
+        vars(self).update({name: copy.copy(value) for name, value in state.items() if name not in skipped})

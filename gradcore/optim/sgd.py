@@ -1,0 +1,104 @@
+"""SGD and SGDW."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+from gradcore.core.arena import Arena
+from gradcore.core.errors import ArgumentError
+from gradcore.optim import rules
+from gradcore.optim.checks import (
+    Hints,
+    require_fraction,
+    require_nonnegative,
+)
+from gradcore.optim.decay import DEFAULT_DECAY, check_decoupling, decay_per_step, with_reference_lr
+from gradcore.optim.groups import Group, Params
+from gradcore.optim.stepping import Recipe, RuleOptimizer
+
+
+class SGD(RuleOptimizer):
+    """Stochastic gradient descent. `weight_decay` is an L2 penalty that joins the gradient."""
+
+    _assumed_step = 1
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        arena: Arena | None = None,
+        **hints: Unpack[Hints],
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+        }
+        super().__init__(params, defaults | {"maximize": maximize}, arena, hints)
+
+    def _validate(self, group: Group) -> None:
+        owner = type(self).__name__
+        require_nonnegative(owner, group, "lr", "momentum", "weight_decay")
+        require_fraction(owner, "dampening", group["dampening"])
+        check_decoupling(owner, group)
+
+    def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
+        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+            raise ArgumentError(
+                f"{type(self).__name__} with nesterov=True needs momentum above 0 and no dampening, "
+                f"not {group['momentum']} and {group['dampening']}."
+            )
+        return group
+
+    def _recipe(self, group: Group) -> Recipe:
+        state = ("step", "momentum_buffer") if group["momentum"] else ()
+        return Recipe(rules.sgd, state, (("nesterov", bool(group["nesterov"])),), bool(group["maximize"]))
+
+    def _numbers(self, group: Group) -> dict[str, float]:
+        return {"lr": group["lr"], "momentum": group["momentum"], "dampening": group["dampening"], **self._decay(group)}
+
+    def _decay(self, group: Group) -> dict[str, float]:
+        return {"l2": group["weight_decay"]}
+
+
+class SGDW(SGD):
+    """SGD with decoupled weight decay, which stays out of the momentum. See `AdamW` for `fully_decoupled`."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = DEFAULT_DECAY,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        fully_decoupled: bool = False,
+        reference_lr: float | None = None,
+        arena: Arena | None = None,
+        **hints: Unpack[Hints],
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+        }
+        others = {"maximize": maximize, "fully_decoupled": fully_decoupled, "reference_lr": reference_lr}
+        RuleOptimizer.__init__(self, params, defaults | others, arena, hints)
+
+    def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
+        return with_reference_lr(type(self).__name__, super()._completed(group))
+
+    def _decay(self, group: Group) -> dict[str, float]:
+        return {"decay": decay_per_step(group)}
