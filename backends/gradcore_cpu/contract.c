@@ -5,14 +5,20 @@
 
 #include <stdint.h>
 
-#if defined(__AVX512F__)
-enum { VECTOR_BYTES = 64, MOST_VECTORS = 4 };
+#if defined(VECTOR_BYTES)
+#elif defined(__AVX512F__)
+#define VECTOR_BYTES 64
 #elif defined(__AVX__)
-enum { VECTOR_BYTES = 32, MOST_VECTORS = 2 };
-#elif defined(__aarch64__)
-enum { VECTOR_BYTES = 16, MOST_VECTORS = 4 };
+#define VECTOR_BYTES 32
 #else
-enum { VECTOR_BYTES = 16, MOST_VECTORS = 2 };
+#define VECTOR_BYTES 16
+#endif
+
+// A tile fills the registers: 32 of them with AVX-512 and on Arm, else 16.
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+enum { MOST_VECTORS = 4 };
+#else
+enum { MOST_VECTORS = 2 };
 #endif
 
 enum {

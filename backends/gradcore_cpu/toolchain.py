@@ -16,7 +16,7 @@ from gradcore.compiler import cache
 from gradcore.core.backend import CannotCompile
 
 # No -ffast-math and no contraction: NaN and inf survive, and a value recomputed in two kernels is the same in both.
-_FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")
+FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")
 _LINKAGE = ("-fwrapv", "-fno-strict-aliasing", "-w", "-pipe", "-fPIC", "-shared", "-pthread")
 _REMEDY = "install a C compiler such as gcc or clang, or name one in CC"
 
@@ -41,7 +41,7 @@ def _run(command: list[str], source: str = "") -> subprocess.CompletedProcess[st
 @functools.cache
 def _probe(compiler: str, user_flags: str) -> Toolchain | None:
     for tuning in [shlex.split(user_flags)] if user_flags else [_host_flags(), ()]:
-        command = (*shlex.split(compiler), *_FLAGS, *_LINKAGE, *tuning)
+        command = (*shlex.split(compiler), *FLAGS, *_LINKAGE, *tuning)
         try:
             macros = _run([*command, "-dM", "-E", "-x", "c", "-"])
         except OSError:
@@ -98,7 +98,11 @@ def load_runtime(toolchain: Toolchain) -> ctypes.CDLL:
     return runtime
 
 
+def product_source(element: str) -> str:
+    return f"typedef {element} real;\n{read_source('contract.c')}"
+
+
 @functools.cache
 def load_products(toolchain: Toolchain, element: str) -> ctypes.CDLL:
     """The matrix product for "float" or "double"."""
-    return build(toolchain, f"typedef {element} real;\n{read_source('contract.c')}")
+    return build(toolchain, product_source(element))

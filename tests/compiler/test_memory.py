@@ -1,0 +1,99 @@
+"""Memory stays flat, and temporaries share space."""
+
+import gc
+import os
+import tracemalloc
+
+import pytest
+
+import gradcore
+from examples.california_housing import build_model
+from gradcore import nn, optim
+
+eager_and_compiled = pytest.mark.parametrize("prepare", [lambda f: f, gradcore.compile], ids=["eager", "compiled"])
+pytestmark = pytest.mark.usefixtures("compiler")
+
+
+def training(model, prepare, rows):
+    optimizer, x, y = optim.AdamW(model.parameters()), gradcore.randn(rows, 8), gradcore.randn(rows, 1)
+
+    @prepare
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = nn.functional.huber_loss(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return lambda: step(x, y)
+
+
+def resident_bytes():
+    if not os.path.exists("/proc/self/statm"):
+        pytest.skip("resident memory is read from /proc")
+    gc.collect()
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_a_replay_allocates_only_its_results():
+    step = training(build_model(), gradcore.compile, 1024)
+    step(), step()
+    tracemalloc.start()
+    step()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4096  # The smallest activation, one value for each row, would take this much.
+
+
+def test_temporaries_share_space_by_lifetime():
+    w, arena = gradcore.ones(64, 64), gradcore.Arena()
+
+    @gradcore.compile
+    def chain(x):
+        for _ in range(20):
+            x = (x @ w).tanh()
+        return x
+
+    x = gradcore.ones(64, 64)
+    with arena.scope():
+        result = chain(x)
+    assert 0 < arena.peak <= 2 * 64 * 64 * 4
+    assert result.shape == (64, 64)
+
+
+def test_dead_work_is_dropped_and_kernels_do_not_grow_with_depth():
+    def kernels(depth):
+        model = nn.Sequential(*(layer for _ in range(depth) for layer in (nn.Linear(8, 8), nn.ReLU())), nn.Linear(8, 1))
+        step = gradcore.compile(lambda x: [x.exp(), model(x).sum().backward()][1])
+        step(gradcore.ones(4, 8))
+        assert "= exp_float32(" not in step.source("cpu")
+        return step.source("cpu").count("int kernel")
+
+    assert kernels(3) == kernels(12)
+
+
+@pytest.mark.slow
+@eager_and_compiled
+def test_memory_is_flat_over_20000_steps(prepare):
+    step = training(build_model(), prepare, 16)
+    for _ in range(500):
+        step()
+    before = resident_bytes()
+    for _ in range(20_000):
+        step()
+    assert resident_bytes() - before < 1 << 20
+
+
+@pytest.mark.slow
+@eager_and_compiled
+def test_memory_is_flat_over_1000_models(prepare):
+    def build_train_and_drop(count):
+        for _ in range(count):
+            step = training(nn.Sequential(nn.Linear(8, 512), nn.ReLU(), nn.Linear(512, 1)), prepare, 16)
+            step(), step()
+
+    build_train_and_drop(150)
+    before = resident_bytes()
+    build_train_and_drop(1000)
+    assert resident_bytes() - before < 4 << 20  # Keeping them would take over 80 MB.

@@ -1,0 +1,47 @@
+import math
+import os
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import gradcore
+
+
+def test_nested_state_comes_back_whole(tmp_path, device):
+    plain = {0: (0.9, -math.inf), "a": {"b": [None, True, 2**70, "é"]}, "dict": {"tensor": "x"}}
+    tensors = {"a.b": gradcore.arange(6, device=device).view(2, 3).T, "a": {"b": gradcore.tensor(1.5)}}
+    gradcore.save({"plain": plain, **tensors}, tmp_path / "state")
+    loaded = gradcore.load(tmp_path / "state", map_location=device)
+    assert loaded["plain"] == plain
+    assert (loaded["a.b"].tolist(), loaded["a.b"].device) == ([[0, 3], [1, 4], [2, 5]], device)
+    assert (loaded["a"]["b"].shape, loaded["a"]["b"].item()) == ((), 1.5)
+
+
+def test_a_flat_state_is_a_plain_safetensors_file(tmp_path):
+    gradcore.save({"0.weight": gradcore.ones(2)}, tmp_path / "ours")
+    assert safetensors.numpy.load_file(tmp_path / "ours")["0.weight"].tolist() == [1, 1]
+    safetensors.numpy.save_file({"w": np.ones(2)}, tmp_path / "theirs")
+    assert gradcore.load(tmp_path / "theirs")["w"].tolist() == [1, 1]
+
+
+def test_pickles_and_damaged_files_are_refused(tmp_path):
+    gradcore.save({"w": gradcore.ones(100)}, tmp_path / "whole")
+    for content in (pickle.dumps({"w": 1}), (tmp_path / "whole").read_bytes()[:-8], b""):
+        (tmp_path / "bad").write_bytes(content)
+        with pytest.raises(gradcore.DataError, match="bad"):
+            gradcore.load(tmp_path / "bad")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError("No space left on device")
+
+    gradcore.save({"epoch": 1}, tmp_path / "state")
+    with pytest.raises(gradcore.DTypeError, match=r"model.*state_dict"):
+        gradcore.save({"model": gradcore.nn.ReLU()}, tmp_path / "state")
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        gradcore.save({"epoch": 2}, tmp_path / "state")
+    assert (gradcore.load(tmp_path / "state"), os.listdir(tmp_path)) == ({"epoch": 1}, ["state"])
