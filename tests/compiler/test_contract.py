@@ -82,7 +82,9 @@ def test_nested_arguments_and_results():
     class Box:
         value: object
 
-    step = gradcore.compile(lambda batch, *, box: {"pair": Pair(batch["x"][0] + box.value, "text"), "box": Box(-box.value)})
+    step = gradcore.compile(
+        lambda batch, *, box: {"pair": Pair(batch["x"][0] + box.value, "text"), "box": Box(-box.value)}
+    )
     for n in (1.0, 2.0):
         result = step({"x": [tensor(n)]}, box=Box(tensor(10 * n)))
         assert (result["pair"].a.item(), result["pair"].b, result["box"].value.item()) == (11 * n, "text", -10 * n)
@@ -161,7 +163,7 @@ def test_a_bad_label_raises_and_holds_back_the_update(target, label):
 def test_a_wild_index_raises_even_when_its_result_is_unused():
     table = gradcore.ones(3, 2)
     with pytest.raises(IndexError, match=str(1 << 40)):
-        gradcore.compile(lambda index: [table[index]] and None)(tensor([0, 1 << 40]))
+        gradcore.compile(lambda index: (table[index], None)[1])(tensor([0, 1 << 40]))
 
 
 def test_overlapping_arguments_give_eager_results():

@@ -54,7 +54,12 @@ def test_closures_and_what_they_hold():
     results = [step(ONE).item()]
     k = 2.0
     results.append(step(ONE).item())
-    for change in (table.update, lambda k: items.insert(0, k), vars(args).update, lambda k: setattr(settings, "factor", k)):
+    for change in (
+        table.update,
+        lambda k: items.insert(0, k),
+        vars(args).update,
+        lambda k: setattr(settings, "factor", k),
+    ):
         change(k=2.0)
         results.append(step(ONE).item())
     assert results == [2, 4, 8, 16, 32, 64]

@@ -21,7 +21,9 @@ DOUBLE = "import gradcore; f = gradcore.compile(lambda x: x * 2); print(f(gradco
 
 def python(code, **environment):
     command = [sys.executable, "-W", "always", "-c", textwrap.dedent(code)]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True, timeout=120)
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True, timeout=120
+    )
 
 
 @pytest.mark.parametrize("cc", ["no-such-compiler", "false"])
@@ -87,7 +89,7 @@ def test_results_do_not_depend_on_the_thread_count(compiler):
 
 
 def cpu_has(flag):
-    return platform.machine() == "x86_64" and os.path.exists("/proc/cpuinfo") and flag in open("/proc/cpuinfo").read()  # noqa: SIM115
+    return platform.machine() == "x86_64" and os.path.exists("/proc/cpuinfo") and flag in open("/proc/cpuinfo").read()
 
 
 @pytest.mark.slow
