@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.errors import DTypeError
 from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor, method
-from gradcore.ops.operands import Operand, promoted
+from gradcore.ops.operands import Operand, dtype_of, numeric, promoted
 
 _add = Op(lambda xp, a, b: a + b, lambda xp, grad: grad, lambda xp, grad: grad, name="add")
 _sub = Op(lambda xp, a, b: a - b, lambda xp, grad: grad, lambda xp, grad: -grad, name="sub")
@@ -20,35 +19,24 @@ _either = Op(lambda xp, a, b: a | b, name="add")
 _both = Op(lambda xp, a, b: a & b, name="mul")
 
 
-def _are_boolean(operands: list[Any]) -> bool:
-    return any(isinstance(x, Tensor) and x.dtype is dtypes.bool_ for x in operands)
-
-
-def _numeric(name: str, *values: Operand) -> list[Any]:
-    operands = promoted(name, *values)
-    if _are_boolean(operands):
-        raise DTypeError(f"{name} does not take boolean tensors. Use ~ or ^, or convert with .float().")
-    return operands
-
-
 @method("add", "__add__")
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
     operands = promoted("add", input, other if alpha == 1 else other * alpha)
-    return (_either if _are_boolean(operands) else _add)(*operands)
+    return (_either if dtype_of(operands) is dtypes.bool_ else _add)(*operands)
 
 
 @method("sub", "__sub__")
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
-    return _sub(*_numeric("sub", input, other if alpha == 1 else other * alpha))
+    return _sub(*numeric("sub", input, other if alpha == 1 else other * alpha))
 
 
 @method("mul", "__mul__")
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`."""
     operands = promoted("mul", input, other)
-    return (_both if _are_boolean(operands) else _mul)(*operands)
+    return (_both if dtype_of(operands) is dtypes.bool_ else _mul)(*operands)
 
 
 @method("div", "__truediv__")
@@ -60,7 +48,7 @@ def div(input: Operand, other: Operand) -> Tensor:
 @method("neg", "__neg__")
 def neg(input: Tensor) -> Tensor:
     """`-input`."""
-    return _neg(*_numeric("neg", input))
+    return _neg(*numeric("neg", input))
 
 
 def reflect(name: str, function: Callable[[Any, Any], Tensor]) -> None:

@@ -7,12 +7,20 @@ from collections.abc import Callable
 from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.errors import DTypeError
+from gradcore.core.errors import ShapeError
 from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor, method
-from gradcore.ops.conversion import cast
+from gradcore.ops.conversion import cast, to
 from gradcore.ops.creation import full
-from gradcore.ops.operands import Operand, broadcast_shapes, promoted, require_tensor
+from gradcore.ops.operands import (
+    Operand,
+    as_number,
+    as_operand,
+    broadcast_shapes,
+    promoted,
+    require_mask,
+    require_tensor,
+)
 
 
 def _comparison(name: str, symbol: str) -> Callable[[Tensor, Operand], Tensor]:
@@ -53,11 +61,28 @@ _where = Op(
 
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     """`input` where `condition` holds, and `other` elsewhere."""
-    require_tensor("where", condition)
-    if condition.dtype is not dtypes.bool_:
-        raise DTypeError(f"where takes a boolean condition, not {condition.dtype.name}. Convert with .bool().")
+    require_mask("where", condition)
     if not isinstance(input, Tensor) and not isinstance(other, Tensor):
         input = full((), input, device=condition.device)
     operands = promoted("where", input, other)
     broadcast_shapes("where", condition.shape, *(x.shape for x in operands if isinstance(x, Tensor)))
     return _where(condition, *operands)
+
+
+@method("where")
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    return where(condition, self, other)
+
+
+@method()
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input`, with `value` where `mask` holds. The dtype stays the same."""
+    require_tensor("masked_fill", input)
+    require_mask("masked_fill", mask)
+    broadcast_shapes("masked_fill", input.shape, mask.shape)
+    value = as_operand("masked_fill", value)
+    if not isinstance(value, Tensor):
+        return _where(mask, as_number("masked_fill", value, input.dtype), input)
+    if value.shape:
+        raise ShapeError(f"masked_fill takes one value, not shape {value.shape}. Use gradcore.where.")
+    return _where(mask, to(value, input), input)

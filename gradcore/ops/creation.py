@@ -20,7 +20,7 @@ from gradcore.core.primitives import Formula
 from gradcore.core.storage import Storage
 from gradcore.core.tensor import Tensor, checked_shape, over, symbolic
 from gradcore.ops.conversion import to
-from gradcore.ops.operands import as_number, as_operand
+from gradcore.ops.operands import as_number, as_operand, promoted
 
 Size = int | Sequence[int]
 DTypeLike = dtypes.dtype | None
@@ -118,6 +118,13 @@ def full(
     return generate(lambda xp, native: xp.full(shape, value, dtype=native), dtype, device, requires_grad)
 
 
+def promoted_tensors(name: str, *values: Any, floating: bool = False) -> list[Tensor]:
+    """`promoted`, with 0-d tensors in place of numbers, for formulas that treat their operands alike."""
+    operands = promoted(name, *values, floating=floating)
+    like = next(x for x in operands if isinstance(x, Tensor))
+    return [x if isinstance(x, Tensor) else full((), x, dtype=like.dtype, device=like.device) for x in operands]
+
+
 def zeros(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A tensor of zeros."""
     return full(checked_shape("zeros", size), 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
@@ -149,3 +156,36 @@ def arange(
         return xp.astype(xp.arange(count, dtype=xp.int64 if whole else xp.float64) * stride + first, native)
 
     return generate(formula, dtype or (dtypes.int64 if whole else None), device, requires_grad)
+
+
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    (count,), first, last = checked_shape("linspace", (steps,)), float(start), float(end)
+    stride = (last - first) / max(count - 1, 1)
+
+    def formula(xp: Any, native: Any) -> Any:
+        # Counting from the nearer end makes both ends exact.
+        n = xp.arange(count, dtype=xp.float64)
+        return xp.astype(xp.where(n < count / 2, first + n * stride, last - (count - 1 - n) * stride), native)
+
+    return generate(formula, dtype, device, requires_grad)
+
+
+def eye(
+    n: int, m: int | None = None, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """An `n` by `m` matrix with ones on its diagonal."""
+    rows, columns = checked_shape("eye", (n, n if m is None else m))
+
+    def formula(xp: Any, native: Any) -> Any:
+        return xp.astype(xp.arange(rows, dtype=xp.int64)[:, None] == xp.arange(columns, dtype=xp.int64), native)
+
+    return generate(formula, dtype, device, requires_grad)

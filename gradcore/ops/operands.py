@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from gradcore.core import dtypes
+from gradcore.core.devices import backend_for
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.tensor import Tensor, checked_axis
-from gradcore.ops.conversion import cast
+from gradcore.ops.conversion import cast, move
 
 Operand = Tensor | Scalar
 Dims = int | Sequence[int] | None
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
+    """Accept `axis=` for `dim=` and `keepdims=` for `keepdim=`, as PyTorch does."""
+
+    @wraps(function)
+    def renamed(*args: Any, **options: Any) -> R:
+        for alias, name in _NUMPY_NAMES.items():
+            if alias in options and name not in options:
+                options[name] = options.pop(alias)
+        return function(*args, **options)
+
+    return renamed
 
 
 def require_tensor(name: str, *values: object) -> None:
@@ -37,6 +56,18 @@ def require_floating(name: str, *tensors: Tensor | None) -> None:
                 raise DTypeError(
                     f"{name} got {first.dtype.name} and {x.dtype.name} tensors. Convert with .float() or .double()."
                 )
+
+
+def require_mask(name: str, mask: Tensor) -> None:
+    require_tensor(name, mask)
+    if mask.dtype is not dtypes.bool_:
+        raise DTypeError(f"{name} takes a boolean condition, not {mask.dtype.name}. Convert with .bool().")
+
+
+def require_ndim(name: str, x: Tensor, *allowed: int) -> None:
+    require_tensor(name, x)
+    if x.ndim not in allowed:
+        raise ShapeError(f"{name} takes {' or '.join(f'{n}-d' for n in allowed)} tensors, not shape {x.shape}.")
 
 
 def as_floating(name: str, x: Tensor) -> Tensor:
@@ -86,17 +117,40 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
         ) from None
 
 
+def _gathered(operands: list[Operand]) -> list[Operand]:
+    """As in PyTorch, a 0-d tensor on the CPU joins tensors on another device."""
+    host = backend_for(None)
+    target = next(x._backend for x in operands if isinstance(x, Tensor) and x._backend is not host)
+    return [move(x, target) if isinstance(x, Tensor) and x._backend is host and not x.shape else x for x in operands]
+
+
 def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
     """Operands that broadcast together, converted to one dtype. Python numbers stay numbers."""
     operands = [as_operand(name, value) for value in values]
-    shapes = [x.shape for x in operands if isinstance(x, Tensor)]
-    if not shapes:
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    if not tensors:
         require_tensor(name, *values)
-    broadcast_shapes(name, *shapes)
+    if len(tensors) > 1:
+        broadcast_shapes(name, *[x.shape for x in tensors])
+        if len({x._backend for x in tensors}) > 1:
+            operands = _gathered(operands)
     dtype = result_type(operands)
     if floating and not dtype.is_floating_point:
         dtype = dtypes.get_default_dtype()
     return [cast(x, dtype) if isinstance(x, Tensor) else as_number(name, x, dtype) for x in operands]
+
+
+def dtype_of(operands: Sequence[Operand]) -> dtypes.dtype:
+    """The dtype that `promoted` gave some operands."""
+    return next(x.dtype for x in operands if isinstance(x, Tensor))
+
+
+def numeric(name: str, *values: Operand) -> list[Any]:
+    """`promoted`, for an op that has no meaning on booleans."""
+    operands = promoted(name, *values)
+    if dtype_of(operands) is dtypes.bool_:
+        raise DTypeError(f"{name} does not take boolean tensors. Use ~, &, | or ^, or convert with .float().")
+    return operands
 
 
 def checked_axes(name: str, dim: Dims, ndim: int) -> Shape:

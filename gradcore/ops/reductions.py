@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+import math
 
 from gradcore.core import dtypes
 from gradcore.core.errors import ShapeError
@@ -10,9 +10,8 @@ from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor, checked_axis, method
-from gradcore.ops.conversion import cast
-from gradcore.ops.operands import Dims, checked_axes, require_floating, require_tensor
-from gradcore.ops.shapes import reshape
+from gradcore.ops.conversion import cast, clone
+from gradcore.ops.operands import Dims, checked_axes, numpy_names, require_floating, require_tensor
 
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
@@ -23,6 +22,10 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
 def spread(xp: Namespace, reduced: Array, shape: Shape, axes: Shape) -> Array:
     """Broadcast a reduction's result back over its input."""
     return xp.broadcast_to(xp.reshape(reduced, kept_shape(shape, axes)), shape)
+
+
+def count_over(x: Tensor, axes: Shape) -> int:
+    return math.prod([x.shape[axis] for axis in axes])
 
 
 def require_elements(name: str, x: Tensor, axes: Shape) -> None:
@@ -40,54 +43,89 @@ _mean = Op(
     lambda xp, grad, x_shape, axes, count: spread(xp, grad / count, x_shape, axes),
     name="mean",
 )
-_argmax = Op(lambda xp, x, *, axis, keepdim: xp.argmax(x, axis=axis, keepdims=keepdim), name="argmax")
+_any = Op(lambda xp, x, *, axes, keepdim: xp.any(x, axis=axes, keepdims=keepdim), name="any")
+_all = Op(lambda xp, x, *, axes, keepdim: xp.all(x, axis=axes, keepdims=keepdim), name="all")
+_cumsum = Op(
+    lambda xp, x, *, axis: xp.cumulative_sum(x, axis=axis, dtype=x.dtype),
+    lambda xp, grad, axis: xp.flip(xp.cumulative_sum(xp.flip(grad, axis=axis), axis=axis), axis=axis),
+    name="cumsum",
+)
 
 
 @op()
-def _amax(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return xp.max(x, axis=axes, keepdims=keepdim)
+def _prod(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
+    return xp.prod(x, axis=axes, keepdims=keepdim, dtype=x.dtype)
 
 
-@_amax.gradient("x")
-def _share_among_ties(xp: Namespace, grad: Array, x: Array, out: Array, axes: Shape) -> Array:
-    winners = xp.astype(x == spread(xp, out, x.shape, axes), x.dtype)
-    return spread(xp, grad, x.shape, axes) * winners / xp.sum(winners, axis=axes, keepdims=True)
+@_prod.gradient("x")
+def _product_of_the_others(xp: Namespace, grad: Array, x: Array, axes: Shape) -> Array:
+    zero = xp.astype(x == 0, x.dtype)
+    factors = x + zero
+    others = xp.prod(factors, axis=axes, keepdims=True) / factors
+    return spread(xp, grad, x.shape, axes) * xp.where(xp.sum(zero, axis=axes, keepdims=True) == zero, others, 0.0)
+
+
+def widened(name: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """The tensor in the dtype that a total is kept in: integers and booleans become int64."""
+    require_tensor(name, x)
+    return cast(x, dtype or (x.dtype if x.dtype.is_floating_point else dtypes.int64))
 
 
 @method()
+@numpy_names
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim`. Integers and booleans add up as int64."""
-    require_tensor("sum", input)
-    input = cast(input, dtype or (input.dtype if input.dtype.is_floating_point else dtypes.int64))
+    input = widened("sum", input, dtype)
     return _sum(input, axes=checked_axes("sum", dim, input.ndim), keepdim=keepdim)
 
 
 @method()
+@numpy_names
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim`."""
     require_tensor("mean", input)
     input = cast(input, dtype or input.dtype)
     require_floating("mean", input)
     axes = checked_axes("mean", dim, input.ndim)
-    return _mean(input, axes=axes, keepdim=keepdim, count=float(prod(input.shape[axis] for axis in axes)))
+    return _mean(input, axes=axes, keepdim=keepdim, count=float(count_over(input, axes)))
 
 
 @method()
-def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The largest values over `dim`. Ties share the gradient."""
-    require_tensor("amax", input)
-    axes = checked_axes("amax", dim, input.ndim)
-    require_elements("amax", input, axes)
-    return _amax(input, axes=axes, keepdim=keepdim)
+@numpy_names
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The product over `dim`."""
+    input = widened("prod", input, dtype)
+    return _prod(input, axes=checked_axes("prod", dim, input.ndim), keepdim=keepdim)
 
 
 @method()
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The position of the first largest value along `dim`, or in the flattened tensor."""
-    require_tensor("argmax", input)
-    if dim is None or not input.shape:
-        position = argmax(reshape(input, -1), 0)
-        return reshape(position, (1,) * input.ndim) if keepdim else position
-    axis = checked_axis("argmax", dim, input.ndim)
-    require_elements("argmax", input, (axis,))
-    return _argmax(input, axis=axis, keepdim=keepdim)
+@numpy_names
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element over `dim` is not zero."""
+    require_tensor("any", input)
+    return _any(cast(input, dtypes.bool_), axes=checked_axes("any", dim, input.ndim), keepdim=keepdim)
+
+
+@method()
+@numpy_names
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether no element over `dim` is zero."""
+    require_tensor("all", input)
+    return _all(cast(input, dtypes.bool_), axes=checked_axes("all", dim, input.ndim), keepdim=keepdim)
+
+
+@method()
+@numpy_names
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements over `dim` are not zero."""
+    require_tensor("count_nonzero", input)
+    return sum(cast(input, dtypes.bool_), dim)
+
+
+@method()
+@numpy_names
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running sums along `dim`."""
+    input = widened("cumsum", input, dtype)
+    axis = checked_axis("cumsum", dim, input.ndim)
+    return _cumsum(input, axis=axis) if input.shape else clone(input)

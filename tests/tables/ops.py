@@ -1,30 +1,96 @@
+"""Arithmetic, elementwise functions and reductions."""
+
+import math
+
 from tests.cases import Case, between, booleans, exactly, integers, normal
 
 
-def set_rows(lib, x, index, values):
-    y = x * 1
-    y[index] = values
-    return y
+def function(name, inputs, *args, smooth=True, random=False, constant=(), **options):
+    """A row that calls `lib.name(*tensors, *args, **options)`; or with "Tensor.name", that method of the first."""
+    owner, _, call = name.partition("/")[0].rpartition(".")
+
+    def run(lib, *tensors):
+        return getattr(getattr(lib, owner) if owner else lib, call)(*tensors, *args, **options)
+
+    return Case(name, run, inputs, smooth=smooth, random=random, constant=constant)
 
 
-def change_through_view(lib, x, y):
-    z = x * 2
-    whole = z.view(-1)
-    z.T[1:].mul_(y)
-    return z, whole
+ANY, CUBE, POSITIVE, UNIT = (normal(3, 7),), (normal(3, 4, 9),), (between(0.1, 9, 3, 7),), (between(-0.9, 0.9, 3, 7),)
+PAIR, WHOLE, TRUTHS = (normal(3, 1, 5), normal(4, 1)), (integers(9, 3, 4), integers(9, 4)), (booleans(3, 4),)
+SPECIAL = (exactly([math.nan, math.inf, -math.inf, 0.0, -1.5]),)
+TIES = (exactly([[1.0, 3, 3], [0, 0, -2]]),)
 
-
-CASES = [
-    Case("add", lambda lib, a, b: a + b, (normal(3, 1, 5), normal(4, 1))),
-    Case("div", lambda lib, a, b: a / b, (normal(3, 5), between(1, 2, 5))),
-    Case("tanh", lambda lib, x: x.tanh(), (normal(7, 9),)),
-    Case("log", lambda lib, x: x.log(), (between(0.1, 9, 7, 9),)),
-    Case("where", lambda lib, c, a, b: lib.where(c, a, b), (booleans(3, 4), normal(4), normal(3, 1))),
-    Case("amax", lambda lib, x: x.amax((0, 2)), (normal(3, 4, 9),)),
-    Case("argmax", lambda lib, x: x.argmax(1), (normal(3, 4, 9),)),
-    Case("matmul/batched", lambda lib, a, b: a @ b, (normal(2, 1, 7, 5), normal(3, 5, 19))),
-    Case("Tensor.__getitem__/repeats", lambda lib, x, i: x[i], (normal(3), exactly([2, 2, 0, -1]))),
-    Case("Tensor.__getitem__/mixed", lambda lib, x, i: x[1:, i, None, ::2], (normal(3, 4, 5), integers(4, 2, 3))),
-    Case("Tensor.__setitem__/rows", set_rows, (normal(5, 3), exactly([4, 0]), normal(3))),
-    Case("Tensor.mul_/view", change_through_view, (normal(4, 3), normal(4))),
+ARITHMETIC = [
+    function("add", PAIR, alpha=2),
+    function("sub", PAIR, alpha=0.5),
+    function("mul", PAIR),
+    function("div", (normal(3, 5), between(1, 2, 5))),
+    function("neg", ANY),
+    function("pow", (*POSITIVE, normal(7))),
+    Case("pow/numbers", lambda lib, x: [x**p for p in (0, 1, 2, 3, 0.5, -0.5, -2, 1.7)] + [2**x], POSITIVE),
+    Case("pow/integers", lambda lib, a, b: (a**b, a**2, a**0.5), WHOLE),
+    function("square", ANY),
+    Case("add/reflected", lambda lib, x: (1 + x, 2 - x, 3 * x, 4 / x, -x, abs(x)), POSITIVE),
+    Case(
+        "add/promotion",
+        lambda lib, n, m, x: (n / 2, n + 0.5, m * x, m + m, m * 2, n * x),
+        (WHOLE[0], *TRUTHS, normal()),
+    ),
 ]
+
+ELEMENTWISE = [
+    *(function(name, ANY) for name in ("exp", "expm1", "tanh", "sigmoid", "sin", "cos", "atan", "sinh", "cosh")),
+    *(function(name, POSITIVE) for name in ("log", "log1p", "log2", "log10", "sqrt", "rsqrt", "reciprocal")),
+    *(function(name, UNIT) for name in ("tan", "asin", "acos", "atanh")),
+    *(function(name, (between(-4, 4, 40),)) for name in ("erf", "erfc")),
+    *(function(name, ANY) for name in ("abs", "relu", "sign", "floor", "ceil", "trunc", "frac")),
+    function("round", ANY, decimals=1),
+    function("round/halves", (exactly([0.5, 1.5, -2.5]),), smooth=False),
+    function("maximum", PAIR),
+    function("minimum", PAIR),
+    Case("maximum/ties", lambda lib, x: (lib.maximum(x[0], x[0].flatten()), x.abs(), x.relu()), TIES, smooth=False),
+    function("clamp", (normal(5, 4), between(-1, 0, 4), between(0, 1, 5, 1))),
+    function("clip", ANY, -0.5, 0.3),
+    function("clamp_min", ANY, 0.1),
+    function("clamp_max", ANY, 0.1),
+    function("logaddexp", PAIR),
+    function("nan_to_num", SPECIAL, 1.0, 2.0, -3.0, smooth=False),
+]
+
+LOGIC = [
+    *(function(name, WHOLE) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
+    *(function(f"{kind}_{name}", WHOLE) for kind in ("bitwise", "logical") for name in ("and", "or", "xor")),
+    *(function(name, SPECIAL) for name in ("isnan", "isinf", "isfinite")),
+    function("bitwise_not", TRUTHS),
+    function("logical_not", WHOLE[:1]),
+    function("where", (*TRUTHS, normal(4), normal(3, 1))),
+    Case("where/numbers", lambda lib, c, x: (lib.where(c, 1, 0), lib.where(c, x, 0.5)), (*TRUTHS, normal(4))),
+    function("masked_fill", (normal(3, 4), booleans(4)), -2.0),
+]
+
+REDUCTIONS = [
+    function("sum", CUBE, (0, -1), keepdim=True),
+    function("sum/booleans", TRUTHS, axis=0),
+    function("mean", CUBE, 1),
+    function("prod", (exactly([[2.0, 0, 3], [0, 0, 4], [1, 2, -3]]),), 1),
+    function("any", TRUTHS, 1),
+    function("all", TRUTHS, 0, keepdim=True),
+    function("count_nonzero", WHOLE[:1], 0),
+    function("cumsum", CUBE, 1),
+    function("amax", CUBE, (0, 2)),
+    function("amin", CUBE, 1, keepdim=True),
+    function("argmax", CUBE, 1),
+    function("argmin", CUBE),
+    function("max", CUBE, 1),
+    function("min", CUBE),
+    Case("max/ties", lambda lib, x: (*x.max(1), x.max(), x.amax(1), *x.min(1, True)), TIES, smooth=False),
+    function("var", CUBE, (0, 2), correction=0),
+    function("std", CUBE, 1, keepdim=True),
+    function("norm", CUBE),
+    Case("norm/orders", lambda lib, x: [x.norm(p, dim=1) for p in (1, 3, math.inf)], ANY),
+    function("softmax", CUBE, 1),
+    function("log_softmax", CUBE, -1),
+    function("logsumexp", CUBE, (0, 2)),
+]
+
+CASES = [*ARITHMETIC, *ELEMENTWISE, *LOGIC, *REDUCTIONS]

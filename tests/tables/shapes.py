@@ -1,0 +1,84 @@
+"""Views, joins, indexing and matrices."""
+
+from tests.cases import Case, booleans, exactly, integers, normal
+from tests.tables.ops import ANY, CUBE, PAIR, function
+
+
+def set_rows(lib, x, index, values):
+    y = x * 1
+    y[index] = values
+    return y
+
+
+def set_parts(lib, x, values, mask):
+    y = x * 1
+    y[1:, ::3] = values
+    y[mask] = 0
+    y[0] += 1
+    return y
+
+
+def joined(name, inputs, *args):
+    return Case(name, lambda lib, *tensors: getattr(lib, name)(tensors, *args), inputs)
+
+
+COLUMNS, THIN = (normal(3, 2), normal(3, 5)), (normal(3, 1, 4, 1),)
+SPARSE = (normal(2, 5), exactly([[4, 0], [1, 3]]), normal(2, 2))
+
+VIEWS = [
+    function("reshape", CUBE, (6, -1)),
+    function("Tensor.view", CUBE, -1, 9),
+    function("permute", CUBE, (2, 0, 1)),
+    function("transpose", CUBE, 0, -1),
+    function("t", ANY),
+    function("movedim", CUBE, 0, -1),
+    function("Tensor.expand", THIN, 2, -1, 5, 4, 1),
+    function("broadcast_to", THIN, (3, 2, 4, 2)),
+    function("broadcast_tensors", PAIR),
+    function("squeeze", THIN),
+    function("unsqueeze", ANY, -2),
+    function("flatten", CUBE, 1),
+    function("unflatten", CUBE, 2, (3, -1)),
+    function("narrow", CUBE, 2, -4, 3),
+    function("select", CUBE, 1, -1),
+    function("unbind", ANY),
+    function("split", ANY, 3, 1),
+    function("split/sizes", ANY, [1, 0, 2]),
+    function("chunk", ANY, 2, dim=1),
+    function("clone", ANY),
+]
+
+JOINS = [
+    joined("cat", COLUMNS, 1),
+    joined("concat", (normal(2), integers(5, 3))),
+    joined("concatenate", COLUMNS, -1),
+    joined("stack", ANY * 2, 1),
+    joined("hstack", COLUMNS),
+    joined("vstack", (normal(4), normal(2, 4))),
+]
+
+INDEXING = [
+    Case("Tensor.__getitem__/repeats", lambda lib, x, i: x[i], (normal(3), exactly([2, 2, 0, -1]))),
+    Case("Tensor.__getitem__/mixed", lambda lib, x, i: x[1:, i, None, ::2], (normal(3, 4, 5), integers(4, 2, 3))),
+    Case("Tensor.__getitem__/apart", lambda lib, x, i: (x[i, :, i], x[range(3), i]), (*CUBE, integers(3, 3))),
+    Case("Tensor.__setitem__/rows", set_rows, (normal(5, 3), exactly([4, 0]), normal(3))),
+    Case("Tensor.__setitem__/parts", set_parts, (*ANY, normal(3), booleans(3, 7))),
+    Case("gather", lambda lib, x, i: lib.gather(x, 1, i), (*ANY, integers(7, 2, 9))),
+    function("take_along_dim", (*ANY, integers(7, 1, 2)), 1),
+    Case("index_select", lambda lib, x, i: lib.index_select(x, 1, i), (*CUBE, integers(4, 6))),
+    Case("index_add", lambda lib, x, i, y: lib.index_add(x, 1, i, y, alpha=2), (*ANY, integers(3, 5), normal(3, 5))),
+    Case("scatter", lambda lib, x, i, y: (lib.scatter(x, 1, i, y), lib.scatter(x, 1, i, 2.0)), SPARSE),
+    Case("scatter_add", lambda lib, x, i, y: lib.scatter_add(x, 1, i, y), (*ANY, integers(3, 3, 5), normal(3, 5))),
+]
+
+MATRICES = [
+    function("matmul", (normal(2, 1, 7, 5), normal(3, 5, 19))),
+    Case("matmul/vectors", lambda lib, m, v: (m @ v, v @ m.mT, v @ v), (normal(2, 3, 5), normal(5))),
+    function("tril", CUBE, 1),
+    function("triu", ANY, -1),
+    function("diagonal", CUBE, 1, 2, 0),
+    Case("diag", lambda lib, x: (lib.diag(x, 1), lib.diag(x[0], -1)), ANY),
+    function("trace", ANY),
+]
+
+CASES = [*VIEWS, *JOINS, *INDEXING, *MATRICES]
