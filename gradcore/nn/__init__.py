@@ -1,27 +1,105 @@
 """Layers, losses and the Module that they share."""
 
-from gradcore.nn import functional, spatial, utils
-from gradcore.nn.activations import ReLU
-from gradcore.nn.containers import Sequential
-from gradcore.nn.layers import Dropout, Linear
-from gradcore.nn.losses import CrossEntropyLoss, HuberLoss, MSELoss
+from gradcore.nn import functional, init, spatial, utils
+from gradcore.nn.activations import (
+    ELU,
+    GELU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    PReLU,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from gradcore.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from gradcore.nn.embedding import Embedding
+from gradcore.nn.layers import CosineSimilarity, Dropout, Dropout2d, Flatten, Identity, Linear, Unflatten
+from gradcore.nn.losses import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CosineEmbeddingLoss,
+    CrossEntropyLoss,
+    HingeLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    L1Penalty,
+    L2Penalty,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+    TripletMarginLoss,
+)
 from gradcore.nn.module import Module
-from gradcore.nn.normalization import BatchNorm1d
+from gradcore.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
 from gradcore.nn.parameter import Parameter
 from gradcore.nn.spatial import *  # noqa: F403
 
 __all__ = [
+    "ELU",
+    "GELU",
+    "SELU",
+    "BCELoss",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
+    "BatchNorm2d",
+    "CosineEmbeddingLoss",
+    "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
+    "Dropout2d",
+    "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "HingeLoss",
     "HuberLoss",
+    "Identity",
+    "KLDivLoss",
+    "L1Loss",
+    "L1Penalty",
+    "L2Penalty",
+    "LayerNorm",
+    "LeakyReLU",
     "Linear",
+    "LogSigmoid",
+    "LogSoftmax",
     "MSELoss",
+    "Mish",
     "Module",
+    "ModuleDict",
+    "ModuleList",
+    "NLLLoss",
+    "PReLU",
     "Parameter",
+    "ParameterDict",
+    "ParameterList",
+    "RMSNorm",
     "ReLU",
+    "ReLU6",
     "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "SmoothL1Loss",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "TripletMarginLoss",
+    "Unflatten",
     "functional",
+    "init",
     "utils",
 ]
 __all__ += spatial.__all__

@@ -1,17 +1,213 @@
-"""Activation functions as modules."""
+"""Activation functions as modules. `inplace` is a speed hint, and is not used."""
 
 from __future__ import annotations
 
+from gradcore import ops
+from gradcore.core.devices import DeviceLike
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
+from gradcore.nn import init
+from gradcore.nn.checks import require_choice, require_positive, require_sizes
+from gradcore.nn.functional.activations import GELU_FORMS, require_bounds
 from gradcore.nn.module import Module
+from gradcore.nn.parameter import Parameter
+from gradcore.ops.creation import DTypeLike
 
 
-class ReLU(Module):
-    """max(x, 0)."""
-
+class _Activation(Module):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
+
+
+class ReLU(_Activation):
+    """max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.relu(input)
+        return ops.relu(input)
+
+
+class ReLU6(_Activation):
+    """x, held between 0 and 6."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu6(input)
+
+
+class LeakyReLU(_Activation):
+    """x above zero, and `negative_slope` · x below."""
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.negative_slope = negative_slope
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.leaky_relu(input, self.negative_slope)
+
+    def extra_repr(self) -> str:
+        return self._settings("negative_slope")
+
+
+class PReLU(Module):
+    """LeakyReLU with a trained slope: one in all, or one for each channel."""
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: DeviceLike = None, dtype: DTypeLike = None
+    ) -> None:
+        super().__init__()
+        require_sizes("PReLU", num_parameters=num_parameters)
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = Parameter(ops.empty(num_parameters, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return self._settings("num_parameters")
+
+
+class ELU(_Activation):
+    """x above zero, and α(eˣ − 1) below."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.elu(input, self.alpha)
+
+    def extra_repr(self) -> str:
+        return self._settings("alpha")
+
+
+class SELU(_Activation):
+    """ELU, scaled to keep a mean of 0 and a variance of 1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(input)
+
+
+class SiLU(_Activation):
+    """x · sigmoid(x), also called Swish."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.silu(input)
+
+
+class Mish(_Activation):
+    """x · tanh(softplus(x))."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.mish(input)
+
+
+class GELU(Module):
+    """x · Φ(x), with the normal distribution's Φ or its "tanh" approximation."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        require_choice("GELU", "approximate", approximate, GELU_FORMS)
+        self.approximate = approximate
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.gelu(input, self.approximate)
+
+    def extra_repr(self) -> str:
+        return self._settings("approximate")
+
+
+class Softplus(Module):
+    """log(1 + exp(βx)) / β, and x itself once βx passes `threshold`."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        require_positive("Softplus", "the size of beta", abs(beta))
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softplus(input, self.beta, self.threshold)
+
+    def extra_repr(self) -> str:
+        return self._settings("beta", "threshold")
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.tanh(input)
+
+
+class Sigmoid(Module):
+    """1 / (1 + e⁻ˣ)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.sigmoid(input)
+
+
+class LogSigmoid(Module):
+    """log(sigmoid(x)), accurate far below zero."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.logsigmoid(input)
+
+
+class Hardtanh(_Activation):
+    """x, held between `min_val` and `max_val`."""
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        require_bounds("Hardtanh", min_val, max_val)
+        self.min_val, self.max_val = min_val, max_val
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardtanh(input, self.min_val, self.max_val)
+
+    def extra_repr(self) -> str:
+        return self._settings("min_val", "max_val")
+
+
+class Hardsigmoid(_Activation):
+    """x/6 + ½, held between 0 and 1."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(input)
+
+
+class Hardswish(_Activation):
+    """x · hardsigmoid(x)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(input)
+
+
+class Softmax(Module):
+    """Exponentials that sum to 1 along `dim`."""
+
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmax(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")
+
+
+class LogSoftmax(Module):
+    """The logarithm of Softmax, computed without overflow."""
+
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.log_softmax(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")

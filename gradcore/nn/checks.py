@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gradcore.core.errors import ArgumentError
 
 
@@ -19,3 +21,21 @@ def require_fraction(owner: str, name: str, value: float) -> None:
 def require_positive(owner: str, name: str, value: float) -> None:
     if not value > 0:
         raise ArgumentError(f"{owner} needs {name} above 0, not {value!r}.")
+
+
+def require_non_negative(owner: str, name: str, value: float) -> None:
+    if not value >= 0:
+        raise ArgumentError(f"{owner} needs {name} of 0 or more, not {value!r}.")
+
+
+def require_choice(owner: str, name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        listed = ", ".join(f'"{choice}"' for choice in choices[:-1])
+        raise ArgumentError(f'{owner} takes {name}={listed} or "{choices[-1]}", not {value!r}.')
+
+
+def refuse_options(owner: str, **options: object) -> None:
+    """For PyTorch's arguments that only work at their defaults of None or False."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise ArgumentError(f"{owner} does not support {name}={value!r}. Leave it out.")

@@ -1,33 +1,205 @@
-"""Modules that hold other modules."""
+"""Modules that hold other modules, or parameters. An item is an attribute, named by its key or position."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, ClassVar, Self
 
-from gradcore.nn.module import Module
+from gradcore.core.errors import ArgumentError, OutOfRangeError
+from gradcore.core.tensor import Tensor
+from gradcore.nn.module import Module, unwrapped
+from gradcore.nn.parameter import Parameter
 
 
-class Sequential(Module):
-    """Modules applied one after another, given in order or as a dict of names."""
+class _Container(Module):
+    _holds: ClassVar[type] = Module
 
-    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
-        super().__init__()
-        named: Any = modules[0].items() if len(modules) == 1 and isinstance(modules[0], Mapping) else enumerate(modules)
-        for name, module in named:
-            self.add_module(str(name), module)
+    def _items(self) -> dict[str, Any]:
+        holds = self._holds
+        return {name: value for name, value in vars(self).items() if isinstance(unwrapped(value), holds)}
 
-    def __iter__(self) -> Iterator[Module]:
-        return iter([module for module in vars(self).values() if callable(module)])
+    def _checked(self, name: str, item: Any) -> Any:
+        if self._holds is Parameter and isinstance(item, Tensor) and not isinstance(item, Parameter):
+            item = Parameter(item)
+        self._check_member(name, item, self._holds, optional=False)
+        return item
+
+    def _add(self, named: Iterable[tuple[str, Any]]) -> None:
+        for name, item in [(name, self._checked(name, item)) for name, item in named]:
+            setattr(self, name, item)
 
     def __len__(self) -> int:
-        return len(self._members(Module))
+        return len(self._items())
+
+
+class _List(_Container):
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items().values())
+
+    def _name_at(self, index: int) -> str:
+        names = list(self._items())
+        if not -len(names) <= operator.index(index) < len(names):
+            raise OutOfRangeError(f"Index {index} is out of range for a {type(self).__name__} of {len(names)} items.")
+        return names[index]
+
+    def _renumber(self, items: list[Any]) -> None:
+        named = [(str(n), self._checked(str(n), item)) for n, item in enumerate(items)]
+        for name in self._items():
+            delattr(self, name)
+        self._add(named)
+
+    def _part(self, named: dict[str, Any]) -> Any:
+        """A new container of some of the items."""
+        raise NotImplementedError
 
     def __getitem__(self, index: int | slice) -> Any:
-        members = self._members(Module)
-        return Sequential(dict(members[index])) if isinstance(index, slice) else members[index][1]
+        if isinstance(index, slice):
+            return self._part(dict(list(self._items().items())[index]))
+        return getattr(self, self._name_at(index))
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._add([(self._name_at(index), item)])
+
+    def __delitem__(self, index: int | slice) -> None:
+        names = list(self._items())[index] if isinstance(index, slice) else [self._name_at(index)]
+        self._renumber([item for name, item in self._items().items() if name not in names])
+
+    def append(self, item: Any) -> Self:
+        return self.extend([item])
+
+    def extend(self, items: Iterable[Any]) -> Self:
+        # A slice of a Sequential keeps its names, so its length may be one of them.
+        first = max([len(self), *(int(name) + 1 for name in self._items() if name.isdecimal())])
+        self._add((str(n), item) for n, item in enumerate(items, first))
+        return self
+
+    def insert(self, index: int, item: Any) -> Self:
+        items = list(self)
+        items.insert(index, item)
+        self._renumber(items)
+        return self
+
+    def pop(self, index: int | slice = -1) -> Any:
+        item = self[index]
+        del self[index]
+        return item
+
+    def __add__(self, other: Iterable[Any]) -> Any:
+        return self._part({}).extend([*self, *other])
+
+    def __iadd__(self, other: Iterable[Any]) -> Self:
+        return self.extend(other)
+
+
+class Sequential(_List):
+    """Modules applied one after another, given in order or as a dict of names."""
+
+    def __init__(self, *modules: Any) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            self._add(modules[0].items())
+        elif len(modules) == 1 and isinstance(modules[0], list | tuple):
+            raise ArgumentError("Sequential takes its modules one by one. Unpack the list: Sequential(*layers).")
+        else:
+            self.extend(modules)
+
+    def _part(self, named: dict[str, Any]) -> Sequential:
+        return Sequential(named)
+
+    def __mul__(self, times: int) -> Sequential:
+        return Sequential(*list(self) * times)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, times: int) -> Self:
+        self._renumber(list(self) * times)
+        return self
 
     def forward(self, input: Any) -> Any:
         for module in self:
             input = module(input)
         return input
+
+
+class ModuleList(_List):
+    """A list whose modules are registered with its owner."""
+
+    def __init__(self, modules: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+    def _part(self, named: dict[str, Any]) -> ModuleList:
+        return ModuleList(named.values())
+
+
+class ParameterList(_List):
+    """A list whose parameters are registered with its owner. A plain tensor becomes a Parameter."""
+
+    _holds = Parameter
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        self.extend(() if values is None else values)
+
+    def _part(self, named: dict[str, Any]) -> ParameterList:
+        return ParameterList(named.values())
+
+
+Pairs = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+
+class _Dict(_Container):
+    def __getitem__(self, key: str) -> Any:
+        return self._items()[key]
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self._add([(key, item)])
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items())
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._items()
+
+    def keys(self) -> KeysView[str]:
+        return self._items().keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._items().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._items().items()
+
+    def update(self, items: Pairs) -> None:
+        self._add(dict(items).items())
+
+    def pop(self, key: str) -> Any:
+        item = self[key]
+        delattr(self, key)
+        return item
+
+    def clear(self) -> None:
+        for key in self:
+            delattr(self, key)
+
+
+class ModuleDict(_Dict):
+    """A dict whose modules are registered with its owner. They can be read as attributes too."""
+
+    def __init__(self, modules: Pairs | None = None) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+
+class ParameterDict(_Dict):
+    """A dict whose parameters are registered with its owner. A plain tensor becomes a Parameter."""
+
+    _holds = Parameter
+
+    def __init__(self, parameters: Pairs | None = None) -> None:
+        super().__init__()
+        self.update(() if parameters is None else parameters)

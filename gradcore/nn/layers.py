@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from gradcore.core.autograd import no_grad
+from collections.abc import Sequence
+from typing import Any
+
+from gradcore import ops
 from gradcore.core.devices import DeviceLike
-from gradcore.core.tensor import Tensor
+from gradcore.core.tensor import Tensor, integers
 from gradcore.nn import functional as F
+from gradcore.nn import init
 from gradcore.nn.checks import require_fraction, require_sizes
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.creation import DTypeLike, empty
+from gradcore.ops.operands import require_tensor
 
 
 class Linear(Module):
@@ -25,11 +30,10 @@ class Linear(Module):
         self.bias = Parameter(empty(out_features, device=device, dtype=dtype)) if bias else None
         self.reset_parameters()
 
-    @no_grad()
     def reset_parameters(self) -> None:
         bound = self.in_features**-0.5
-        for parameter in self.parameters():
-            parameter.uniform_(-bound, bound)
+        for parameter in self.parameters(recurse=False):
+            init.uniform_(parameter, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -38,16 +42,75 @@ class Linear(Module):
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
-class Dropout(Module):
-    """In training, zero each element with probability `p` and scale the rest by 1/(1−p)."""
-
+class _Dropout(Module):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        require_fraction("Dropout", "p", p)
-        self.p = p
+        require_fraction(type(self).__name__, "p", p)
+        self.p, self.inplace = p, inplace
+
+    def extra_repr(self) -> str:
+        return self._settings("p")
+
+
+class Dropout(_Dropout):
+    """In training, zero each element with probability `p` and scale the rest by 1/(1−p)."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training)
 
+
+class Dropout2d(_Dropout):
+    """Dropout of whole channels of each image."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training)
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Flatten(Module):
+    """Merge the dimensions from `start_dim` to `end_dim`: by default, all but the batch."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        super().__init__()
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.flatten(input, self.start_dim, self.end_dim)
+
     def extra_repr(self) -> str:
-        return f"p={self.p}"
+        return self._settings("start_dim", "end_dim")
+
+
+class Unflatten(Module):
+    """Split one dimension into several. One size may be -1."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim, self.unflattened_size = dim, integers("Unflatten", (unflattened_size,))
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_tensor("Unflatten", input)
+        return input.unflatten(self.dim, self.unflattened_size)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim", "unflattened_size")
+
+
+class CosineSimilarity(Module):
+    """The cosine of the angle between vectors along `dim`."""
+
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        super().__init__()
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)

@@ -14,8 +14,10 @@ from gradcore.core.context import Watcher, announce_change, context
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.tensor import Tensor
+from gradcore.nn.hooks import Hook, HookHandle, call_with_hooks
 from gradcore.nn.parameter import Parameter
 from gradcore.nn.state import IncompatibleKeys, load_tensors
+from gradcore.nn.summary import summarize
 from gradcore.ops.conversion import destination
 
 
@@ -25,9 +27,12 @@ class Module:
     training: bool
     #: The attributes that are buffers, each with whether it belongs in the state dict.
     _buffer_names: dict[str, bool]
+    _forward_pre_hooks: tuple[Hook, ...]
+    _forward_hooks: tuple[Hook, ...]
 
     def __init__(self) -> None:
         self._buffer_names = {}
+        self._forward_pre_hooks = self._forward_hooks = ()
         self.training = True
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -36,17 +41,37 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if context.recorder is not None:
             context.recorder.watcher.explore(type(self).__name__, self)
+        if self._forward_hooks or self._forward_pre_hooks:
+            return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args)` before `forward`. What it returns, unless None, replaces the arguments."""
+        return HookHandle(self, "_forward_pre_hooks", Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args, output)` after `forward`. What it returns, unless None, replaces the output."""
+        return HookHandle(self, "_forward_hooks", Hook(hook, with_kwargs), prepend)
 
     # Members are ordinary attributes, so reading one costs nothing extra.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+        attributes = vars(self)
+        if isinstance(attributes.get(name), Parameter) and not isinstance(value, Parameter | None):
             raise DTypeError(f"{name} is a parameter. Assign an nn.Parameter, or change its values with copy_.")
-        if name in vars(self).get("_buffer_names", ()) and isinstance(value, Tensor):
+        if isinstance(value, Parameter | Module):
+            if "_buffer_names" not in attributes:
+                raise ArgumentError(f"Call super().__init__() in {type(self).__name__} before assigning {name}.")
+            self._buffer_names.pop(name, None)
+            if attributes.get(name) is None:
+                # Members are in the order that they arrive, which is how an optimizer's state refers to them.
+                attributes.pop(name, None)
+        elif isinstance(value, Tensor) and name in attributes.get("_buffer_names", ()):
             value._make_permanent()
-        elif isinstance(value, Parameter | Module) and "_buffer_names" not in vars(self):
-            raise ArgumentError(f"Call super().__init__() in {type(self).__name__} before assigning {name}.")
         super().__setattr__(name, value)
         announce_change()
 
@@ -59,30 +84,30 @@ class Module:
 
         def __getattr__(self, name: str) -> Any: ...
 
-    def _register(self, name: str, value: object, kind: type) -> None:
-        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
-            raise ArgumentError(
-                f"{name!r} cannot name a member: it must be text without dots, and not a method's name."
-            )
-        if value is not None and not isinstance(value, kind):
-            raise DTypeError(f"{name} must be a {kind.__name__} or None, not {type(value).__name__}.")
+    def _check_member(self, name: str, value: object, kind: type, optional: bool = True) -> None:
+        if not isinstance(name, str) or not name or "." in name:
+            raise ArgumentError(f"{name!r} cannot name a member of {type(self).__name__}. Use text without dots.")
+        if hasattr(type(self), name) or not isinstance(unwrapped(vars(self).get(name)), kind | None):
+            raise ArgumentError(f"{type(self).__name__} already has an attribute {name!r}. Choose another name.")
+        if not isinstance(unwrapped(value), kind) and not (optional and value is None):
+            raise DTypeError(f"{type(self).__name__} needs a {kind.__name__} for {name!r}, not {type(value).__name__}.")
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves and is saved with the module, but is not trained."""
-        self._register(name, tensor, Tensor)
+        self._check_member(name, tensor, Tensor)
         self._buffer_names[name] = persistent
-        setattr(self, name, tensor)
+        setattr(self, name, tensor.detach() if isinstance(tensor, Parameter) else tensor)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register(name, param, Parameter)
+        self._check_member(name, param, Parameter)
         setattr(self, name, param)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        self._register(name, module, Module)
+        self._check_member(name, module, Module)
         setattr(self, name, module)
 
     def _members(self, kind: type) -> list[tuple[str, Any]]:
-        members = ((name, _unwrapped(value)) for name, value in vars(self).items())
+        members = ((name, unwrapped(value)) for name, value in vars(self).items())
         return [(name, value) for name, value in members if isinstance(value, kind)]
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
@@ -99,6 +124,13 @@ class Module:
 
     def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
+        found = dict(self._walk()).get(target)
+        if found is None:
+            raise ArgumentError(f"{type(self).__name__} has no submodule {target!r}. named_modules() lists them.")
+        return found
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         return _distinct(iter(self._members(Module)))
@@ -195,6 +227,13 @@ class Module:
         """Copy values in. It names every key that does not fit, and then changes nothing."""
         return load_tensors(type(self).__name__, self._saved_tensors(), state_dict, strict)
 
+    def summary(self, *inputs: Any) -> str:
+        """A table of the layers and their parameter counts. Given example inputs, it shows the output shapes too."""
+        return summarize(self, inputs)
+
+    def _settings(self, *names: str) -> str:
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
     def extra_repr(self) -> str:
         """What `repr` shows between the brackets."""
         return ""
@@ -215,7 +254,7 @@ class Module:
         watcher.explore(label, self.forward)
 
 
-def _unwrapped(value: object) -> object:
+def unwrapped(value: object) -> object:
     """A compiled module is still a member of its parent."""
     return value.__wrapped__ if isinstance(value, CompiledFunction) else value
 

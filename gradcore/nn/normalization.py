@@ -2,21 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from gradcore.core import dtypes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ShapeError
+from gradcore.core.layout import Shape
+from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
-from gradcore.nn.checks import require_fraction, require_positive, require_sizes
+from gradcore.nn import init
+from gradcore.nn.checks import require_fraction, require_non_negative, require_positive, require_sizes
+from gradcore.nn.functional.normalization import checked_normalized_shape, require_groups
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.creation import DTypeLike, ones, zeros
 from gradcore.ops.operands import require_tensor
 
+_successor = Op(lambda xp, count: count + 1, name="batch_norm")
 
-class _BatchNorm(Module):
+
+class _Norm(Module):
+    """A layer that ends in an optional scale and shift, which start as the identity."""
+
+    def __init__(self, shape: Shape, weight: bool, bias: bool, device: DeviceLike, dtype: DTypeLike) -> None:
+        super().__init__()
+        self.weight = Parameter(ones(shape, device=device, dtype=dtype)) if weight else None
+        self.bias = Parameter(zeros(shape, device=device, dtype=dtype)) if weight and bias else None
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+
+class _BatchNorm(_Norm):
+    #: The shapes that the layer takes, by their number of dimensions.
     _layouts: ClassVar[dict[int, str]]
 
     def __init__(
@@ -28,41 +51,132 @@ class _BatchNorm(Module):
         track_running_stats: bool = True,
         device: DeviceLike = None,
         dtype: DTypeLike = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        super().__init__()
         name = type(self).__name__
         require_sizes(name, num_features=num_features)
         require_positive(name, "eps", eps)
         require_fraction(name, "momentum", momentum or 0)
+        super().__init__((num_features,), affine, bias, device, dtype)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        self.weight = Parameter(ones(num_features, device=device, dtype=dtype)) if affine else None
-        self.bias = Parameter(zeros(num_features, device=device, dtype=dtype)) if affine else None
         tracks = track_running_stats
         self.register_buffer("running_mean", zeros(num_features, device=device, dtype=dtype) if tracks else None)
         self.register_buffer("running_var", ones(num_features, device=device, dtype=dtype) if tracks else None)
         self.register_buffer("num_batches_tracked", zeros((), device=device, dtype=dtypes.int64) if tracks else None)
 
+    def reset_running_stats(self) -> None:
+        if self.running_mean is not None:
+            init.zeros_(self.running_mean)
+            init.ones_(self.running_var)
+            init.zeros_(self.num_batches_tracked)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.reset_running_stats()
+
     def forward(self, input: Tensor) -> Tensor:
-        require_tensor(type(self).__name__, input)
-        if input.ndim not in self._layouts:
-            raise ShapeError(f"{type(self).__name__} takes {' or '.join(self._layouts.values())}, not {input.shape}.")
-        updates = self.training and self.track_running_stats and self.running_mean is not None
-        from_batch = self.training or self.running_mean is None
-        mean, var = (self.running_mean, self.running_var) if updates or not from_batch else (None, None)
-        momentum: float | Tensor = self.momentum or 0.0
-        if updates and self.momentum is None:
-            momentum = 1 / (self.num_batches_tracked + 1).to(input.dtype)
-        output = F.batch_norm(input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps)
-        if updates:
-            self.num_batches_tracked.add_(1)
+        name = type(self).__name__
+        require_tensor(name, input)
+        if len(input.shape) not in self._layouts or input.shape[1] != self.num_features:
+            layouts = " or ".join(self._layouts.values()).format(self.num_features)
+            raise ShapeError(f"{name} takes {layouts}, not {input.shape}.")
+        mean, var = self.running_mean, self.running_var
+        if not self.training and mean is not None:
+            return F.batch_norm(input, mean, var, self.weight, self.bias, training=False, eps=self.eps)
+        if mean is None or not self.track_running_stats:
+            return F.batch_norm(input, None, None, self.weight, self.bias, training=True, eps=self.eps)
+        count = _successor(self.num_batches_tracked)
+        momentum = 1 / count.to(input.dtype) if self.momentum is None else self.momentum
+        output = F.batch_norm(input, mean, var, self.weight, self.bias, True, momentum, self.eps)
+        self.num_batches_tracked._write(count._read())
         return output
 
     def extra_repr(self) -> str:
-        return f"{self.num_features}, eps={self.eps}, momentum={self.momentum}"
+        return f"{self.num_features}, {self._settings('eps', 'momentum', 'affine', 'track_running_stats')}"
 
 
 class BatchNorm1d(_BatchNorm):
     """Normalize each feature over the batch; evaluation uses running averages. `momentum=None` averages evenly."""
 
-    _layouts: ClassVar = {2: "(batch, features)", 3: "(batch, features, length)"}
+    _layouts: ClassVar = {2: "(batch, {0})", 3: "(batch, {0}, length)"}
+
+
+class BatchNorm2d(_BatchNorm):
+    """Normalize each channel over the batch and the image; otherwise as BatchNorm1d."""
+
+    _layouts: ClassVar = {4: "(batch, {0}, height, width)"}
+
+
+class LayerNorm(_Norm):
+    """Give the last dimensions a mean of 0 and a variance of 1, then scale and shift."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        shape = checked_normalized_shape("LayerNorm", normalized_shape)
+        require_non_negative("LayerNorm", "eps", eps)
+        super().__init__(shape, elementwise_affine, bias, device, dtype)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {self._settings('eps', 'elementwise_affine')}"
+
+
+class RMSNorm(_Norm):
+    """Divide the last dimensions by their root mean square, then scale. `eps` defaults to the dtype's."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        shape = checked_normalized_shape("RMSNorm", normalized_shape)
+        require_non_negative("RMSNorm", "eps", eps or 0)
+        super().__init__(shape, elementwise_affine, False, device, dtype)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {self._settings('eps', 'elementwise_affine')}"
+
+
+class GroupNorm(_Norm):
+    """Normalize each sample within groups of channels, then scale and shift each channel."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        require_groups("GroupNorm", num_groups, num_channels)
+        require_non_negative("GroupNorm", "eps", eps)
+        super().__init__((num_channels,), affine, bias, device, dtype)
+        self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_groups}, {self.num_channels}, {self._settings('eps', 'affine')}"

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradcore.core.autograd import no_grad
 from gradcore.core.context import changed
-from gradcore.core.errors import GradcoreError, StateError
+from gradcore.core.errors import GradcoreError, GradcoreWarning, StateError
 from gradcore.core.tensor import Tensor
 from gradcore.ops.creation import tensor
 
@@ -17,10 +20,24 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
+def _warn_of_untied_values(owner: str, targets: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    last_key = {id(targets[key]): key for key in values}
+    for key, value in values.items():
+        last = last_key[id(targets[key])]
+        if last != key and not np.array_equal(value.numpy(), values[last].numpy(), equal_nan=True):
+            message = f"{key} and {last} are one tensor in this {owner}, but differ in the state. It takes {last}."
+            warnings.warn(message, GradcoreWarning, stacklevel=4)
+
+
 def load_tensors(owner: str, targets: Mapping[str, Tensor], given: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
     if not isinstance(given, Mapping):
         raise StateError(f"{owner}.load_state_dict takes a dict of tensors, not {type(given).__name__}.")
-    keys = IncompatibleKeys([key for key in targets if key not in given], [key for key in given if key not in targets])
+    # A tied weight may come under only one of its keys, as safetensors.torch.save_model writes it.
+    supplied = {id(target) for key, target in targets.items() if key in given}
+    keys = IncompatibleKeys(
+        missing_keys=[key for key, target in targets.items() if id(target) not in supplied],
+        unexpected_keys=[key for key in given if key not in targets],
+    )
     problems = [f"{key} is missing" for key in keys.missing_keys if strict]
     problems += [f"{key} is not in the module" for key in keys.unexpected_keys if strict]
     values = {}
@@ -36,6 +53,7 @@ def load_tensors(owner: str, targets: Mapping[str, Tensor], given: Mapping[str, 
             problems.append(f"{key} has shape {values[key].shape}, and the module's has {targets[key].shape}")
     if problems:
         raise StateError("\n  ".join([f"The state does not fit this {owner}, which is unchanged:", *problems]))
+    _warn_of_untied_values(owner, targets, values)
     with no_grad():
         for key, value in values.items():
             targets[key].copy_(value)

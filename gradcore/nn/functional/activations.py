@@ -2,10 +2,210 @@
 
 from __future__ import annotations
 
+import math
+
 from gradcore import ops
+from gradcore.core.errors import ArgumentError, ShapeError
+from gradcore.core.op import Op, op
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.nn.checks import require_choice, require_positive
+from gradcore.ops.creation import DTypeLike
+from gradcore.ops.operands import require_floating, require_tensor
+from gradcore.ops.special import complementary_error, logistic
+
+GELU_FORMS = ("none", "tanh")
+
+
+def _clip(xp: Namespace, x: Array, low: float, high: float) -> Array:
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+def log_one_plus_exp(xp: Namespace, x: Array) -> Array:
+    """log(1 + eˣ), without overflow."""
+    return xp.maximum(x, 0.0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(x, 0)."""
     return ops.relu(input)
+
+
+_hardtanh = Op(
+    lambda xp, x, *, low, high: _clip(xp, x, low, high),
+    lambda xp, grad, out, low, high: xp.keep((out > low) & (out < high), grad),
+    name="hardtanh",
+)
+
+
+def require_bounds(name: str, min_val: float, max_val: float) -> None:
+    if not min_val <= max_val:
+        raise ArgumentError(f"{name} needs min_val at or below max_val, and got {min_val} and {max_val}.")
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """x, held between `min_val` and `max_val`."""
+    require_floating("hardtanh", input)
+    require_bounds("hardtanh", min_val, max_val)
+    return _hardtanh(input, low=float(min_val), high=float(max_val))
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """x, held between 0 and 6."""
+    require_floating("relu6", input)
+    return _hardtanh(input, low=0.0, high=6.0)
+
+
+_leaky_relu = Op(
+    lambda xp, x, slope: xp.maximum(x, 0.0) + xp.minimum(x, 0.0) * slope,
+    lambda xp, grad, x, slope: xp.keep(x > 0, grad) + xp.keep(x <= 0, grad * slope),
+    lambda xp, grad, x: grad * xp.minimum(x, 0.0),
+    name="leaky_relu",
+)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """x above zero, and `negative_slope` · x below."""
+    require_floating("leaky_relu", input)
+    return _leaky_relu(input, float(negative_slope))
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """leaky_relu with a tensor of slopes: one in all, or one for each channel in dimension 1."""
+    require_floating("prelu", input, weight)
+    if weight.numel() == 1:
+        return _leaky_relu(input, ops.reshape(weight, ()))
+    if weight.shape != input.shape[1:2]:
+        raise ShapeError(f"prelu got slopes {weight.shape} for an input {input.shape}. Give one, or one per channel.")
+    return _leaky_relu(input, ops.reshape(weight, (-1, *[1] * (input.ndim - 2))))
+
+
+_elu = Op(
+    lambda xp, x, *, alpha: xp.maximum(x, 0.0) + alpha * xp.expm1(xp.minimum(x, 0.0)),
+    lambda xp, grad, x, alpha: grad * xp.where(x > 0, 1.0, alpha * xp.exp(x)),
+    name="elu",
+)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x above zero, and α(eˣ − 1) below."""
+    require_floating("elu", input)
+    return _elu(input, alpha=float(alpha))
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """elu, scaled to keep a mean of 0 and a variance of 1 (Klambauer et al., 2017)."""
+    require_floating("selu", input)
+    return 1.0507009873554805 * _elu(input, alpha=1.6732632423543772)
+
+
+@op(keeps=["gate"])
+def _silu(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    gate = logistic(xp, x)
+    return x * gate, gate
+
+
+_silu.gradient("x")(lambda xp, grad, x, gate: grad * gate * (1.0 + x * (1.0 - gate)))
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """x · sigmoid(x), also called Swish."""
+    require_floating("silu", input)
+    return _silu(input)
+
+
+@op(keeps=["gate"])
+def _gelu(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    gate = 0.5 * complementary_error(xp, x * -math.sqrt(0.5))
+    return x * gate, gate
+
+
+_gelu.gradient("x")(lambda xp, grad, x, gate: grad * (gate + x * xp.exp(-0.5 * x * x) * math.tau**-0.5))
+
+_LINEAR_TERM = math.sqrt(2 / math.pi)
+_CUBIC_TERM = 0.044715 * _LINEAR_TERM
+
+
+@op(keeps=["gate"])
+def _gelu_tanh(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    gate = 0.5 + 0.5 * xp.tanh(x * (_LINEAR_TERM + _CUBIC_TERM * x * x))
+    return x * gate, gate
+
+
+@_gelu_tanh.gradient("x")
+def _(xp: Namespace, grad: Array, x: Array, gate: Array) -> Array:
+    return grad * gate * (1.0 + x * (1.0 - gate) * (2 * _LINEAR_TERM + 6 * _CUBIC_TERM * x * x))
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """x · Φ(x), with the normal distribution's Φ or its "tanh" approximation (Hendrycks & Gimpel, 2016)."""
+    require_floating("gelu", input)
+    require_choice("gelu", "approximate", approximate, GELU_FORMS)
+    return _gelu(input) if approximate == "none" else _gelu_tanh(input)
+
+
+_hardsigmoid = Op(
+    lambda xp, x: _clip(xp, x + 3.0, 0.0, 6.0) / 6.0,
+    lambda xp, grad, x: xp.keep(xp.abs(x) < 3, grad / 6.0),
+    name="hardsigmoid",
+)
+_hardswish = Op(
+    lambda xp, x: x * _clip(xp, x + 3.0, 0.0, 6.0) / 6.0,
+    lambda xp, grad, x: xp.keep(x > -3, grad * xp.where(x < 3, x / 3.0 + 0.5, 1.0)),
+    name="hardswish",
+)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """x/6 + ½, held between 0 and 1."""
+    require_floating("hardsigmoid", input)
+    return _hardsigmoid(input)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x · hardsigmoid(x)."""
+    require_floating("hardswish", input)
+    return _hardswish(input)
+
+
+_softplus = Op(
+    lambda xp, x, *, beta, threshold: xp.where(x * beta > threshold, x, log_one_plus_exp(xp, x * beta) / beta),
+    lambda xp, grad, x, beta, threshold: xp.where(x * beta > threshold, grad, grad * logistic(xp, x * beta)),
+    name="softplus",
+)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(βx)) / β, and x itself once βx passes `threshold`."""
+    require_floating("softplus", input)
+    require_positive("softplus", "the size of beta", abs(beta))
+    return _softplus(input, beta=float(beta), threshold=float(threshold))
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """log(sigmoid(x)), accurate far below zero."""
+    require_floating("logsigmoid", input)
+    return _softplus(input, beta=-1.0, threshold=math.inf)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """x · tanh(softplus(x)) (Misra, 2019)."""
+    require_floating("mish", input)
+    return input * ops.tanh(softplus(input))
+
+
+def _class_dim(name: str, input: Tensor, dim: int | None) -> int:
+    require_tensor(name, input)
+    if dim is None and input.ndim > 2:
+        raise ArgumentError(f"{name} cannot tell which dimension of {input.shape} holds the classes. Pass dim.")
+    return -1 if dim is None else dim
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
+    """Exponentials that sum to 1 along `dim`, which for a vector or a matrix defaults to the last."""
+    return ops.softmax(input, _class_dim("softmax", input, dim), dtype=dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
+    """The logarithm of softmax, computed without overflow."""
+    return ops.log_softmax(input, _class_dim("log_softmax", input, dim), dtype=dtype)

@@ -1,0 +1,26 @@
+"""Lengths, angles and distances of vectors."""
+
+from __future__ import annotations
+
+from gradcore import ops
+from gradcore.core.tensor import Tensor
+from gradcore.ops.operands import Dims, broadcast_shapes, require_floating
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the p-norm along `dim`, or by `eps` if that is larger."""
+    require_floating("normalize", input)
+    return input / ops.clamp(ops.norm(input, p, dim, keepdim=True), min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. The two broadcast."""
+    require_floating("cosine_similarity", x1, x2)
+    shape = broadcast_shapes("cosine_similarity", x1.shape, x2.shape)
+    return ops.sum(normalize(x1.expand(shape), 2, dim, eps) * normalize(x2.expand(shape), 2, dim, eps), dim)
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The p-norm of x1 − x2 + eps along the last dimension."""
+    require_floating("pairwise_distance", x1, x2)
+    return ops.norm(x1 - x2 + eps, p, -1, keepdim)

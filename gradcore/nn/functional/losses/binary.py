@@ -1,0 +1,148 @@
+"""Losses that judge each element on its own: as a probability, a logit or a margin."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gradcore import ops
+from gradcore.core.errors import ShapeError
+from gradcore.core.op import op
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor
+from gradcore.nn.checks import require_choice
+from gradcore.nn.functional.activations import log_one_plus_exp
+from gradcore.nn.functional.losses.common import REDUCTIONS, chained, matched, reduce_loss, reduced
+from gradcore.ops.conversion import cast
+from gradcore.ops.operands import require_tensor
+from gradcore.ops.special import logistic
+
+KL_REDUCTIONS = ("batchmean", *REDUCTIONS)
+#: Bounds the gradient of a certain mistake. PyTorch rounds it to float32 in every dtype.
+_FLOOR = float(np.float32(1e-12))
+
+
+def _scaled(values: Array, weight: Array | None) -> Array:
+    return values if weight is None else values * weight
+
+
+def _fitted(name: str, role: str, weight: Tensor | None, input: Tensor) -> Tensor | None:
+    """A weight may repeat over the predictions, but not make more losses than there are predictions."""
+    if weight is None:
+        return None
+    require_tensor(name, weight)
+    pairs = zip(reversed(weight.shape), reversed(input.shape), strict=False)
+    if weight.ndim > input.ndim or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ShapeError(
+            f"{name} got predictions {input.shape} and {role} {weight.shape}. "
+            f"Give {role} the predictions' shape, or that of their last dimensions."
+        )
+    return cast(weight, input.dtype)
+
+
+def _check_probabilities(xp: Namespace, p: Array, what: str) -> None:
+    # A value outside [0, 1] becomes an integer outside it. NaN passes, and shows in the loss.
+    outwards = xp.where(p < 0, xp.floor(xp.maximum(p, -1e9)), xp.ceil(xp.minimum(p, 1e9)))
+    xp.check_index(xp.astype(xp.keep(p == p, outwards), xp.int32), 0, 2, what)
+
+
+def _logarithms(xp: Namespace, p: Array) -> tuple[Array, Array]:
+    """log p and log(1 − p), floored so that a certain mistake costs 100 and not infinity."""
+    return xp.maximum(xp.log(p), -100.0), xp.maximum(xp.log1p(-p), -100.0)
+
+
+@op(keeps=["losses"])
+def _binary_cross_entropy(
+    xp: Namespace, p: Array, target: Array, weight: Array, *, reduction: str
+) -> tuple[Array, Array]:
+    _check_probabilities(xp, p, "binary_cross_entropy takes probabilities, so apply sigmoid first. A value near")
+    _check_probabilities(xp, target, "For binary_cross_entropy, a target near")
+    log_yes, log_no = _logarithms(xp, p)
+    losses = (target - 1.0) * log_no - target * log_yes
+    return reduced(xp, _scaled(losses, weight), reduction), losses
+
+
+@_binary_cross_entropy.gradient("p")
+def _(xp: Namespace, grad: Array, p: Array, target: Array, weight: Array, reduction: str) -> Array:
+    return chained(grad, _scaled((p - target) / xp.maximum(p * (1.0 - p), _FLOOR), weight), reduction)
+
+
+@_binary_cross_entropy.gradient("target")
+def _(xp: Namespace, grad: Array, p: Array, weight: Array, reduction: str) -> Array:
+    log_yes, log_no = _logarithms(xp, p)
+    return chained(grad, _scaled(log_no - log_yes, weight), reduction)
+
+
+_binary_cross_entropy.gradient("weight")(lambda xp, grad, losses, reduction: chained(grad, losses, reduction))
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """−t·log p − (1 − t)·log(1 − p), for probabilities p."""
+    name = "binary_cross_entropy"
+    input, target = matched(name, input, target, reduction)
+    return _binary_cross_entropy(input, target, _fitted(name, "weight", weight, input), reduction=reduction)
+
+
+@op()
+def _binary_cross_entropy_with_logits(
+    xp: Namespace, x: Array, target: Array, pos_weight: Array, *, reduction: str
+) -> Array:
+    tail = xp.log1p(xp.exp(-xp.abs(x)))
+    if_yes, if_no = tail - xp.minimum(x, 0.0), tail + xp.maximum(x, 0.0)
+    return reduced(xp, _scaled(target, pos_weight) * if_yes + (1.0 - target) * if_no, reduction)
+
+
+@_binary_cross_entropy_with_logits.gradient("x")
+def _(xp: Namespace, grad: Array, x: Array, target: Array, pos_weight: Array, reduction: str) -> Array:
+    if pos_weight is None:
+        return chained(grad, logistic(xp, x) - target, reduction)
+    yes = target * pos_weight
+    return chained(grad, (yes + 1.0 - target) * logistic(xp, x) - yes, reduction)
+
+
+@_binary_cross_entropy_with_logits.gradient("target")
+def _(xp: Namespace, grad: Array, x: Array, pos_weight: Array, reduction: str) -> Array:
+    return chained(grad, -x if pos_weight is None else (pos_weight - 1.0) * log_one_plus_exp(xp, -x) - x, reduction)
+
+
+@_binary_cross_entropy_with_logits.gradient("pos_weight")
+def _(xp: Namespace, grad: Array, x: Array, target: Array, reduction: str) -> Array:
+    return chained(grad, target * log_one_plus_exp(xp, -x), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """binary_cross_entropy of sigmoid(x), accurate for any x. `pos_weight` scales the term of the positives."""
+    name = "binary_cross_entropy_with_logits"
+    input, target = matched(name, input, target, reduction)
+    weight, pos_weight = _fitted(name, "weight", weight, input), _fitted(name, "pos_weight", pos_weight, input)
+    if weight is None:
+        return _binary_cross_entropy_with_logits(input, target, pos_weight, reduction=reduction)
+    losses = _binary_cross_entropy_with_logits(input, target, pos_weight, reduction="none")
+    return reduce_loss(name, losses * weight, reduction)
+
+
+def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """t·(log t − x), for log-probabilities x. "batchmean" gives the divergence per row; "mean" is per element."""
+    require_choice("kl_div", "reduction", reduction, KL_REDUCTIONS)
+    input, target = matched("kl_div", input, target, "none")
+    if log_target:
+        losses = ops.exp(target) * (target - input)
+    else:
+        losses = target * (ops.log(ops.where(target == 0, 1.0, target)) - input)
+    if reduction == "batchmean":
+        return ops.sum(losses) / (len(input) if input.ndim else 1)
+    return reduce_loss("kl_div", losses, reduction)
+
+
+def hinge_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """max(0, 1 − x·t), for targets of −1 and 1."""
+    input, target = matched("hinge_loss", input, target, reduction)
+    return reduce_loss("hinge_loss", ops.relu(1 - input * target), reduction)

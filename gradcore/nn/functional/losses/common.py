@@ -1,0 +1,55 @@
+"""What the losses share: checking shapes, and reducing to one number.
+
+The common losses reduce inside their own formula, so that each is one step of the autograd graph.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from gradcore import ops
+from gradcore.core.errors import ShapeError
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor
+from gradcore.nn.checks import require_choice
+from gradcore.ops.operands import promoted, require_floating, require_tensor
+
+REDUCTIONS = ("mean", "sum", "none")
+
+
+def reduced(xp: Namespace, losses: Array, reduction: str) -> Array:
+    if reduction == "none":
+        return losses
+    return xp.sum(losses) / float(prod(losses.shape)) if reduction == "mean" else xp.sum(losses)
+
+
+def chained(grad: Array, slopes: Array, reduction: str) -> Array:
+    """The gradient through `reduced`, of losses that have these slopes."""
+    return slopes * (grad / float(prod(slopes.shape)) if reduction == "mean" else grad)
+
+
+def reduce_loss(name: str, losses: Tensor, reduction: str) -> Tensor:
+    """`reduced`, for a loss that is composed of tensor operations."""
+    require_choice(name, "reduction", reduction, REDUCTIONS)
+    return losses if reduction == "none" else ops.mean(losses) if reduction == "mean" else ops.sum(losses)
+
+
+def require_shape(name: str, input: Tensor, other: Tensor, role: str = "targets") -> None:
+    require_tensor(name, other)
+    if input.shape != other.shape:
+        repair = "Give them the same shape."
+        if input.shape == (*other.shape, 1):
+            repair = f"Reshape the {role} with .unsqueeze({other.ndim})."
+        elif other.shape == (*input.shape, 1):
+            repair = f"Reshape the {role} with .squeeze({input.ndim})."
+        raise ShapeError(
+            f"{name} got predictions {input.shape} and {role} {other.shape}, and a loss never broadcasts. {repair}"
+        )
+
+
+def matched(name: str, input: Tensor, target: Tensor, reduction: str) -> list[Tensor]:
+    """Predictions and targets of one shape, in one floating-point dtype."""
+    require_choice(name, "reduction", reduction, REDUCTIONS)
+    require_floating(name, input)
+    require_shape(name, input, target)
+    return [input, target] if input.dtype is target.dtype else promoted(name, input, target)
