@@ -1,0 +1,1 @@
+"""Step speed beside PyTorch and JAX: `make bench`, or `python -m benchmarks.speed --help`."""

@@ -1,0 +1,58 @@
+"""The results as a Markdown table and a chart."""
+
+import numpy as np
+
+OURS, BASELINE = "gradcore compile", "torch eager"
+
+
+def speedups(result, name):
+    """Against default eager PyTorch, round by round."""
+    return np.array(result["seconds"][BASELINE]) / np.array(result["seconds"][name])
+
+
+def fastest_peer(result):
+    peers = [name for name in result["seconds"] if not name.startswith("gradcore")]
+    return min(peers, key=lambda name: np.median(result["seconds"][name]))
+
+
+def _spread(ratios):
+    low, middle, high = np.percentile(ratios, [0, 50, 100])
+    return f"**{middle:.2f}** ({low:.2f}–{high:.2f})"
+
+
+def _duration(seconds):
+    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
+
+
+def row(job, result):
+    ours = OURS if OURS in result["seconds"] else "gradcore eager"
+    peer, step = fastest_peer(result), np.median(result["seconds"][ours])
+    against_peer = _spread(speedups(result, ours) / speedups(result, peer))
+    share = f"{result['limit'] / step:.0%}" if result["limit"] else ""
+    eager = f"{np.median(speedups(result, 'gradcore eager')):.2f}" if "gradcore eager" in result["seconds"] else ""
+    cells = [job, _duration(step), _spread(speedups(result, ours)), against_peer, peer, share, eager]
+    return f"| {' | '.join(cells)} |"
+
+
+HEADER = """\
+| workload | step | × eager PyTorch | × fastest peer | that peer | share of limit | uncompiled, × eager PyTorch |
+|---|---|---|---|---|---|---|"""
+
+
+def chart(results, path):
+    from matplotlib.figure import Figure
+
+    names = [OURS, "gradcore eager", "torch fused", "torch compile", "jax jit", "jax scan"]
+    colours = ["#c2410c", "#fdba74", "#94a3b8", "#475569", "#99d5cf", "#0f766e"]
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    axes, width = figure.subplots(), 0.84 / len(names)
+    for n, (name, colour) in enumerate(zip(names, colours, strict=True)):
+        heights = [np.median(speedups(r, name)) if name in r["seconds"] else np.nan for r in results.values()]
+        places = np.arange(len(results)) + (n - (len(names) - 1) / 2) * width
+        axes.bar_label(axes.bar(places, heights, width, label=name, color=colour), fmt="%.1f", fontsize=6.5)
+    axes.axhline(1, color="black", linewidth=0.7)
+    axes.set_xticks(range(len(results)), list(results))
+    axes.set_ylabel("speed, with default eager PyTorch as 1")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=3)
+    figure.savefig(path, dpi=110)
