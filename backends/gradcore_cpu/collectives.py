@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradcore.core.backend import HostArray
+from mpi4py import MPI
+
+from gradcore.core.backend import Backend, HostArray
 
 
-class MpiCollectives:
-    """Each method reads one dense array and fills another."""
+class Collectives:
+    """See `gradcore.distributed.world.Collectives`."""
 
-    def __init__(self, communicator: Any) -> None:
+    def __init__(self, backend: Backend, communicator: Any) -> None:
         self._communicator = communicator
 
     def all_reduce(self, source: HostArray, result: HostArray) -> None:
-        self._communicator.Allreduce(source, result)
+        self._communicator.Allreduce(MPI.IN_PLACE if source is result else source, result)
 
     def reduce_scatter(self, source: HostArray, result: HostArray) -> None:
         self._communicator.Reduce_scatter_block(source, result)

@@ -66,6 +66,13 @@ def _clamped(xp: Namespace, g: Array, limit: Array | float) -> Array:
     return xp.maximum(xp.minimum(g, limit), -limit)
 
 
+def clip_to_norm(grads: Sequence[Tensor], norm: Tensor, max_norm: float | Tensor) -> None:
+    """Scale gradients that are all or part of something whose norm is known. Internal."""
+    name = "clip_grad_norm_"
+    backend, operands = unwrap(name, (norm, max_norm if isinstance(max_norm, Tensor) else float(max_norm)))
+    _rewrite(name, grads, _scaled, wrap(evaluate(backend, _scale, operands, {}), backend))
+
+
 @np.errstate(all="ignore")
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
@@ -89,8 +96,7 @@ def clip_grad_norm_(
         norm = wrap(evaluate(backend, _total_norm, arrays, {"order": order, "dtype": dtype}), backend)
         if error_if_nonfinite and not math.isfinite(norm):
             raise AutogradError(f"{name} found a gradient norm of {norm.item()}. Lower the rate, or check the inputs.")
-        _, operands = unwrap(name, (norm, max_norm if isinstance(max_norm, Tensor) else float(max_norm)))
-        _rewrite(name, grads, _scaled, wrap(evaluate(backend, _scale, operands, {}), backend))
+        clip_to_norm(grads, norm, max_norm)
     return norm
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Self
 
 from gradcore.compiler.trees import map_leaves
@@ -13,7 +14,7 @@ from gradcore.core.arena import Arena, permanent_storage
 from gradcore.core.autograd import no_grad
 from gradcore.core.context import Watcher, changed, context, refuse_while_recording
 from gradcore.core.devices import DeviceLike
-from gradcore.core.errors import ArgumentError, DTypeError
+from gradcore.core.errors import ArgumentError, DTypeError, StateError
 from gradcore.core.layout import Shape
 from gradcore.core.tensor import Tensor, mixed_devices, over
 from gradcore.ops.conversion import destination
@@ -27,6 +28,9 @@ class Optimizer:
 
     `arena` is where the state lives; by default, with each parameter.
     """
+
+    #: With sharded state: the piece of each parameter that this rank updates in its place, or None if it has none.
+    _stand_ins: Mapping[Tensor, Tensor | None] = MappingProxyType({})
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], *, arena: Arena | None = None) -> None:
         if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
@@ -90,12 +94,20 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The groups and state in PyTorch's layout. The tensors share memory with the optimizer."""
+        self._refuse_sharded("optimizer_state()")
         return pack(self._groups(), self.state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in a state from gradcore or PyTorch. If it does not fit, nothing changes."""
         refuse_while_recording("load an optimizer's state", "Load it before the call.")
-        groups, states = unpack(self, state_dict)
+        self._refuse_sharded("load_optimizer_state()")
+        self._install(*unpack(self, state_dict))
+
+    def _refuse_sharded(self, remedy: str) -> None:
+        if self._stand_ins:
+            raise StateError(f"This optimizer's state is sharded. Call its DataParallel's {remedy} on every rank.")
+
+    def _install(self, groups: Sequence[Group], states: Mapping[Tensor, State]) -> None:
         placed = {p: self._placed(p, state) for p, state in states.items()}
         for live, group in zip(self.param_groups, groups, strict=True):
             live.update(group)
@@ -152,6 +164,7 @@ class Optimizer:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
+        self._refuse_sharded("optimizer_state()")
         return vars(self) | {"_arena": None}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:

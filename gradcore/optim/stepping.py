@@ -67,17 +67,21 @@ class RuleOptimizer(Optimizer):
     # Stepping
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
+        self._refuse_sharded("step()")
         loss = None
         if closure is not None:
             with enable_grad():
                 loss = closure()
+        self._apply()
+        return loss
+
+    def _apply(self) -> None:
         with changed(arena=None, grad_enabled=False):
             if context.recorder is None and self._repays_fusing():
                 self._fused = self._fused or CompiledFunction(self._update_all, _quiet=True)
                 self._fused()
             else:
                 self._update_all()
-        return loss
 
     def _repays_fusing(self) -> bool:
         params = self._parameters()
@@ -99,8 +103,8 @@ class RuleOptimizer(Optimizer):
                 source = LiveNumbers(live, self._checked_layout, self._numbers)
                 recorder.watcher.value("a group's kind of update", source.recipe)
                 numbers = dict(zip(numbers, recorder.scalars(len(numbers), source), strict=True))
-            for p in group["params"]:
-                if p.requires_grad and (grad := p.grad) is not None:
+            for p in map(self._stand_ins.get, group["params"], group["params"]):
+                if p is not None and p.requires_grad and (grad := p.grad) is not None:
                     self._update(p, grad, self._state_of(p, group, recipe.state), recipe, numbers)
 
     def _checked_layout(self, group: Group) -> tuple[Recipe, tuple[str, ...]]:

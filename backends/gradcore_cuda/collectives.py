@@ -7,14 +7,14 @@ from typing import Any
 
 from gradcore.core.errors import DeviceError
 from gradcore.core.primitives import Array
-from gradcore_cuda.gpu import Gpu
+from gradcore_cuda.backend import CudaBackend
 
 
-class NcclCollectives:
-    """Each method reads one dense array and fills another. It only queues work, so a CUDA Graph can capture it."""
+class Collectives:
+    """See `gradcore.distributed.world.Collectives`. Each method only queues work, so a CUDA Graph can capture it."""
 
-    def __init__(self, gpu: Gpu, communicator: Any) -> None:
-        self._cuda = gpu.cupy.cuda
+    def __init__(self, backend: CudaBackend, communicator: Any) -> None:
+        self._cuda = backend.cupy.cuda
         try:
             self._nccl = import_module("cupy.cuda.nccl")
             identity = self._nccl.get_unique_id() if communicator.rank == 0 else None
@@ -24,7 +24,7 @@ class NcclCollectives:
                 "Run pip install nvidia-nccl-cu13, or nvidia-nccl-cu12 for CUDA 12."
             ) from None
         identity = communicator.bcast(identity)
-        with gpu.active():
+        with backend.gpu.active():
             self._ranks = self._nccl.NcclCommunicator(communicator.size, identity, communicator.rank)
 
     def _queue(self, collective: Any, source: Array, result: Array, count: int, *op: int) -> None:

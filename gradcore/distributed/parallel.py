@@ -1,0 +1,185 @@
+"""One model, trained by every rank on its own part of each batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from gradcore.compiler.trees import map_leaves
+from gradcore.core.autograd import evaluate
+from gradcore.core.context import Watcher, changed, refuse_while_recording
+from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
+from gradcore.core.op import unwrap, wrap
+from gradcore.core.random import current_generator
+from gradcore.core.tensor import Tensor
+from gradcore.distributed import averaging
+from gradcore.distributed.buckets import buckets_of
+from gradcore.distributed.job import init
+from gradcore.distributed.sharding import Shards, shardable
+from gradcore.distributed.streams import RankStream
+from gradcore.distributed.world import World
+from gradcore.nn.module import Module
+from gradcore.nn.utils import clip_grad_norm_
+from gradcore.ops.creation import zeros
+from gradcore.optim.checks import require_range
+from gradcore.optim.optimizer import Optimizer
+
+
+class DataParallel:
+    """Keeps the ranks' copies of a model equal. Build it on every rank, once the model is on its device.
+
+    It starts every rank from rank 0's weights, buffers and random state. With `shard`, each rank keeps only its part
+    of the optimizer's state. In a world of one rank it changes nothing.
+    """
+
+    def __init__(
+        self, model: Module, optimizer: Optimizer | None = None, *, shard: bool = False, world: World | None = None
+    ) -> None:
+        refuse_while_recording("build a DataParallel", "Build it before the call.")
+        if not isinstance(model, Module) or not isinstance(optimizer, Optimizer | None):
+            given = f"{type(model).__name__} and {type(optimizer).__name__}"
+            raise DTypeError(f"DataParallel takes a module and its optimizer, not {given}.")
+        sharded = shardable(optimizer) if shard else None
+        self.model, self.optimizer, self.world = model, optimizer, world or init()
+        self._parameters = list(dict.fromkeys([*model.parameters(), *(optimizer._parameters() if optimizer else ())]))
+        self._trained = [p for p in self._parameters if p.requires_grad]
+        if not self._trained:
+            raise ArgumentError("DataParallel got a model with no parameter that requires gradients.")
+        self._shards: Shards | None = None
+        if self.world.size > 1:
+            with changed(arena=None, grad_enabled=False):
+                self._backend, _ = unwrap("DataParallel", self._trained)
+                self._copy_first_rank()
+                self._link = self.world._collectives_on(self._backend)
+                self._buckets = buckets_of(self._trained, self.world.size)
+                self._slots = {p: g for b in self._buckets for p, g in zip(b.parameters, b.grads.parts, strict=True)}
+                for p, slot in self._slots.items():
+                    p._grad_buffer = slot
+                self._reached = set(self._trained)
+                self._shards = sharded and Shards(sharded, self._buckets, self.world, self._link)
+
+    def _copy_first_rank(self) -> None:
+        tensors = [*self._parameters, *self.model.buffers()]
+        layouts = self.world.gather([(t.shape, t.dtype.name, t.requires_grad) for t in tensors])
+        for rank, layout in enumerate(layouts):
+            if layout != layouts[0]:
+                raise StateError(f"Rank {rank}'s model differs from rank 0's in shapes, dtypes or frozen parameters.")
+        for t in tensors:
+            t._write(t._backend.from_host(self.world.broadcast(t.numpy() if self.world.rank == 0 else np.empty(0))))
+        current_generator().set_state(self.world.broadcast(current_generator().get_state()))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the model, with random numbers that are this rank's own."""
+        if self.world.size == 1:
+            return self.model(*args, **kwargs)
+        with RankStream(current_generator(), self.world.rank).use():
+            return self.model(*args, **kwargs)
+
+    def batches(self, loader: Iterable[Any], least: int = 1) -> Iterator[Any]:
+        """This rank's rows of each of a loader's batches, as `World.share` divides them. Call it once an epoch."""
+        for generator in filter(None, (current_generator(), getattr(loader, "generator", None))):
+            generator.set_state(self.world.broadcast(generator.get_state()))
+
+        def own_rows(column: Any) -> Any:
+            return column[self.world.share(len(column), least)] if getattr(column, "ndim", 0) else column
+
+        return (map_leaves(batch, own_rows) for batch in loader)
+
+    # A step
+
+    def step(self, loss: Tensor | None, weight: float | Tensor, max_norm: float | Tensor | None = None) -> Tensor:
+        """After `backward`: average the gradients, clip their norm, and step the optimizer. Gives the batch's loss.
+
+        `weight` is what this rank's mean loss was divided by: its rows, or the sum of their weights.
+        """
+        optimizer = self._required_optimizer("step")
+        if self._shards is None:
+            mean = self.average_gradients(loss, weight)
+            if max_norm is not None:
+                clip_grad_norm_(self._parameters, max_norm)
+            optimizer.step()
+            return mean
+        with changed(arena=None, grad_enabled=False), np.errstate(all="ignore"):
+            mean = self._weigh(*self._checked(loss, weight))
+            self._shards.step(self._reached, max_norm)
+        return mean
+
+    @np.errstate(all="ignore")
+    def average_gradients(self, loss: Tensor | None, weight: float | Tensor) -> Tensor:
+        """The first part of `step` alone: give every rank the whole batch's gradients, and return its loss."""
+        if self._shards is not None:
+            raise ArgumentError("With shard=True no rank holds the whole gradient. Call step() instead.")
+        loss, weight = self._checked(loss, weight)
+        if self.world.size == 1:
+            return loss
+        with changed(arena=None, grad_enabled=False):
+            mean = self._weigh(loss, weight)
+            for bucket in self._buckets:
+                bucket.grads.fill(bucket.grads.send(self._link.all_reduce, bucket.grads))
+        return mean
+
+    def _checked(self, loss: Tensor | None, weight: float | Tensor) -> tuple[Tensor, float | Tensor]:
+        if not isinstance(weight, Tensor):
+            require_range("DataParallel", "weight, the rows behind this rank's loss,", weight)
+            weight = float(weight)
+        if loss is None and not isinstance(weight, Tensor) and weight == 0:
+            loss = zeros((), dtype=self._trained[0].dtype, device=self._trained[0].device)
+        if not isinstance(loss, Tensor):
+            raise DTypeError(f"DataParallel takes the loss, or None with a weight of 0, not {type(loss).__name__}.")
+        for name, shape in (("loss", loss.shape), ("weight", getattr(weight, "shape", ()))):
+            if shape:
+                raise ShapeError(f"DataParallel takes one number as the {name}, not shape {shape}. Reduce it.")
+        return loss.detach(), weight
+
+    def _weigh(self, loss: Tensor, weight: float | Tensor) -> Tensor:
+        """Leave this rank's share of each gradient in the buckets. Average the loss and running statistics."""
+        grads = self._own_gradients()
+        if grads or isinstance(weight, Tensor) or weight:  # A rank that skipped its empty share goes by the last step.
+            self._reached = set(grads)
+        running = [x for name, x in self.model.named_buffers() if name.rpartition(".")[2].startswith("running_")]
+        backend, arrays = unwrap("DataParallel", (weight, loss, *running))
+        reached = [p in self._reached for p in self._trained]
+        options = {"reached": reached, "ranks": self.world.size, "all_reduce": self._link.all_reduce}
+        share, (mean, *statistics) = evaluate(backend, averaging.tally, arrays, options)
+        for buffer, average in zip(running, statistics, strict=True):
+            buffer._write(evaluate(backend, averaging.unless_nan, (average, buffer._read()), {}))
+        for p, slot in self._slots.items():
+            if p in grads:
+                slot._write(evaluate(backend, averaging.weighted, (grads[p]._read(), share), {}))
+            else:
+                slot.zero_()
+            p._show_grad(slot if p in self._reached else None)
+        return wrap(mean, backend)
+
+    def _own_gradients(self) -> dict[Tensor, Tensor]:
+        grads = {p: grad for p in self._parameters if p.requires_grad and (grad := p.grad) is not None}
+        for p, grad in grads.items():
+            slot = self._slots.get(p)
+            if slot is None or (slot.shape, slot.dtype, slot._backend) != (grad.shape, grad.dtype, grad._backend):
+                raise StateError(
+                    f"A parameter of shape {p.shape} was unfrozen, moved or converted after this DataParallel was "
+                    "built. Build another."
+                )
+        return grads
+
+    # Checkpoints
+
+    def optimizer_state(self) -> dict[str, Any]:
+        """The optimizer's whole state dict, which loads on any number of ranks. Every rank must call this."""
+        optimizer = self._required_optimizer("optimizer_state")
+        return optimizer.state_dict() if self._shards is None else self._shards.whole_state()
+
+    def load_optimizer_state(self, state_dict: Mapping[str, Any]) -> None:
+        """Load a whole state dict, on every rank. If the state is sharded, each keeps its own part."""
+        optimizer = self._required_optimizer("load_optimizer_state")
+        (optimizer.load_state_dict if self._shards is None else self._shards.load_state)(state_dict)
+
+    def _required_optimizer(self, method: str) -> Optimizer:
+        if self.optimizer is None:
+            raise ArgumentError(f"{method}() needs the optimizer. Build DataParallel(model, optimizer).")
+        return self.optimizer
+
+    def _watch(self, watcher: Watcher, label: str) -> None:
+        watcher.explore(f"{label}.model", self.model)

@@ -1,0 +1,111 @@
+"""A group of ranks, and what they tell each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, Protocol, TypeVar
+
+from gradcore.core import devices
+from gradcore.core.backend import Backend
+from gradcore.core.context import refuse_while_recording
+from gradcore.core.errors import ArgumentError, DeviceError, GradcoreError
+from gradcore.core.primitives import Array
+from gradcore.optim.checks import require_count
+
+T = TypeVar("T")
+
+
+class Collectives(Protocol):
+    """`Collectives(backend, communicator)` in each backend's `collectives` module. Both arrays are dense."""
+
+    def all_reduce(self, source: Array, result: Array) -> None:
+        """The sum over the ranks. `result` may be `source`."""
+
+    def reduce_scatter(self, source: Array, result: Array) -> None:
+        """This rank's equal part of the sum."""
+
+    def all_gather(self, source: Array, result: Array) -> None:
+        """Every rank's array, end to end."""
+
+
+class World:
+    """The ranks of an mpi4py communicator, or without one, this process alone. `init()` gives the whole job's.
+
+    Every rank must call `broadcast`, `gather`, `barrier` and `on_first`, in the same order.
+    """
+
+    rank: int
+    size: int
+    #: This rank's number among those on its machine.
+    local_rank: int
+
+    def __init__(self, communicator: Any = None) -> None:
+        self._communicator = communicator
+        self._collectives: dict[Backend, Collectives] = {}
+        self.rank, self.size, self.local_rank = 0, 1, 0
+        if communicator is not None:
+            self.rank, self.size = communicator.rank, communicator.size
+            self._machine = communicator.Split_type(import_module("mpi4py.MPI").COMM_TYPE_SHARED, self.rank)
+            self.local_rank = self._machine.rank
+
+    def __repr__(self) -> str:
+        return f"World(rank={self.rank}, size={self.size})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.size > 1:
+            raise ArgumentError("A world of several ranks cannot be copied or pickled. Call distributed.init() again.")
+        return World, ()
+
+    def device(self, kind: devices.device | str) -> devices.device:
+        """This rank's device: "cuda" becomes the GPU of its local rank. One that has a number stays as it is."""
+        wanted = devices.device(kind)
+        count = 0 if self.size == 1 or wanted.index is not None else devices.package(wanted.type).count()
+        # With one, the launcher has already hidden the other ranks' devices.
+        return devices.device(wanted.type, self.local_rank % count) if count > 1 else wanted
+
+    def share(self, count: int, least: int = 1) -> slice:
+        """This rank's part of `count` rows. Parts are as even as can be; the last ranks get none, not under `least`."""
+        require_count("share", "count", count, least=0)
+        require_count("share", "least", least)
+        each, extra = divmod(count, max(1, min(self.size, count // least)))
+        start, stop = (min(rank * each + min(rank, extra), count) for rank in (self.rank, self.rank + 1))
+        return slice(start, stop)
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value, which must be picklable."""
+        self._refuse_recording()
+        return value if self.size == 1 else self._communicator.bcast(value)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks. Every rank gets the list."""
+        self._refuse_recording()
+        return [value] if self.size == 1 else list(self._communicator.allgather(value))
+
+    def barrier(self) -> None:
+        """Wait until every rank is here."""
+        self.gather(None)
+
+    def on_first(self, function: Callable[[], T]) -> T:
+        """Call `function` on rank 0 alone. Every rank gets its result, or its `GradcoreError` or `OSError`."""
+        outcome: Any = None
+        try:
+            outcome = function() if self.rank == 0 else None, None
+        except (GradcoreError, OSError) as error:
+            self.broadcast((None, error))
+            raise
+        result, failure = self.broadcast(outcome)
+        if failure is not None:
+            raise failure
+        return outcome[0] if self.rank == 0 else result  # type: ignore[no-any-return]
+
+    def _refuse_recording(self) -> None:
+        refuse_while_recording("exchange Python values between ranks", "Do it between calls.")
+
+    def _collectives_on(self, backend: Backend) -> Collectives:
+        if backend not in self._collectives:
+            if backend.device.type not in devices.kinds():
+                raise DeviceError(f'Ranks cannot exchange arrays on {backend.device}. Use "cpu" or "cuda".')
+            module = import_module(f"{devices.package(backend.device.type).__name__}.collectives")
+            self._collectives[backend] = module.Collectives(backend, self._communicator)
+        return self._collectives[backend]
