@@ -1,6 +1,6 @@
 """Train neural networks on the arrays you already have, with the whole step compiled."""
 
-from gradcore import autograd, cuda, nn, ops, optim, utils
+from gradcore import autograd, cuda, distributed, nn, ops, optim, utils
 from gradcore.compiler import CompiledFunction, compile
 from gradcore.core.arena import Arena
 from gradcore.core.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
@@ -65,6 +65,7 @@ __all__ = [
     "compile",
     "cuda",
     "device",
+    "distributed",
     "double",
     "dtype",
     "enable_grad",
