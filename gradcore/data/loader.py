@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,29 +13,39 @@ from gradcore.compiler.trees import map_leaves
 from gradcore.core.backend import HostArray
 from gradcore.core.context import changed, refuse_while_recording
 from gradcore.core.devices import DeviceLike, backend_for
-from gradcore.core.errors import ArgumentError
-from gradcore.core.random import Generator, next_key, random_bits
+from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
+from gradcore.core.primitives import out_of_range
+from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
-from gradcore.data.datasets import TensorDataset
-from gradcore.ops.creation import asarray, tensor
-from gradcore.ops.indexing import take_rows
-
-
-def shuffled(count: int, generator: Generator | None = None) -> HostArray:
-    """A random order of `count` rows, from one draw. The bits of a draw never repeat, so there are no ties."""
-    return np.argsort(random_bits(np, next_key(generator), (count,)))
+from gradcore.data.datasets import IterableDataset, Subset, TensorDataset
+from gradcore.data.gather import Gather
+from gradcore.data.samplers import require_count, shuffled
+from gradcore.ops import asarray, stack, tensor
 
 
 def default_collate(batch: list[Any]) -> Any:
     """Stack samples into tensors, keeping their tuples, lists and dicts."""
     first = batch[0]
+    if isinstance(first, str | bytes):
+        return batch
     if isinstance(first, Mapping):
         return {key: default_collate([sample[key] for sample in batch]) for key in first}
     if isinstance(first, tuple | list):
-        return [default_collate(list(column)) for column in zip(*batch, strict=True)]
-    if isinstance(first, str):
-        return batch
-    return tensor(np.stack([np.asarray(sample) for sample in batch]))
+        if len(lengths := {len(sample) for sample in batch}) > 1:
+            raise ShapeError(f"Cannot stack samples of the lengths {sorted(lengths)}. Pad them in a collate_fn.")
+        columns = [default_collate(list(column)) for column in zip(*batch, strict=True)]
+        return type(first)(*columns) if hasattr(first, "_fields") else columns
+    if isinstance(first, int | float):
+        return tensor(np.array(batch))
+    return stack([asarray(sample) for sample in batch])
+
+
+@dataclass
+class _Pass:
+    """One pass over the data: its rows in order, and how many of them have been handed out."""
+
+    order: HostArray
+    position: int = 0
 
 
 class DataLoader:
@@ -44,6 +56,7 @@ class DataLoader:
         dataset: Any,
         batch_size: int = 1,
         shuffle: bool | None = False,
+        sampler: Iterable[int] | None = None,
         *,
         drop_last: bool = False,
         generator: Generator | None = None,
@@ -52,33 +65,107 @@ class DataLoader:
         num_workers: int = 0,
         pin_memory: bool = False,
     ) -> None:
-        if isinstance(batch_size, bool) or not hasattr(batch_size, "__index__") or batch_size < 1:
-            raise ArgumentError(f"DataLoader needs a positive integer batch_size, not {batch_size!r}.")
-        self.dataset, self.batch_size, self.shuffle = dataset, int(batch_size), bool(shuffle)
-        self.drop_last, self.generator, self.collate_fn = drop_last, generator, collate_fn
+        if shuffle and sampler is not None:
+            raise ArgumentError("DataLoader takes shuffle=True or a sampler, not both.")
+        if isinstance(dataset, IterableDataset) and (shuffle or sampler is not None):
+            raise ArgumentError("An IterableDataset sets its own order, so DataLoader cannot shuffle or sample it.")
+        self.dataset, self.batch_size = dataset, require_count("DataLoader", "batch_size", batch_size)
+        self.shuffle, self.sampler, self.drop_last = bool(shuffle), sampler, drop_last
+        self.generator, self.collate_fn = generator, collate_fn
         self._device = None if device is None else backend_for(device).device
-        self._resident: list[Tensor] | None = None
-        if type(dataset).__getitem__ is TensorDataset.__getitem__ and collate_fn is None:
+        self._pass: _Pass | None = None
+        self._resuming = False
+        self._subsets: list[Subset] = []
+        while type(dataset).__getitem__ is Subset.__getitem__:
+            self._subsets.append(dataset)
+            dataset = dataset.dataset
+        self._resident: list[Tensor] = []
+        plain = type(dataset).__getitem__ is TensorDataset.__getitem__ and collate_fn is None
+        if plain and not any(column.requires_grad for column in dataset.tensors):
             with changed(arena=None):
                 self._resident = [column.to(self._device) for column in dataset.tensors]
 
     def __len__(self) -> int:
-        rows = len(self.dataset)
+        rows = len(self.dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
         return rows // self.batch_size if self.drop_last else -(-rows // self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
         refuse_while_recording("iterate over a DataLoader", "Pass each batch as an argument.")
-        order = shuffled(len(self.dataset), self.generator) if self.shuffle else np.arange(len(self.dataset))
-        starts = range(0, len(self) * self.batch_size, self.batch_size)
-        if self._resident is None:
-            return (self._collated(order[start : start + self.batch_size]) for start in starts)
-        with changed(arena=None):
-            orders = {device: asarray(order, device=device) for device in {t.device for t in self._resident}}
-        columns = [(column, orders[column.device]) for column in self._resident]
-        return (
-            [take_rows(column, rows[start : start + self.batch_size]) for column, rows in columns] for start in starts
-        )
+        if isinstance(self.dataset, IterableDataset):
+            return self._streamed()
+        if self._pass is None or not self._resuming:
+            self._pass = _Pass(self._order())
+        self._resuming = False
+        return self._batches(self._pass)
 
-    def _collated(self, rows: HostArray) -> Any:
-        batch = (self.collate_fn or default_collate)([self.dataset[row] for row in rows.tolist()])
+    def state_dict(self) -> dict[str, Any]:
+        """The position in the present pass, and the state of the loader's own generator if it has one."""
+        if isinstance(self.dataset, IterableDataset):
+            raise StateError("A DataLoader cannot save its position in an IterableDataset.")
+        return {
+            "rows": len(self.dataset),
+            "pass": None if self._pass is None else dict(vars(self._pass)),
+            "generator": None if self.generator is None else self.generator.get_state(),
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Have the next loop over this loader go on from a saved position."""
+        if not isinstance(state_dict, Mapping) or state_dict.keys() != {"rows", "pass", "generator"}:
+            raise StateError('A DataLoader\'s state has the keys "rows", "pass" and "generator".')
+        if state_dict["rows"] != len(self.dataset):
+            raise StateError(f"The state is for {state_dict['rows']} rows, and this data set has {len(self.dataset)}.")
+        if state_dict["generator"] is not None:
+            self.generator = self.generator or Generator()
+            self.generator.set_state(state_dict["generator"])
+        self._pass, self._resuming = None if state_dict["pass"] is None else _Pass(**state_dict["pass"]), True
+
+    def _order(self) -> HostArray:
+        if self.sampler is not None:
+            return _row_numbers(list(self.sampler))
+        return shuffled(len(self.dataset), self.generator) if self.shuffle else np.arange(len(self.dataset))
+
+    def _batches(self, current: _Pass) -> Iterator[Any]:
+        rows, size = len(current.order), self.batch_size
+        fetch: Callable[[int, int], Any]
+        if self._resident:
+            fetch = Gather(self._resident, self._resident_rows(current.order))
+        else:
+
+            def fetch(start: int, stop: int) -> Any:
+                return self._collated([self.dataset[row] for row in current.order[start:stop].tolist()])
+
+        for start in range(current.position, rows - size + 1 if self.drop_last else rows, size):
+            stop = min(start + size, rows)
+            batch, current.position = fetch(start, stop), stop
+            yield batch
+        if self._pass is current:
+            self._pass = None
+
+    def _resident_rows(self, order: HostArray) -> HostArray:
+        for subset in self._subsets:
+            order = _row_numbers(subset.indices)[_in_range(order, len(subset))]
+        return _in_range(order, len(self._resident[0]))
+
+    def _streamed(self) -> Iterator[Any]:
+        samples = iter(self.dataset)
+        while batch := list(itertools.islice(samples, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield self._collated(batch)
+
+    def _collated(self, samples: list[Any]) -> Any:
+        batch = (self.collate_fn or default_collate)(samples)
         return map_leaves(batch, lambda leaf: leaf.to(self._device) if isinstance(leaf, Tensor) else leaf)
+
+
+def _row_numbers(indices: Any) -> HostArray:
+    numbers = np.asarray(indices)
+    if numbers.size and (numbers.ndim != 1 or numbers.dtype.kind not in "iu"):
+        raise DTypeError(f"Rows are picked by a list of integers, not by {numbers.dtype} of shape {numbers.shape}.")
+    return numbers.astype(np.int64, copy=False)
+
+
+def _in_range(order: HostArray, rows: int) -> HostArray:
+    outside = order[(order < -rows) | (order >= rows)]
+    if len(outside):
+        raise out_of_range("Row", outside[0], -rows, rows)
+    return np.where(order < 0, order + rows, order)

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError
-from gradcore.core.random import Generator
-from gradcore.data.loader import shuffled
+from gradcore.core.random import Generator, next_key
+from gradcore.core.tensor import Tensor
+from gradcore.data.datasets import Subset, TensorDataset
+from gradcore.data.gather import Gather
+from gradcore.data.samplers import shuffled
 
 
 def split_rows(count: int, fraction: float, seed: int, labels: HostArray | None = None) -> tuple[HostArray, HostArray]:
@@ -30,3 +38,35 @@ def split_rows(count: int, fraction: float, seed: int, labels: HostArray | None 
     wanted = min(max(round(count * fraction), 1), count - len(sizes))
     leaving = order[np.argsort(progress, kind="stable")]
     return np.sort(leaving[wanted:]), np.sort(leaving[:wanted])
+
+
+def draw_seed(generator: Generator | None = None) -> int:
+    """A seed for a new stream, from one draw of an old one."""
+    high, low = next_key(generator)
+    return int(high << 32 | low)
+
+
+def train_test_split(
+    *arrays: Any, test_size: float = 0.2, stratify: Any = None, generator: Generator | None = None
+) -> list[Tensor]:
+    """The training and test rows of each array in turn. `stratify` is labels whose proportions both parts keep."""
+    dataset = TensorDataset(*arrays)
+    labels = None if stratify is None else np.asarray(stratify)
+    if labels is not None and labels.shape != (len(dataset),):
+        raise ArgumentError(f"stratify needs a label for each of {len(dataset)} rows, not the shape {labels.shape}.")
+    parts = split_rows(len(dataset), test_size, draw_seed(generator), labels)
+    train, test = (Gather(dataset.tensors, rows)(0, len(rows)) for rows in parts)
+    return [part for pair in zip(train, test, strict=True) for part in pair]
+
+
+def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | None = None) -> list[Subset]:
+    """Disjoint random subsets, whose `lengths` are counts or fractions that add up to the whole."""
+    rows, counts = len(dataset), list(lengths)
+    if math.isclose(sum(lengths), 1):
+        counts = [math.floor(rows * fraction) for fraction in lengths]
+        for extra in range(rows - int(sum(counts))):
+            counts[extra % len(counts)] += 1
+    if sum(counts) != rows or any(count < 0 or count != int(count) for count in counts):
+        raise ArgumentError(f"random_split needs counts that add up to {rows}, or fractions to 1, not {list(lengths)}.")
+    order, ends = shuffled(rows, generator).tolist(), itertools.accumulate(map(int, counts), initial=0)
+    return [Subset(dataset, order[start:stop]) for start, stop in itertools.pairwise(ends)]

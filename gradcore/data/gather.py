@@ -1,0 +1,31 @@
+"""Taking batches from tensors on their own device, in as little Python as possible."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradcore.core.backend import HostArray
+from gradcore.core.layout import dense
+from gradcore.core.primitives import Array
+from gradcore.core.storage import Storage
+from gradcore.core.tensor import Tensor, over
+
+
+class Gather:
+    """The rows of some tensors in a given order, which must be in range. Batches are copies, in no arena."""
+
+    def __init__(self, tensors: Sequence[Tensor], order: HostArray) -> None:
+        orders = {backend: backend.from_host(order) for backend in {tensor._backend for tensor in tensors}}
+        self._columns = [(t._backend, t._backend.xp.take, _row_major(t), orders[t._backend]) for t in tensors]
+
+    def __call__(self, start: int, stop: int) -> list[Tensor]:
+        return [
+            over(Storage(take(array, order[start:stop], axis=0)), backend)
+            for backend, take, array, order in self._columns
+        ]
+
+
+def _row_major(tensor: Tensor) -> Array:
+    # NumPy's `take` would copy the whole of any other array for every batch.
+    array, backend = tensor._read(), tensor._backend
+    return array if backend.strides(array) == dense(tensor.shape).strides else backend.xp.copy(array)
