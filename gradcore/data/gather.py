@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from gradcore.core.backend import HostArray
 from gradcore.core.layout import dense
-from gradcore.core.primitives import Array
 from gradcore.core.storage import Storage
 from gradcore.core.tensor import Tensor, over
 
@@ -16,7 +15,7 @@ class Gather:
 
     def __init__(self, tensors: Sequence[Tensor], order: HostArray) -> None:
         orders = {backend: backend.from_host(order) for backend in {tensor._backend for tensor in tensors}}
-        self._columns = [(t._backend, t._backend.xp.take, _row_major(t), orders[t._backend]) for t in tensors]
+        self._columns = [(t._backend, t._backend.xp.take, row_major(t)._read(), orders[t._backend]) for t in tensors]
 
     def __call__(self, start: int, stop: int) -> list[Tensor]:
         return [
@@ -25,7 +24,9 @@ class Gather:
         ]
 
 
-def _row_major(tensor: Tensor) -> Array:
-    # NumPy's `take` would copy the whole of any other array for every batch.
+def row_major(tensor: Tensor) -> Tensor:
+    """The tensor, or a row-major copy. NumPy's `take` would copy the whole of any other array for every batch."""
     array, backend = tensor._read(), tensor._backend
-    return array if backend.strides(array) == dense(tensor.shape).strides else backend.xp.copy(array)
+    if tensor._array is not None and backend.strides(array) == dense(tensor.shape).strides:
+        return tensor
+    return over(Storage(backend.settle(backend.xp.copy(array), None)), backend)

@@ -5,6 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from gradcore.core.backend import HostArray
+from gradcore.core.devices import is_array
+from gradcore.core.errors import DataError, DTypeError, ShapeError
+from gradcore.core.tensor import Tensor
+from gradcore.data.gather import row_major
+from gradcore.ops import asarray
+
 #: An array or tensor, or a tuple of them for a model that is called as `model(*inputs)`.
 Inputs: TypeAlias = Any
 
@@ -19,3 +28,37 @@ class Rows:
 
     def __len__(self) -> int:
         return int(self.targets.shape[0])
+
+
+def placed(name: str, values: Any, like: Tensor) -> Tensor:
+    """Rows on the device of `like`, and in its dtype if they are floats. What is there already is not copied."""
+    if not isinstance(values, Tensor) and (isinstance(values, np.ndarray) or not is_array(values)):
+        values = np.asarray(values)
+        if values.dtype.kind not in "biuf":
+            raise DTypeError(f"{name} must be an array of numbers, not of {values.dtype}. Encode text as numbers.")
+        if values.dtype.kind == "f" or (values.dtype.kind == "u" and values.itemsize > 1):
+            values = values.astype(like.dtype.numpy if values.dtype.kind == "f" else np.int64, copy=False)
+    rows = asarray(values).detach()
+    if not rows.ndim or not len(rows):
+        raise ShapeError(f"{name} must have at least one row, and have the shape {rows.shape}.")
+    return row_major(rows.to(like.device, like.dtype if rows.is_floating_point() else None))
+
+
+def placed_inputs(inputs: Inputs, like: Tensor) -> list[Tensor]:
+    parts = [placed("The inputs", part, like) for part in (inputs if isinstance(inputs, tuple) else (inputs,))]
+    if len({len(part) for part in parts}) != 1:
+        raise ShapeError(f"The inputs must have the same number of rows, not {[len(part) for part in parts]}.")
+    return parts
+
+
+def row_weights(weights: Any, count: int) -> HostArray:
+    """One checked weight for each row, on the host."""
+    if weights is None:
+        return np.ones(count)
+    values = asarray(weights).numpy() if is_array(weights) else weights
+    values = np.asarray(values, np.float64)
+    if values.shape != (count,):
+        raise ShapeError(f"sample_weight needs the shape ({count},), a weight for each row, not {values.shape}.")
+    if not np.all(np.isfinite(values) & (values >= 0)) or not values.any():
+        raise DataError("Weights must be finite, none negative, and not all zero.")
+    return values

@@ -1,0 +1,41 @@
+"""Writing CSV that a spreadsheet opens as data."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
+
+import numpy as np
+
+from gradcore.core.files import replacing
+
+_FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
+
+
+def _cell(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _cells(column: Any) -> Iterable[Any]:
+    # NumPy's own scalars print a float32 in its fewest digits.
+    return map(str, column) if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" else map(_cell, column)
+
+
+def write_columns(file: TextIO, columns: Mapping[str, Any]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+
+
+def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        write_columns(file, columns)
+
+
+def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: [record.get(name) for record in records] for name in names}

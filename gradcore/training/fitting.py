@@ -1,0 +1,219 @@
+"""The loop over epochs: validation, early stopping, divergence, checkpoints and signals."""
+
+from __future__ import annotations
+
+import math
+import platform
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+import gradcore
+from gradcore.core.errors import ArgumentError, DataError, GradcoreError, GradcoreWarning
+from gradcore.core.random import Generator
+from gradcore.data.samplers import shuffled
+from gradcore.nn import Module
+from gradcore.optim import Optimizer
+from gradcore.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from gradcore.training import progress, signals
+from gradcore.training.folder import RunFolder
+from gradcore.training.metrics import HIGHER_IS_BETTER
+from gradcore.training.objective import Examples
+from gradcore.training.scoring import Scorer, Snapshot
+from gradcore.training.settings import Settings
+from gradcore.training.stepper import Stepper
+
+Record = dict[str, float]
+
+#: The seconds of steps between two looks at the loss, the signals and the clock. Results do not depend on it.
+_STRETCH = 0.1
+#: Checkpoints are at least this many seconds apart, and take at most about this share of the time.
+_SAVE_EVERY, _SAVING_SHARE = 1.0, 0.02
+
+
+class DivergenceError(GradcoreError, FloatingPointError):
+    """The loss or the weights stopped being finite."""
+
+
+@dataclass
+class Position:
+    """How far a run has come. An epoch's order follows from the seed and its number, so this is the loader's too."""
+
+    history: list[Record] = field(default_factory=list)
+    #: The batches done in the present epoch, and the sum of their losses.
+    batch: int = 0
+    total: float = 0.0
+    #: The draws that the model has made, as for dropout.
+    draws: int = 0
+    seconds: float = 0.0
+    best_epoch: int | None = None
+    best_score: float = math.inf
+    #: The epochs since the score last improved by more than `min_delta`.
+    waited: int = 0
+    finished: bool = False
+
+
+@dataclass(kw_only=True)
+class Fit:
+    """One call of `Trainer.fit`."""
+
+    model: Module
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    stepper: Stepper
+    examples: Examples
+    scorer: Scorer | None
+    settings: Settings
+    seed: int
+    folder: RunFolder | None
+    #: What the results depend on besides the run's description.
+    environment: dict[str, Any]
+    #: Hears of each epoch, and returns whether to stop.
+    after_epoch: Callable[[Record], bool]
+    position: Position
+
+    def __post_init__(self) -> None:
+        self.environment |= {"version": gradcore.__version__, "machine": platform.machine()}
+        #: The best epoch's weights, or else the last whole epoch's.
+        self._kept = Snapshot(self.model)
+        self._keeps_best = self.settings.restore_best and self.scorer is not None
+        self._noise, self._stretch = Generator(), 1
+        self._clock = self._save_at = time.perf_counter()
+        self._mass = float(self.examples.masses.sum())
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.model.load_state_dict(state["kept"])
+        self._kept.take()
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        vars(self.position).update(state["position"])
+        before = state["environment"]
+        changes = [f"{k} {before[k]} to {now}" for k, now in self.environment.items() if before.get(k, now) != now]
+        if changes and not self.position.finished:
+            notice = f"Resuming with a change of {', '.join(changes)}: the result may differ from an unbroken run's."
+            warnings.warn(notice, GradcoreWarning, stacklevel=2)
+
+    def run(self, show_progress: bool) -> None:
+        at, batches = self.position, self.stepper.batches
+        self._noise.set_state({"seed": self.seed + 1, "draws": at.draws})
+        bar = progress.bar(self.settings.epochs * batches, len(at.history) * batches + at.batch, show_progress)
+        try:
+            with signals.deferred(self.folder is not None) as received, self._noise.use(), bar as show:
+                self._save()
+                while not at.finished:
+                    self._advance()
+                    if show is not None:
+                        show(len(at.history) * batches + at.batch, self._caption())
+                    if self.folder is not None and (received or at.finished or self._clock >= self._save_at):
+                        self._save()
+                    if received:
+                        raise signals.leave(received[0])
+        finally:
+            if self._keeps_best and at.history:
+                self._kept.restore()
+        if self.folder is not None:
+            self.folder.draw(at.history, at.best_epoch)
+
+    def _advance(self) -> None:
+        """Train for a short stretch, which ends with the epoch at the latest."""
+        at, stepper, rows = self.position, self.stepper, len(self.examples)
+        if at.batch == 0 or not stepper.begun:
+            stream = Generator()
+            stream.set_state({"seed": self.seed, "draws": len(at.history)})
+            stepper.begin_epoch(
+                shuffled(rows, stream) if self.settings.shuffle else np.arange(rows), at.batch, at.total
+            )
+        stop, started = min(at.batch + self._stretch, stepper.batches), time.perf_counter()
+        each_step = self.scheduler is not None and not isinstance(self.scheduler, ReduceLROnPlateau)
+        stepper.run(at.batch, stop, self.scheduler.step if self.scheduler and each_step else None)
+        at.total = stepper.total()
+        now = time.perf_counter()
+        self._stretch = max(int(_STRETCH * (stop - at.batch) / (now - started + 1e-6)), 1)
+        at.batch, at.seconds, self._clock = stop, at.seconds + now - self._clock, now
+        if not math.isfinite(at.total):
+            self._diverged("the loss", stepper.finite_batches() + 1)
+        if at.batch == stepper.batches:
+            self._end_epoch()
+
+    def _end_epoch(self) -> None:
+        at, settings = self.position, self.settings
+        self._require_finite_weights()
+        record = {"epoch": len(at.history) + 1, "loss": at.total / self._mass}
+        scores = {"loss": record["loss"]}
+        if self.scorer is not None:
+            scores = self.scorer()
+            record |= {f"val_{name}": value for name, value in scores.items()}
+        record |= {"lr": float(self.optimizer.param_groups[0]["lr"]), "seconds": at.seconds}
+        if not math.isfinite(scores["loss"]):
+            self._diverged("the validation loss", at.batch)
+        if settings.monitor not in scores:
+            raise ArgumentError(f"There is no {settings.monitor!r} to monitor. The scores are {', '.join(scores)}.")
+        score = scores[settings.monitor] * (-1 if settings.monitor in HIGHER_IS_BETTER else 1)
+        at.waited = 0 if score < at.best_score - settings.min_delta else at.waited + 1
+        improved = score < at.best_score or at.best_epoch is None
+        if improved:
+            at.best_epoch, at.best_score = len(at.history) + 1, min(at.best_score, score)
+        if improved or not self._keeps_best:
+            self._kept.take()
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(scores[settings.monitor])
+        at.history.append(record)
+        at.batch, at.total = 0, 0.0
+        told_to_stop = self.after_epoch(record)
+        at.finished = told_to_stop or len(at.history) == settings.epochs or at.waited == settings.patience
+
+    def _require_finite_weights(self) -> None:
+        if not self._kept.model_is_finite():
+            self._diverged("a weight", self.position.batch)
+
+    def _diverged(self, what: str, batch: int) -> NoReturn:
+        self._kept.restore()
+        for name, inputs in [
+            ("training", self.examples.inputs),
+            ("validation", self.scorer.inputs if self.scorer else []),
+        ]:
+            for part in inputs:
+                if len(bad := np.argwhere(~np.isfinite(part.numpy()))):
+                    raise DataError(f"Row {bad[0, 0]} of the {name} inputs holds NaN or infinity. Fill it, or drop it.")
+        kept = "" if self.folder is None else f" The last good checkpoint is in {self.folder.path}."
+        with suppress(OSError):
+            if self.folder is not None and self.position.history:
+                self.folder.publish(self._kept.tensors, self.position.history)
+                self.folder.draw(self.position.history, self.position.best_epoch)
+        raise DivergenceError(
+            f"Training diverged in epoch {len(self.position.history) + 1}, at batch {batch} of {self.stepper.batches}: "
+            f"{what} is no longer finite. Lower the learning rate, or clip the gradients.{kept}"
+        )
+
+    def _save(self) -> None:
+        if self.folder is None:
+            return
+        self._require_finite_weights()
+        at, started = self.position, time.perf_counter()
+        at.draws = self._noise.get_state()["draws"]
+        state = {
+            "model": self.model.state_dict(),
+            "kept": self._kept.tensors,
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
+            "position": vars(at),
+            "environment": self.environment,
+        }
+        self.folder.save(state)
+        self.folder.publish(self._kept.tensors, at.history)
+        now = time.perf_counter()
+        self._save_at = now + max(_SAVE_EVERY, (now - started) / _SAVING_SHARE)
+
+    def _caption(self) -> str:
+        history = self.position.history
+        shown = [name for name in ("loss", "val_loss", "val_accuracy", "val_r2") if history and name in history[-1]]
+        return "  ".join(
+            [f"epoch {len(history)}/{self.settings.epochs}", *(f"{n} {history[-1][n]:.4g}" for n in shown)]
+        )

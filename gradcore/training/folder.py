@@ -1,0 +1,156 @@
+"""Folders that one process at a time writes its work to, and that a later one can pick up. See docs/formats.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from gradcore.core.errors import ArgumentError, DataError, StateError
+from gradcore.core.files import replacing
+from gradcore.serialization import load, save
+from gradcore.training.csvfile import as_columns, save_columns
+
+FORMAT_VERSION = 1
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _as_json(content: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(content, default=lambda number: number.tolist())))
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    content = _as_json({"format": FORMAT_VERSION, **content})
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({**content, "checksum": _checksum(content)}, indent=1) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = dict(json.loads(path.read_bytes()))
+        newer = content["format"] > FORMAT_VERSION
+        whole = content.pop("checksum") == _checksum(content)
+    except (ValueError, KeyError, TypeError):
+        newer = whole = False
+    if newer:
+        raise DataError(f"{path} has format version {content['format']}. Upgrade gradcore to read it.")
+    if not whole:
+        raise DataError(f"{path} is damaged or has been edited. Restore it from a copy, or train again.")
+    return content
+
+
+class Folder:
+    """Its first file describes the work, and never changes."""
+
+    kind: ClassVar[str]
+    files: ClassVar[tuple[str, ...]]
+
+    def __init__(self, path: str | os.PathLike[str], *, resume: bool = False, overwrite: bool = False) -> None:
+        if resume and overwrite:
+            raise ArgumentError(f"A {self.kind} can be resumed or overwritten, not both.")
+        self.path, self.resume, self.overwrite = Path(path), resume, overwrite
+        if self.path.exists() and not self.path.is_dir():
+            raise ArgumentError(f"{self.path} is a file. A {self.kind} needs a folder.")
+
+    def description(self) -> dict[str, Any]:
+        if not (self.path / self.files[0]).exists():
+            raise DataError(f"{self.path} is not the folder of a {self.kind}: it has no {self.files[0]}.")
+        return read_json(self.path / self.files[0])
+
+    def resumed(self) -> dict[str, Any] | None:
+        """The description of the work to go on with, or None if it starts afresh."""
+        found = [name for name in self.files if (self.path / name).exists()]
+        if not found or self.overwrite:
+            return None
+        if not self.resume:
+            raise StateError(
+                f"{self.path} already holds a {self.kind}'s {found[0]}. "
+                "Go on with --resume, replace it with --overwrite, or choose another folder."
+            )
+        return self.description()
+
+    def require_same(self, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        """Refuse to resume with anything else. A setting that the stored version did not have is passed over."""
+        given = _as_json(given)
+        before, now = stored["settings"], given.get("settings", {})
+        changes = [f"{k} {now[k]!r} (it was {before[k]!r})" for k in now if k in before and now[k] != before[k]]
+        others = {"data": "other data", "model": "another model"}
+        changes = changes or [text for key, text in others.items() if key in given and given[key] != stored.get(key)]
+        if changes:
+            raise StateError(
+                f"The {self.kind} in {self.path} cannot be resumed with {', '.join(changes)}. "
+                "Give what it began with, or start afresh in another folder."
+            )
+
+    @contextmanager
+    def claimed(self, description: Mapping[str, Any]) -> Iterator[None]:
+        """Lock the folder, and begin the work in it or check that it is the work already there."""
+        import filelock
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        # The system releases the lock however the process ends.
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise StateError(
+                f"Another process is writing to {self.path}. Wait for it, or use another folder."
+            ) from None
+        try:
+            stored = self.resumed()
+            if stored is not None:
+                self.require_same(stored, description)
+            for name in reversed(self.files):
+                for stale in [*self.path.glob(f".{name}.*.partial"), *[self.path / name] * (stored is None)]:
+                    stale.unlink(missing_ok=True)
+            if stored is None:
+                write_json(self.path / self.files[0], description)
+            yield
+        finally:
+            lock.release()
+
+
+class RunFolder(Folder):
+    """The checkpoint is all that a resume reads besides the description, so one rename commits it."""
+
+    kind = "run"
+    files = ("run.json", "checkpoint.safetensors", "model.safetensors", "history.csv", "curves.png")
+
+    def checkpoint(self) -> dict[str, Any] | None:
+        path = self.path / "checkpoint.safetensors"
+        if not path.exists():
+            if (self.path / "model.safetensors").exists():
+                raise DataError(f"{path} is missing, so the run cannot be resumed. Its model can still predict.")
+            return None
+        state = load(path)
+        if not isinstance(state, dict) or state.get("run") != _checksum(self.description()):
+            raise DataError(f"{path} is not the checkpoint of this run. Restore it from a copy, or train again.")
+        return state
+
+    def weights(self) -> Any:
+        if not (self.path / "model.safetensors").exists():
+            raise DataError(f"{self.path} has no model.safetensors. If its training was cut short, resume it.")
+        return load(self.path / "model.safetensors")
+
+    def save(self, state: Mapping[str, Any]) -> None:
+        save({"run": _checksum(self.description()), **state}, self.path / "checkpoint.safetensors")
+
+    def publish(self, weights: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
+        if history:
+            save(weights, self.path / "model.safetensors")
+            # Without the times, a resumed run's file is the unbroken run's.
+            columns = {name: values for name, values in as_columns(history).items() if name != "seconds"}
+            save_columns(self.path / "history.csv", columns)
+
+    def draw(self, history: Sequence[Mapping[str, Any]], best_epoch: int | None) -> None:
+        if history:
+            from gradcore.training import plots
+
+            plots.curves(self.path / "curves.png", history, best_epoch)

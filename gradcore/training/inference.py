@@ -1,0 +1,127 @@
+"""Running a model over many rows in bounded memory, and judging when compiling repays its cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradcore.compiler.function import CompiledFunction, compile_mode
+from gradcore.core.arena import Arena
+from gradcore.core.backend import CannotCompile, HostArray
+from gradcore.core.context import changed
+from gradcore.core.errors import CompileError, DTypeError, ShapeError
+from gradcore.core.random import Generator
+from gradcore.core.tensor import Tensor
+from gradcore.nn import Module
+from gradcore.ops import clone
+
+#: A rough price list, in microseconds, for what eager execution costs beyond compiled. Nothing here is ever timed.
+_CALL, _BYTE, _PARAMETER, _COMPILATION = 100, 2e-4, 5e-3, 500_000
+#: A training step, with its backward pass and update, costs about this many forward passes.
+_PASSES = 4
+#: The memory that the activations of one chunk of rows may take.
+_CHUNK_BYTES = 32 << 20
+_SAMPLE_ROWS = 8
+
+
+@contextmanager
+def in_mode(model: Module, training: bool) -> Iterator[None]:
+    before = [(module, module.training) for module in model.modules()]
+    model.train(training)
+    try:
+        yield
+    finally:
+        for module, mode in before:
+            module.training = mode
+
+
+class Probe(NamedTuple):
+    """What a few rows show about a model."""
+
+    outputs: Tensor
+    #: The activations of one row.
+    row_bytes: float
+    parameters: int
+
+    def repays_training(self, steps: int, batch_size: int) -> bool:
+        each = _PASSES * (_CALL + batch_size * self.row_bytes * _BYTE) + self.parameters * _PARAMETER
+        return steps * each >= _COMPILATION
+
+    def repays_inference(self, passes: int, rows: int) -> bool:
+        return passes * (_CALL + rows * self.row_bytes * _BYTE) >= _COMPILATION / 2
+
+    def chunk_rows(self, rows: int) -> int:
+        """Equal chunks, so that one recording serves them all."""
+        chunks = -(-rows // max(int(_CHUNK_BYTES / self.row_bytes), 1))
+        return -(-rows // chunks)
+
+
+@np.errstate(all="ignore")
+def probe(model: Module, inputs: list[Tensor]) -> Probe:
+    sample = [part[:_SAMPLE_ROWS] for part in inputs]
+    rows, arena = len(sample[0]), Arena(device=sample[0].device)
+    with in_mode(model, False), changed(grad_enabled=False, generator=Generator().manual_seed(0)), arena.use():
+        outputs = model(*sample)
+    if not isinstance(outputs, Tensor):
+        raise DTypeError(f"A Trainer needs a model that returns one tensor, not a {type(outputs).__name__}.")
+    if outputs.shape[:1] != (rows,):
+        raise ShapeError(f"The model must give an output for each row. For {rows} it gave the shape {outputs.shape}.")
+    return Probe(clone(outputs), max(arena.peak, 1) / rows, sum(p.numel() for p in model.parameters()))
+
+
+def can_compile(like: Tensor) -> bool:
+    try:
+        like._backend.require_compiler()
+    except CannotCompile:
+        return False
+    return compile_mode() != "0"
+
+
+class Compilable:
+    """A function that is compiled if that is wanted. Unless it was demanded, one that cannot be runs eagerly."""
+
+    def __init__(self, function: Callable[..., Any], wanted: bool, demanded: bool) -> None:
+        self._function, self._demanded = function, demanded
+        self._compiled = CompiledFunction(function) if wanted else None
+        #: Call this. It is an attribute, to keep a Python frame out of the training loop.
+        self.run: Callable[..., Any] = self._first_call if wanted else function
+
+    @property
+    def compiled(self) -> bool:
+        return self._compiled is not None and self._compiled.recordings > 0
+
+    def _first_call(self, *args: Any) -> Any:
+        assert self._compiled is not None
+        try:
+            result = self._compiled(*args)
+        except CompileError:
+            if self._demanded:
+                raise
+            self.run = self._function
+            return self.run(*args)
+        self.run = self._compiled
+        return result
+
+
+class Predictor:
+    """The model's outputs in evaluation mode, for the same rows again and again."""
+
+    def __init__(self, model: Module, inputs: list[Tensor], seen: Probe, compiled: bool) -> None:
+        self._model, self._rows = model, len(inputs[0])
+        self._forward = Compilable(model, compiled, demanded=False)
+        self._size = seen.chunk_rows(self._rows)
+        # The last chunk starts early enough to be whole.
+        self._starts = [min(start, self._rows - self._size) for start in range(0, self._rows, self._size)]
+        self._chunks = [[part[start : start + self._size] for part in inputs] for start in self._starts]
+        self._generator, self._like = Generator(), seen.outputs
+
+    @np.errstate(all="ignore")
+    def __call__(self) -> HostArray:
+        outputs = np.empty((self._rows, *self._like.shape[1:]), self._like.dtype.numpy)
+        with in_mode(self._model, False), changed(grad_enabled=False, generator=self._generator.manual_seed(0)):
+            for start, chunk in zip(self._starts, self._chunks, strict=True):
+                outputs[start : start + self._size] = self._forward.run(*chunk).numpy()
+        return outputs

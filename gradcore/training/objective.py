@@ -1,0 +1,139 @@
+"""A user's loss and rows, made ready for training: checked once, on the device, and with a weight for each row."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gradcore import nn
+from gradcore.core import dtypes
+from gradcore.core.backend import HostArray
+from gradcore.core.errors import ArgumentError, DataError, ShapeError
+from gradcore.core.primitives import out_of_range
+from gradcore.core.tensor import Tensor
+from gradcore.data.gather import Gather
+from gradcore.ops import asarray
+from gradcore.training.rows import placed, row_weights
+
+Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+ClassWeight: TypeAlias = Literal["balanced"] | Mapping[int, float] | None
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: list[Tensor]
+    targets: Tensor
+    #: These stay on the host. A mean loss is `sum(weights * losses) / sum(masses)`.
+    weights: HostArray
+    masses: HostArray
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def select(self, rows: HostArray) -> Examples:
+        *inputs, targets = Gather([*self.inputs, self.targets], rows)(0, len(rows))
+        return Examples(inputs, targets, self.weights[rows], self.masses[rows])
+
+
+def _unreduced(loss: Any) -> Loss:
+    """The loss with `reduction="none"`, where it has that choice."""
+    reduction = getattr(loss, "reduction", None)
+    if reduction == "sum":
+        raise ArgumentError(f'A Trainer averages the loss over rows. Give {type(loss).__name__} reduction="mean".')
+    if reduction == "mean":
+        loss = copy.copy(loss)
+        loss.reduction = "none"
+    elif inspect.isfunction(loss) and "reduction" in inspect.signature(loss).parameters:
+        return functools.partial(loss, reduction="none")
+    return loss  # type: ignore[no-any-return]
+
+
+class Objective:
+    """A loss, fitted to a few rows of a model's outputs."""
+
+    def __init__(self, loss: Loss | None, outputs: Tensor, targets: Any) -> None:
+        self._like, self._shape = outputs, outputs.shape[1:]
+        targets = placed("The targets", targets, outputs)
+        self.classes = 0
+        if not targets.is_floating_point() and outputs.ndim == targets.ndim + 1 and outputs.shape[1] > 1:
+            self.classes = outputs.shape[1]
+        if loss is None:
+            loss = nn.CrossEntropyLoss() if self.classes else nn.MSELoss()
+        loss = nn.CrossEntropyLoss() if loss is nn.functional.cross_entropy else loss
+        self._loss = _unreduced(loss.to(outputs.device) if isinstance(loss, nn.Module) else loss)
+        self._takes_labels = hasattr(loss, "ignore_index")
+        if self._takes_labels and not targets.is_floating_point() and not self.classes:
+            raise ShapeError(
+                f"{type(loss).__name__} takes a label for each row and an output for each of two or more classes, "
+                f"not targets of shape {targets.shape} and outputs of shape {(len(targets), *self._shape)}."
+            )
+        sample = self._fitted(targets)[: len(outputs)]
+        #: False for a function that takes the mean itself, so that no row can be weighted or masked.
+        self.by_row = self._loss(outputs[: len(sample)], sample).ndim > 0
+
+    def total(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """The weighted sum of the rows' losses."""
+        losses = self._loss(outputs, targets)
+        if losses.ndim > 1:
+            losses = losses.reshape(len(losses), -1)
+            losses = losses.mean(1) if losses.shape[1] > 1 else losses.reshape(-1)
+        return (losses * weights).sum()
+
+    def examples(
+        self, inputs: list[Tensor], targets: Any, weights: Any = None, class_weight: ClassWeight = None
+    ) -> Examples:
+        targets = self._fitted(placed("The targets", targets, self._like))
+        if len(targets) != len(inputs[0]):
+            raise ShapeError(f"There are {len(inputs[0])} rows of inputs, and {len(targets)} of targets.")
+        if not self.by_row and (weights is not None or class_weight is not None):
+            raise ArgumentError("Rows can be weighted only by a loss that returns a value for each row, not the mean.")
+        values = targets.numpy()
+        if not self.classes and not (finite := np.isfinite(values)).all():
+            raise DataError(f"The target in row {np.argwhere(~finite)[0, 0]} is NaN or infinite. Leave such rows out.")
+        weights = row_weights(weights, len(values))
+        masses = self._label_masses(values) if self.classes and self._takes_labels else 1.0
+        if class_weight is not None:
+            weights = row_weights(weights * self._class_weights(values, weights, class_weight), len(values))
+        return Examples(inputs, targets, weights, weights * masses)
+
+    def strata(self, examples: Examples) -> HostArray | None:
+        """The labels whose proportions a split should keep: classes, or the zeros and ones of a single output."""
+        values = examples.targets.numpy()
+        labelled = values.size == len(values) and (self.classes or np.isin(values, (0, 1)).all())
+        return values.ravel() if labelled else None
+
+    def _fitted(self, targets: Tensor) -> Tensor:
+        if self.classes:
+            return targets.to(dtypes.int64)
+        # One number a row pairs with one output a row in only one way.
+        if {targets.shape[1:], self._shape} == {(), (1,)}:
+            targets = targets.reshape(len(targets), *self._shape)
+        return targets.to(self._like.dtype) if targets.shape[1:] == self._shape else targets
+
+    def _label_masses(self, labels: HostArray) -> HostArray:
+        """What each row adds to the divisor of PyTorch's mean, which skips ignored labels and follows `weight`."""
+        loss: Any = self._loss
+        counted = labels != loss.ignore_index
+        if len(outside := labels[counted & ((labels < 0) | (labels >= self.classes))]):
+            raise out_of_range("The class label", outside[0], 0, self.classes)
+        weight = getattr(loss, "weight", None)
+        masses = counted if weight is None else counted * asarray(weight).numpy()[labels * counted]
+        return np.asarray(masses.reshape(len(labels), -1).mean(axis=1))
+
+    def _class_weights(self, labels: HostArray, weights: HostArray, wanted: ClassWeight) -> HostArray:
+        if labels.size != len(labels) or np.any(labels != np.round(labels)):
+            raise ArgumentError("Classes can be weighted only where each row has one label, a whole number.")
+        classes, positions = np.unique(labels.ravel(), return_inverse=True)
+        if wanted == "balanced":
+            totals = np.bincount(positions, weights)
+            return np.asarray((totals.mean() / np.where(totals > 0, totals, 1))[positions])
+        known = set(range(self.classes or 2)) | set(classes.tolist())
+        if not isinstance(wanted, Mapping) or not wanted.keys() <= known:
+            raise ArgumentError(f'class_weight is "balanced" or a dict from labels to weights, not {wanted!r}.')
+        return np.array([wanted.get(label, 1.0) for label in classes.tolist()], np.float64)[positions]
