@@ -52,7 +52,8 @@ class Projection(nn.Module):
         self.norm = nn.BatchNorm2d(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(cat([self.straight(x), self.shifted(F.pad(x, (-1, 1, -1, 1)))], dim=1))
+        joined: Tensor = self.norm(cat([self.straight(x), self.shifted(F.pad(x, (-1, 1, -1, 1)))], dim=1))
+        return joined
 
 
 class Block(nn.Module):
@@ -64,8 +65,9 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         active = F.relu(x)
-        skip = x if self.projection is None else self.projection(active)
-        return skip + self.shake(self.branch1(active), self.branch2(active))
+        skip: Tensor = x if self.projection is None else self.projection(active)
+        mixed: Tensor = self.shake(self.branch1(active), self.branch2(active))
+        return mixed + skip
 
 
 def shake_shake(depth: int = 26, width: int = 32, num_classes: int = 10, in_channels: int = 3) -> nn.Sequential:

@@ -1,0 +1,83 @@
+"""Folders of image files, in which a subfolder's name is the class of the images below it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gradcore.core.errors import DataError
+from gradcore.data.images.pictures import SUFFIXES, read_pictures
+from gradcore.data.images.sets import Images, ImageSets, reading
+
+_PARTS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder holds, in the same order everywhere, without what systems and tools hide in it."""
+    with reading(folder, "a folder"):
+        shown = (path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+        return sorted(shown, key=lambda path: path.name)
+
+
+def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Links are followed, unless they lead back to a folder above."""
+    if (real := folder.resolve()) not in above:
+        for path in entries(folder):
+            yield from files_below(path, above | {real}) if path.is_dir() else [path]
+
+
+def pictures_among(folder: Path, files: Sequence[Path]) -> list[Path]:
+    pictures = [path for path in files if path.suffix.lower() in SUFFIXES]
+    if not pictures:
+        example = f" It holds files such as {files[0].relative_to(folder)}." if files else ""
+        raise DataError(f"{folder} holds no PNG or JPEG images, idx files or CIFAR-10 batches.{example}")
+    return pictures
+
+
+def passed_over(files: Sequence[Path], used: Sequence[Path]) -> list[str]:
+    """A note on the files that were not used, if there are any."""
+    strays = sorted(set(files) - set(used))
+    return [f"Passed over {len(strays):,} stray file(s), such as {strays[0]}."] if strays else []
+
+
+class _Picture(NamedTuple):
+    path: Path
+    label: str
+
+
+def _by_part(folder: Path, pictures: Sequence[Path]) -> dict[str, list[_Picture]]:
+    places = [(path, path.relative_to(folder).parent.parts) for path in pictures]
+    # A folder called "train" that holds its images directly is a class, as among vehicles.
+    split = any(len(names) > 1 and _PARTS.get(names[0].lower()) == "train" for _, names in places)
+    parts: dict[str, list[_Picture]] = {}
+    for path, names in places:
+        if not split and names:
+            parts.setdefault("train", []).append(_Picture(path, names[0]))
+        elif split and len(names) > 1 and names[0].lower() in _PARTS:
+            parts.setdefault(_PARTS[names[0].lower()], []).append(_Picture(path, names[1]))
+    if {picture.label.lower() for picture in parts.get("train", ())} <= _PARTS.keys():
+        raise DataError(
+            f"The images in {folder} have no classes. Put each in a folder named for its class, as in "
+            f"{folder / 'cat' / pictures[0].name} or {folder / 'train' / 'cat' / pictures[0].name}."
+        )
+    return parts
+
+
+def read_class_folders(folder: Path) -> ImageSets:
+    files = list(files_below(folder))
+    parts = _by_part(folder, pictures_among(folder, files))
+    used = [picture.path for pictures in parts.values() for picture in pictures]
+    # All parts are decoded together, so that they agree in size and channels.
+    stacks = np.split(read_pictures(used), np.cumsum([len(pictures) for pictures in parts.values()])[:-1])
+    sets = {
+        part: Images(pixels, np.array([picture.label for picture in pictures]))
+        for (part, pictures), pixels in zip(parts.items(), stacks, strict=True)
+    }
+    return ImageSets(**sets, notes=passed_over(files, used))

@@ -1,0 +1,97 @@
+"""Telling which form a source of images has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from gradcore.core.backend import HostArray
+from gradcore.core.errors import DataError
+from gradcore.data import downloads
+from gradcore.data.images import arrays, cifar, folders, idx, pictures
+from gradcore.data.images.sets import ImageSets
+
+_NAMED = ("mnist", "fashion-mnist", "cifar10")
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz")
+
+
+def _ends(path: Path, *suffixes: str) -> bool:
+    return path.name.lower().endswith(suffixes)
+
+
+def holds_images(source: str) -> bool:
+    """Whether a path or a data set's name is one of images, judged by its name."""
+    if downloads.is_named(source):
+        return source in _NAMED
+    path = Path(source)
+    by_suffix = _ends(path, ".npz", ".npy", *_ARCHIVES, *pictures.SUFFIXES)
+    return by_suffix or path.is_dir() or idx.is_idx(path) or cifar.is_batch(path)
+
+
+def _existing(source: str) -> Path:
+    path = downloads.locate(source)
+    if not path.exists():
+        raise DataError(f"There is no file or folder {path}.")
+    return path
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking an archive often leaves the data a level or two down."""
+    inside = folders.entries(folder)
+    below = [path for path in inside if path.is_dir()]
+    if len(below) != 1 or below[0].is_symlink() or any(idx.is_idx(path) or cifar.is_batch(path) for path in inside):
+        return folder
+    is_class = all(path.is_file() for path in folders.entries(below[0])) and not _packed_reader(below[0])
+    return folder if is_class else _unwrapped(below[0])
+
+
+def _packed_reader(path: Path) -> Callable[[Path], ImageSets] | None:
+    """The reader of a whole data set in which images have no files of their own."""
+    if not path.is_dir():
+        return arrays.read_npz if _ends(path, ".npz") else cifar.read_cifar if _ends(path, *_ARCHIVES) else None
+    inside = folders.entries(path)
+    if any(map(idx.is_idx, inside)):
+        return idx.read_idx_folder
+    return cifar.read_cifar if any(map(cifar.is_batch, inside)) else None
+
+
+def read_sets(source: str) -> ImageSets:
+    """The labelled images to train on, with any validation and test images that come with them."""
+    path = _existing(source)
+    if path.is_dir():
+        path = _unwrapped(path)
+        return (_packed_reader(path) or folders.read_class_folders)(path)
+    if reader := _packed_reader(path):
+        return reader(path)
+    raise DataError(f"{path} alone is not a labelled data set. Give the data set's folder, or an .npz with labels.")
+
+
+class Unlabelled(NamedTuple):
+    pixels: HostArray
+    #: Each image's path within the source, if it has a file of its own.
+    files: list[str] | None
+    notes: list[str]
+
+
+def read_unlabelled(source: str) -> Unlabelled:
+    """The images to predict: every image file below a folder, or a packed data set's test images."""
+    path = _existing(source)
+    notes: list[str] = []
+    packed = _unwrapped(path) if path.is_dir() else path
+    if path.is_file() and _ends(path, ".npz", ".npy"):
+        return Unlabelled(
+            (arrays.read_npz_pixels if _ends(path, ".npz") else arrays.read_npy)(path, notes), None, notes
+        )
+    if reader := _packed_reader(packed):
+        sets = reader(packed)
+        part = "test" if sets.test else "training"
+        return Unlabelled((sets.test or sets.train).pixels, None, [f"Predicting the {part} images of {source}."])
+    if idx.is_idx(path) or cifar.is_batch(path):
+        return Unlabelled((idx.read_idx_pixels if idx.is_idx(path) else cifar.read_batch_pixels)(path), None, notes)
+    if path.is_file():
+        return Unlabelled(pictures.read_pictures([path]), [path.name], notes)
+    files = list(folders.files_below(path))
+    used = folders.pictures_among(path, files)
+    names = [file.relative_to(path).as_posix() for file in used]
+    return Unlabelled(pictures.read_pictures(used), names, folders.passed_over(files, used))

@@ -1,0 +1,184 @@
+"""Classifying images."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from math import ceil, prod
+from typing import Any, Self
+
+import numpy as np
+
+from gradcore import models, nn
+from gradcore.core.backend import HostArray
+from gradcore.core.errors import ArgumentError, DataError
+from gradcore.data.images import Images, holds_images, read_sets, read_unlabelled
+from gradcore.data.images.pictures import with_channels
+from gradcore.data.images.sets import describe
+from gradcore.data.splits import split_rows
+from gradcore.models.preparation import PrepareImages
+from gradcore.training.metrics import log_softmax
+from gradcore.training.problem import Columns, Data, DataOptions, Problem, Queries, fingerprint
+from gradcore.training.recipe import Recipe
+from gradcore.training.rows import Rows
+
+_VALIDATION = 0.1
+#: The optimizer steps that a default run aims for. Augmented images take longer to fit.
+_STEPS, _AUGMENTED_STEPS = 3_000, 10_000
+
+
+@dataclass(frozen=True)
+class ImageProblem(Problem):
+    #: The labels, as integers or text, in the order of the model's outputs.
+    classes: list[Any]
+    #: Channels, height and width.
+    shape: list[int]
+    mean: list[float]
+    std: list[float]
+    augment: bool
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return holds_images(source)
+
+    @classmethod
+    def read(cls, source: str, options: DataOptions, learned: Self | None = None) -> Data:
+        _refuse_table_options(options)
+        sets = read_sets(source)
+        train, validation = sets.train, sets.validation
+        if len(classes := np.unique(train.labels).tolist()) < 2:
+            raise DataError(f"All training images in {source} are of the class {classes[0]!r}. Two classes are needed.")
+        if validation is None:
+            share = _VALIDATION if options.validation is None else options.validation
+            parts = split_rows(len(train.labels), share, options.seed, train.labels)
+            train, validation = (Images(sets.train.pixels[rows], sets.train.labels[rows]) for rows in parts)
+        elif options.validation is not None:
+            raise ArgumentError(f"{source} comes with its own validation images. Leave out --validation.")
+        # Grey data sets are mostly of digits or letters, whose meaning a mirror changes.
+        augment = train.pixels.shape[1] == 3 if options.augment is None else options.augment
+        problem = learned or cls(classes, list(train.pixels.shape[1:]), *_channel_statistics(train.pixels), augment)
+        given = [part for part in (sets.train, sets.validation, sets.test) if part is not None]
+        return Data(
+            problem=problem,
+            train=problem._rows(train, f"training images of {source}"),
+            validation=problem._rows(validation, f"validation images of {source}"),
+            test=None if sets.test is None else problem._rows(sets.test, f"test images of {source}"),
+            recipe=problem._recipe(len(train.labels)),
+            fingerprint=fingerprint(
+                *[x for part in given for x in (part.pixels, json.dumps(part.labels.tolist()).encode())]
+            ),
+            notes=[*sets.notes, *problem._decisions()],
+        )
+
+    def _rows(self, images: Images, what: str) -> Rows:
+        positions = {label: position for position, label in enumerate(self.classes)}
+        labels = images.labels.tolist()
+        if unknown := sorted(set(labels) - positions.keys()):
+            raise DataError(
+                f"The {what} include the class {unknown[0]!r}, which no training image has. "
+                f"The training classes are {_listed(self.classes)}."
+            )
+        return Rows(self._fitting(images.pixels, what), np.array([positions[label] for label in labels], np.int64))
+
+    def _fitting(self, pixels: HostArray, what: str) -> HostArray:
+        if list(pixels.shape[1:]) != self.shape:
+            raise DataError(
+                f"The {what} are {describe(pixels.shape)}, but the training images are {describe(self.shape)}. "
+                "Convert them to match."
+            )
+        return pixels
+
+    def _recipe(self, images: int) -> Recipe:
+        batch_size = 128 if images >= 10_000 else 32
+        epochs = ceil((_AUGMENTED_STEPS if self.augment else _STEPS) / ceil(images / batch_size))
+        # No `hidden` leaves the widths to the model. A cosine's last epoch is its most accurate, though seldom the one
+        # of least validation loss.
+        return Recipe(
+            model="cnn",
+            hidden=(),
+            loss="cross-entropy",
+            lr=2e-3,
+            batch_size=batch_size,
+            epochs=min(max(epochs, 5), 100),
+            restore_best=False,
+        )
+
+    def _decisions(self) -> list[str]:
+        augmenting = (
+            "Training images are mirrored and shifted at random; --no-augment turns that off."
+            if self.augment
+            else "Training images are used as they are; --augment mirrors and shifts them at random."
+        )
+        return [
+            f"Images are {describe(self.shape)}, in {len(self.classes)} classes: {_listed(self.classes)}.",
+            augmenting,
+        ]
+
+    def read_queries(self, source: str, options: DataOptions) -> Queries:
+        _refuse_table_options(options)
+        pixels, files, notes = read_unlabelled(source)
+        converted = with_channels(pixels, self.shape[0])
+        if converted.shape[1] < pixels.shape[1]:
+            notes.append("The model learned from grey images, so these were turned grey.")
+        what = f"images of {source}" + (f", such as {files[0]}," if files and len(files) > 1 else "")
+        return Queries(self._fitting(converted, what), {"file": files} if files else {}, notes)
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(**{field.name: state[field.name] for field in fields(cls)})
+
+    def build_model(self, recipe: Recipe) -> nn.Module:
+        return nn.Sequential(
+            {"prepare": PrepareImages(self.mean, self.std, self.augment), "net": self._network(recipe)}
+        )
+
+    def _network(self, recipe: Recipe) -> nn.Module:
+        classes, (channels, *size) = len(self.classes), self.shape
+        if recipe.model == "cnn":
+            return models.cnn(classes, channels, size, recipe.hidden or None, dropout=recipe.dropout)
+        if recipe.model == "mlp":
+            layers = models.mlp(prod(self.shape), classes, recipe.hidden or Recipe.hidden, dropout=recipe.dropout)
+            return nn.Sequential(nn.Flatten(), *layers)
+        if not (named := re.fullmatch(r"shake-shake-(\d+)-2x(\d+)d", recipe.model)):
+            raise ArgumentError(
+                f"There is no model {recipe.model!r} for images. Use cnn, mlp, or shake-shake-26-2x32d with any depth "
+                "and width."
+            )
+        if recipe.hidden or recipe.dropout:
+            raise ArgumentError(
+                f"{recipe.model} has its size in its name, and no dropout. Leave out --hidden and --dropout."
+            )
+        return models.shake_shake(int(named[1]), int(named[2]), classes, channels)
+
+    def decode(self, outputs: HostArray, probabilities: bool) -> Columns:
+        columns = {"prediction": np.array(self.classes)[outputs.argmax(axis=1)]}
+        if probabilities:
+            shares = np.exp(log_softmax(outputs))
+            columns |= {f"probability_{label}": shares[:, n] for n, label in enumerate(self.classes)}
+        return columns
+
+
+def _refuse_table_options(options: DataOptions) -> None:
+    allowed = DataOptions(validation=options.validation, seed=options.seed, augment=options.augment)
+    for field in fields(options):
+        value = getattr(options, field.name)
+        if value != getattr(allowed, field.name) and (field.name, value) != ("task", "classification"):
+            flag = f"--no-{field.name}" if value is False else f"--{field.name}"
+            raise ArgumentError(f"{flag} is for tables, but this data is images, to be classified. Leave it out.")
+
+
+def _channel_statistics(pixels: HostArray) -> tuple[list[float], list[float]]:
+    """Each channel's mean and standard deviation, from exact integer sums, which need no copy of the images."""
+    count = pixels[:, 0].size
+    mean = pixels.sum(axis=(0, 2, 3), dtype=np.int64) / count
+    variance = np.einsum("nchw,nchw->c", pixels, pixels, dtype=np.int64) / count - mean**2
+    return mean.tolist(), np.sqrt(np.where(variance > 0, variance, 1)).tolist()
+
+
+def _listed(classes: list[Any]) -> str:
+    return ", ".join(map(str, classes[:12])) + ("…" if len(classes) > 12 else "")

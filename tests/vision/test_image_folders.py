@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+from gradcore.core.errors import DataError
+from gradcore.data.images import read_sets, read_unlabelled
+from tests import needs
+from tests.vision.files import noise, picture, write_pictures
+
+Image = needs.module("PIL.Image")
+
+COLOUR, GREY, LABELS = noise(4, 3, 5, 7), noise(4, 1, 5, 7), ["007", "007", "tea pot", "train"]
+
+
+@pytest.mark.parametrize("below", ["", "archive/inner", "train", "archive/Training"])
+@pytest.mark.parametrize("images", [COLOUR, GREY])
+def test_class_folders(tmp_path, below, images):
+    write_pictures(tmp_path / below, images, LABELS)
+    sets = read_sets(str(tmp_path))
+    np.testing.assert_array_equal(sets.train.pixels, images, strict=True)
+    assert (sets.train.labels.tolist(), sets.validation, sets.test, sets.notes) == (LABELS, None, None, [])
+
+
+def test_parts_keep_their_images_and_agree_in_channels(tmp_path):
+    write_pictures(tmp_path / "train", COLOUR, LABELS)
+    write_pictures(tmp_path / "val", COLOUR[:1], LABELS[:1])
+    write_pictures(tmp_path / "test", GREY[2:], LABELS[2:])
+    sets = read_sets(str(tmp_path))
+    np.testing.assert_array_equal(sets.train.pixels, COLOUR)
+    np.testing.assert_array_equal(sets.validation.pixels, COLOUR[:1])
+    np.testing.assert_array_equal(sets.test.pixels, GREY[2:].repeat(3, axis=1))
+    assert sets.test.labels.tolist() == LABELS[2:]
+
+
+def test_strays_are_passed_over(tmp_path):
+    write_pictures(tmp_path, COLOUR, LABELS)
+    for stray in ("007/Thumbs.db", "007/._000.png", "007/.ipynb_checkpoints/0.png", "__MACOSX/0.png", "docs/a.txt"):
+        (tmp_path / stray).parent.mkdir(exist_ok=True)
+        (tmp_path / stray).write_text("stray")
+    picture(noise(3, 20, 20)).save(tmp_path / "cover.png")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "007" / "loop").symlink_to(tmp_path)
+    sets = read_sets(str(tmp_path))
+    assert sets.train.labels.tolist() == LABELS
+    assert sets.notes == [f"Passed over 3 stray file(s), such as {tmp_path / '007/Thumbs.db'}."]
+
+
+def turned_by_exif(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture(np.rot90(GREY[0], axes=(1, 2))).save(path, exif=exif)
+
+
+def as_ink_on_nothing(path):
+    picture(np.concatenate([np.zeros((3, 5, 7), np.uint8), 255 - GREY[0]])).save(path)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        *[lambda path, mode=mode: picture(GREY[0]).convert(mode).save(path) for mode in ("RGB", "RGBA", "LA", "P")],
+        lambda path: picture(GREY[0] * np.uint16(257)).save(path),
+        lambda path: picture(GREY[0]).save(path, "BMP"),
+        turned_by_exif,
+        as_ink_on_nothing,
+    ],
+)
+def test_an_image_reads_as_a_viewer_shows_it(tmp_path, save):
+    save(tmp_path / "a.PNG")
+    np.testing.assert_array_equal(read_unlabelled(str(tmp_path / "a.PNG")).pixels, GREY[:1], strict=True)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_jpeg(tmp_path, mode):
+    Image.new("RGB", (8, 8), (200, 100, 30)).convert(mode).save(tmp_path / "a.jpeg", quality=95)
+    np.testing.assert_allclose(read_unlabelled(str(tmp_path)).pixels[0, :, 4, 4], [200, 100, 30], atol=3)
+
+
+@pytest.mark.parametrize("kept", [0, 30, 100])
+def test_an_unreadable_image_is_named(tmp_path, kept):
+    write_pictures(tmp_path, COLOUR, LABELS)
+    broken = tmp_path / "tea pot" / "002.png"
+    broken.write_bytes(broken.read_bytes()[:kept])
+    with pytest.raises(DataError, match=r"tea pot.002\.png cannot be read as an image"):
+        read_sets(str(tmp_path))
+
+
+def test_an_image_of_another_size_is_named(tmp_path):
+    write_pictures(tmp_path, COLOUR, LABELS)
+    picture(noise(3, 9, 8)).save(tmp_path / "train" / "odd.jpg")
+    with pytest.raises(DataError, match=r"odd\.jpg is 8×9 colour, but .*000\.png is 7×5 colour"):
+        read_sets(str(tmp_path))
+
+
+@pytest.mark.parametrize("places", [[""] * 4, ["train", "train", "test", "test"]])
+def test_images_without_classes_can_be_predicted_but_not_trained_on(tmp_path, places):
+    write_pictures(tmp_path, COLOUR, places)
+    with pytest.raises(DataError, match="have no classes"):
+        read_sets(str(tmp_path))
+    pixels, files, _ = read_unlabelled(str(tmp_path))
+    assert files == sorted(f"{place}/{n:03}.png".lstrip("/") for n, place in enumerate(places))
+    np.testing.assert_array_equal(pixels, COLOUR[[int(file[-7:-4]) for file in files]])
+
+
+def test_a_folder_without_images_says_what_it_holds(tmp_path):
+    (tmp_path / "table.csv").touch()
+    with pytest.raises(DataError, match=r"holds no PNG or JPEG .* table\.csv"):
+        read_sets(str(tmp_path))
