@@ -35,6 +35,7 @@ from gradcore.core.errors import (
 )
 from gradcore.core.random import Generator, get_rng_state, manual_seed, set_rng_state
 from gradcore.core.tensor import Tensor
+from gradcore.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from gradcore.ops import *  # noqa: F403
 from gradcore.serialization import load, save
 
@@ -73,6 +74,7 @@ __all__ = [
     "float32",
     "float64",
     "get_default_dtype",
+    "get_float32_matmul_precision",
     "get_num_threads",
     "get_rng_state",
     "inference_mode",
@@ -90,6 +92,7 @@ __all__ = [
     "optim",
     "save",
     "set_default_dtype",
+    "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",

@@ -8,8 +8,9 @@ import pytest
 
 import gradcore
 from tests import needs
+from tests.cuda import standin
 
-TARGETS = ["numpy", "numpy-compiled", "strict", "cuda", "cuda-compiled"]
+TARGETS = ["numpy", "numpy-compiled", "strict", "standin", "cuda", "cuda-compiled"]
 EAGER = [name for name in TARGETS if not name.endswith("-compiled")]
 
 
@@ -34,7 +35,10 @@ def opened(name):
     elif library == "strict":
         elsewhere = array_api_strict.zeros(1, device=array_api_strict.Device("device1"))
         yield Target(gradcore.asarray(elsewhere).device, False)
+    elif library == "standin":
+        with standin.installed():
+            yield Target(gradcore.device("cuda:0"), False)
     else:
         if not gradcore.cuda.is_available():
             pytest.skip("there is no GPU")
-        yield Target(gradcore.device("cuda"), bool(mode))
+        yield Target(gradcore.device("cuda:0"), bool(mode))

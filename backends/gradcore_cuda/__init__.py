@@ -1,18 +1,39 @@
-"""The CUDA backend. Internal."""
+"""The CUDA backend: CuPy buffers, generated kernels, cuBLAS and graphs. Internal.
+
+Importing it loads no CuPy and starts no driver; asking for a device does.
+"""
 
 from __future__ import annotations
 
-from gradcore.core.backend import Backend
 from gradcore.core.errors import DeviceError
+from gradcore.core.primitives import Array
+from gradcore_cuda import gpu
+from gradcore_cuda.backend import CudaBackend
+
+__all__ = ["backend", "backend_of", "count", "describe"]
+
+_backends: dict[int, CudaBackend] = {}
 
 
-def backend(index: int | None) -> Backend:
-    raise DeviceError("The CUDA backend is not written yet.")
+def backend(index: int | None) -> CudaBackend:
+    index = index or 0
+    return _backends.get(index) or _backends.setdefault(index, CudaBackend(index))
+
+
+def backend_of(array: Array) -> CudaBackend:
+    return backend(array.device.id)
 
 
 def count() -> int:
-    return 0
+    try:
+        return gpu.find()[1]
+    except DeviceError:
+        return 0
 
 
 def describe() -> dict[str, str]:
-    return {"cuda": "none"}
+    try:
+        cupy, gpus = gpu.find()
+    except DeviceError as reason:
+        return {"cuda": f"none: {reason}"}
+    return {f"cuda:{index}": gpu.Gpu(index).describe() for index in range(gpus)} | {"cupy": cupy.__version__}

@@ -106,7 +106,14 @@ class Backend:
     def synchronize(self) -> None:
         """Wait for queued work, and raise any index error that it met."""
 
+    def raise_faults(self) -> None:
+        """Raise any index error that a compiled step has met. It waits only if there could be one."""
+
     # Memory
+
+    def has_room(self, nbytes: int) -> bool:
+        """Whether data of this size can stay on the device, and leave room to train."""
+        return True
 
     def allocate(self, nbytes: int) -> Block:
         """An aligned block from the device's pool. It goes back when the last array in it is dropped."""

@@ -18,6 +18,8 @@ from gradcore.core.primitives import Array, Primitives
 
 _PACKAGES = {"cpu": "gradcore_cpu", "cuda": "gradcore_cuda"}
 _LIBRARIES = {"numpy": "cpu", "cupy": "cuda"}
+#: Ordinary and pinned host memory, and ordinary and managed GPU memory.
+_DLPACK_CODES = {1: "cpu", 3: "cpu", 2: "cuda", 13: "cuda"}
 
 _named: dict[object, Backend] = {}
 _portable: dict[tuple[object, object], Backend] = {}
@@ -75,6 +77,15 @@ def backend_for(where: DeviceLike) -> Backend:
         parsed = device("cpu" if where is None else where)
         _named[where] = package(parsed.type).backend(parsed.index)
     return _named[where]
+
+
+def backend_for_dlpack(code: int, index: int) -> Backend:
+    """The backend that can use memory in place, from what its `__dlpack_device__` gives."""
+    if code not in _DLPACK_CODES:
+        raise DeviceError(
+            f"The array is on a device that gradcore cannot use (DLPack type {code}). Move it to the CPU."
+        )
+    return backend_for(device(_DLPACK_CODES[code], index))
 
 
 def is_array(value: object) -> bool:

@@ -103,6 +103,8 @@ class Tensor:
     def _write(self, value: Array) -> None:
         """Overwrite the values, unseen by autograd. `value` has this dtype, and broadcasts to this shape."""
         storage, backend, recorder = self._storage, self._backend, context.recorder
+        if recorder is None and storage.permanent:
+            backend.raise_faults()
         if recorder is not None:
             whole = write_through(recorder.namespace(backend), recorder.read(self), value, self._views)
             recorder.write(storage, whole)
@@ -155,7 +157,8 @@ class Tensor:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.array.__dlpack__(**options)
+        # Inside `evaluate`, the library orders the consumer's stream after the one that computed the values.
+        return self._backend.evaluate(lambda xp, x: x.__dlpack__(**options), (self.array,), {})
 
     def __dlpack_device__(self) -> Any:
         return self._read().__dlpack_device__()

@@ -12,7 +12,7 @@ from gradcore.core import dtypes
 from gradcore.core.arena import arena_on, new_storage
 from gradcore.core.backend import Backend, HostArray
 from gradcore.core.context import context
-from gradcore.core.devices import DeviceLike, backend_for, backend_of, is_array
+from gradcore.core.devices import DeviceLike, backend_for, backend_for_dlpack, backend_of, is_array
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.op import wrap
@@ -96,6 +96,14 @@ def from_numpy(ndarray: HostArray) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise DTypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}. Use gradcore.tensor.")
     return asarray(ndarray)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """Wrap the memory of another library's array, such as a PyTorch tensor, on the CPU or a GPU, without a copy."""
+    if not hasattr(ext_tensor, "__dlpack_device__"):
+        raise DTypeError(f"from_dlpack takes an array with __dlpack__, not {type(ext_tensor).__name__}.")
+    backend = backend_for_dlpack(*ext_tensor.__dlpack_device__())
+    return asarray(backend.evaluate(lambda xp: xp.from_dlpack(ext_tensor), (), {}))
 
 
 def empty(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:

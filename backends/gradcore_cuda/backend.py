@@ -1,0 +1,109 @@
+"""CuPy behind the Backend interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from gradcore.core.arena import Arena
+from gradcore.core.backend import Backend, Block, HostArray
+from gradcore.core.devices import device
+from gradcore.core.dtypes import dtype
+from gradcore.core.layout import Shape
+from gradcore.core.primitives import Array, Formula
+from gradcore_cuda.faults import Faults
+from gradcore_cuda.gpu import ALIGNMENT, Gpu
+from gradcore_cuda.primitives import CupyPrimitives
+
+#: CuPy uploads through a pool of pinned buffers, without waiting. The pool never shrinks, so more goes round it.
+_MOST_PINNED_BYTES = 64 << 20
+
+
+def _carve(arena: Arena, nbytes: int) -> Block:
+    block, offset = arena.carve(nbytes)
+    return block + offset
+
+
+class CudaBackend(Backend):
+    alignment = ALIGNMENT
+    views_alias = True
+    chunk_size = 1 << 22
+    # Every update is a generated kernel: one launch beats dozens at any size, and it obeys the sticky flag.
+    fuse_from = 0
+
+    def __init__(self, index: int) -> None:
+        self.gpu = Gpu(index)
+        self.cupy = self.gpu.cupy
+        self.faults = Faults(self.gpu)
+        super().__init__(device("cuda", index), CupyPrimitives(self.gpu))
+
+    def strides(self, array: Array) -> Shape:
+        return tuple(stride // array.itemsize for stride in array.strides)
+
+    def accept(self, array: Array) -> Array:
+        with self.gpu.active() as theirs:
+            if theirs.ptr != self.gpu.stream.ptr:
+                self.gpu.stream.wait_event(theirs.record())
+        return array
+
+    def export(self, array: Array) -> Array:
+        self.faults.raise_any()
+        with self.gpu.active() as theirs:
+            if theirs.ptr != self.gpu.stream.ptr:
+                theirs.wait_event(self.gpu.stream.record())
+        return array
+
+    def from_host(self, array: HostArray) -> Array:
+        with self.gpu.active():
+            if array.nbytes <= _MOST_PINNED_BYTES:
+                return self.cupy.array(array, order="C")
+            uploaded = self.cupy.ndarray(array.shape, array.dtype)
+            uploaded.set(array)
+            return uploaded
+
+    def to_host(self, array: Array) -> HostArray:
+        self.faults.raise_any()
+        with self.gpu.active():
+            values: HostArray = array.get()
+        return values
+
+    def evaluate(
+        self, formula: Formula, args: Sequence[Any], options: Mapping[str, Any], arena: Arena | None = None
+    ) -> Any:
+        with self.gpu.active():
+            if arena is None:
+                return formula(self.xp, *args, **options)
+            with self.cupy.cuda.using_allocator(partial(_carve, arena)):
+                return formula(self.xp, *args, **options)
+
+    def settle(self, array: Array, arena: Arena | None) -> Array:
+        if array.flags.c_contiguous and (arena is None or any(array.data.mem is block.mem for block in arena.blocks())):
+            return array
+        return self.evaluate(lambda xp: xp.copy(array), (), {}, arena)
+
+    def write(self, target: Array, value: Array) -> None:
+        with self.gpu.active():
+            # CuPy copies dense arrays with memcpy, for which overlap is undefined.
+            shifted = isinstance(value, self.cupy.ndarray) and self.overlap(target, value)
+            target[...] = value.copy() if shifted else value
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        return bool(self.cupy.may_share_memory(a, b))
+
+    def synchronize(self) -> None:
+        with self.gpu.active():
+            self.gpu.stream.synchronize()
+        self.faults.raise_any()
+
+    def raise_faults(self) -> None:
+        self.faults.raise_any()
+
+    def has_room(self, nbytes: int) -> bool:
+        return 2 * nbytes <= self.gpu.free_bytes()
+
+    def allocate(self, nbytes: int) -> Block:
+        return self.gpu.allocate(nbytes)
+
+    def place(self, block: Block, offset: int, shape: Shape, dtype: dtype) -> Array:
+        return self.cupy.ndarray(shape, dtype.numpy, block + offset)

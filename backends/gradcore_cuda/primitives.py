@@ -1,0 +1,51 @@
+"""CuPy as `xp`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradcore.core.layout import Key, Layout, Shape
+from gradcore.core.primitives import Array, Primitives, out_of_range
+from gradcore_cuda.gpu import Gpu
+
+
+class CupyPrimitives(Primitives):
+    """`scatter` stays the portable one, which sorts: CuPy's `add.at` uses atomics, so its sums vary between runs."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu.cupy)
+        self._gpu = gpu
+
+    def astype(self, x: Array, dtype: Any) -> Array:
+        return x.astype(dtype)
+
+    def permute_dims(self, x: Array, axes: Shape) -> Array:
+        return x.transpose(axes)
+
+    def copy(self, x: Array) -> Array:
+        return x.copy()
+
+    def argsort(self, x: Array, *, axis: int = -1, stable: bool = True) -> Array:
+        return self._library.argsort(x, axis)  # CuPy's sort is always stable.
+
+    def windows(self, x: Array, axis: int, size: int, step: int = 1, dilation: int = 1) -> Array:
+        shape, strides, _ = Layout(x.shape, x.strides).windows(axis, size, step, dilation)
+        return self._library.ndarray(shape, x.dtype, x.data, strides)
+
+    def check_index(self, index: Array, low: int, high: int, what: str) -> None:
+        if index.size:
+            for value in self.stack([self.min(index), self.max(index)]).get().tolist():
+                if not low <= value < high:
+                    raise out_of_range(what, value, low, high)
+
+    # Views call these two outside any formula, and both may launch a copy.
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        if x.flags.c_contiguous:
+            return x.reshape(shape)
+        with self._gpu.active():
+            return x.reshape(shape)
+
+    def update(self, x: Array, key: Key, value: Array) -> Array:
+        with self._gpu.active():
+            return super().update(x, key, value)

@@ -1,0 +1,136 @@
+"""The CUDA backend's eager path, on the stand-in for CuPy."""
+
+import multiprocessing
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gradcore
+import gradcore_cuda
+from examples import california_housing
+from gradcore import nn
+from gradcore.core.devices import backend_for
+from tests import needs
+from tests.cuda import standin
+from tests.cuda.standin import counts, limits
+
+
+def test_the_stand_in_is_as_strict_as_cupy(cupy):
+    x = cupy.arange(3)
+    with pytest.raises(TypeError, match="Unsupported type"):
+        x + np.arange(3)
+    with pytest.raises(TypeError, match="Implicit conversion"):
+        np.asarray(x)
+    with pytest.raises(ValueError, match="current device"), cupy.cuda.Device(1):
+        x + 1
+    assert cupy.take(x, cupy.array([4])).get().tolist() == [1]
+    assert (counts["uploads"], counts["downloads"]) == (1, 1)
+
+
+def test_without_cupy_the_error_says_what_to_install():
+    with standin.as_cupy(None):
+        assert not gradcore.cuda.is_available()
+        with pytest.raises(gradcore.DeviceError, match=r"CuPy, which is not installed.*gradcore\[cuda13\]"):
+            gradcore.zeros(1, device="cuda")
+
+
+def test_without_a_gpu_the_error_says_so():
+    with standin.installed({"cuda.runtime.getDeviceCount": lambda: 0}):
+        assert "finds no GPU" in gradcore_cuda.describe()["cuda"]
+        with pytest.raises(gradcore.DeviceError, match=r"finds no GPU.*nvidia-smi"):
+            nn.Linear(1, 1).to("cuda")
+
+
+def test_work_on_the_cpu_never_loads_cupy():
+    script = "import sys, gradcore; gradcore.manual_seed(0); gradcore.rand(3).sum(); sys.exit('cupy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_is_told_to_spawn(cupy):
+    x = gradcore.ones(1, device="cuda")
+
+    def work():
+        with pytest.raises(gradcore.DeviceError, match="spawn"):
+            x + 1
+
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
+
+
+def test_each_gpu_keeps_its_own_tensors(cupy):
+    first, second = (gradcore.ones(2, 3, device=name) for name in ("cuda", "cuda:1"))
+    assert (second.T.reshape(6) * 2).array.device.id == 1
+    assert (first + second.to("cuda:0")).tolist() == [[2.0] * 3] * 2
+    with pytest.raises(gradcore.DeviceError, match="cuda:0 and on cuda:1"):
+        first + second
+    with pytest.raises(gradcore.DeviceError, match="no cuda:2"):
+        first.to("cuda:2")
+    assert gradcore_cuda.describe()["cuda:1"] == "Stand-in, 16 GiB, sm_90"
+
+
+def test_housing_trains_with_transfers_only_at_the_edges(cupy):
+    with pytest.warns(gradcore.GradcoreWarning, match="runs eagerly"):
+        rmse = california_housing.train(needs.data("housing.csv"), "cuda", epochs=2)
+    assert rmse < 0.8
+    # Two columns and their test rows, the model's 10 arrays, and an order for each epoch; then two metrics.
+    assert (counts["uploads"], counts["downloads"]) == (4 + 10 + 2, 2)
+
+
+def test_a_bad_label_is_not_wrapped(cupy):
+    logits = gradcore.zeros(2, 3, device="cuda")
+    for label in (4, -1):
+        with pytest.raises(gradcore.OutOfRangeError, match=f"{label} is out of range"):
+            nn.functional.cross_entropy(logits, gradcore.tensor([0, label], device="cuda"))
+
+
+def test_an_arena_is_the_real_home_of_results(cupy):
+    arena, x = gradcore.Arena(1 << 16, device="cuda"), gradcore.ones(100, device="cuda")
+    before = limits.used
+    with arena.scope():
+        y = (x * 2).exp() + x
+        assert y._array.data.mem is arena.blocks()[0].mem
+        assert limits.used == before
+
+
+def test_a_full_device_is_a_clear_error_and_the_model_survives(cupy):
+    model = nn.Linear(4, 1024).to("cuda")
+    limits.memory = limits.used + (1 << 20)
+    assert not backend_for("cuda").has_room(1 << 20)
+    with pytest.raises(gradcore.OutOfMemoryError, match=r"cuda:0 is full.*smaller batch"):
+        model(gradcore.ones(1024, 4, device="cuda"))
+    model(gradcore.ones(2, 4, device="cuda")).sum().backward()
+    assert model.bias.grad.tolist() == [2.0] * 1024
+
+
+def test_arrays_are_shared_without_a_copy(cupy):
+    array = cupy.zeros(3, dtype="float32")
+    gradcore.asarray(array).add_(1)
+    gradcore.from_dlpack(array).add_(1)
+    assert cupy.from_dlpack(gradcore.asarray(array)).data.ptr == array.data.ptr
+    assert counts["uploads"] == counts["downloads"] == 0
+    assert array.get().tolist() == [2, 2, 2]
+
+
+def test_sharing_orders_the_callers_stream_with_ours(cupy):
+    array, ours, theirs = cupy.zeros(3), cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)
+    theirs.use()
+    doubled = gradcore.asarray(array) * 2
+    assert ours.waited_for[-1] is theirs
+    assert not theirs.used
+    assert doubled.array.shape == (3,)
+    assert theirs.waited_for == [ours]
+    assert cupy.cuda.get_current_stream() is theirs
+
+
+def test_dlpack_shares_with_pytorch_on_the_cpu(torch):
+    theirs = torch.zeros(3)
+    gradcore.from_dlpack(theirs).add_(1)
+    torch.from_dlpack(gradcore.from_dlpack(theirs)).add_(1)
+    assert theirs.tolist() == [2, 2, 2]
+    with pytest.raises(gradcore.DTypeError, match="not list"):
+        gradcore.from_dlpack([1.0])
