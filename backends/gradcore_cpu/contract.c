@@ -21,12 +21,16 @@ enum { MOST_VECTORS = 4 };
 enum { MOST_VECTORS = 2 };
 #endif
 
+#define LANES (VECTOR_BYTES / REAL_BYTES)
+
 enum {
-    LANES = VECTOR_BYTES / sizeof(real),
     TILE_ROWS = 6,
     TILE_COLUMNS = LANES * MOST_VECTORS,
     BLOCK_DEPTH = 288,
     PACKED = (192 << 10) / sizeof(real),
+    MOST_PANELS = 32,
+    // A block of B whose rows span fewer elements than this is as good where it lies as packed.
+    MOST_IN_PLACE = (256 << 10) / sizeof(real),
 };
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
@@ -49,104 +53,145 @@ typedef struct {
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 INLINE int consecutive(const int64_t *offsets, int64_t count) {
-    for (int64_t n = 1; n < count; n++)
-        if (offsets[n] != offsets[0] + n) return 0;
-    return 1;
+    int64_t differs = 0;
+    for (int64_t n = 0; n < count; n++) differs |= offsets[n] - offsets[0] - n;
+    return !differs;
 }
 
-typedef real quad __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real))));
-
-#if defined(__clang__) || __GNUC__ >= 12
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+// ZIP interleaves two vectors from lane n on: a[n], b[n], a[n + 1], b[n + 1]...
+#define PAIRS_1(n) n, n + LANES
+#define PAIRS_2(n) PAIRS_1(n), PAIRS_1(n + 1)
+#define PAIRS_4(n) PAIRS_2(n), PAIRS_2(n + 2)
+#define PAIRS_8(n) PAIRS_4(n), PAIRS_4(n + 4)
+#if LANES == 16
+#define PAIRS PAIRS_8
+#elif LANES == 8
+#define PAIRS PAIRS_4
+#elif LANES == 4
+#define PAIRS PAIRS_2
 #else
-typedef __typeof__((quad){0} < (quad){0}) quad_order;
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad_order){__VA_ARGS__})
+#define PAIRS PAIRS_1
+#endif
+#if defined(__clang__)
+#define ZIP(a, b, n) __builtin_shufflevector(a, b, PAIRS(n))
+#else
+typedef __typeof__(_Generic((real)0, float: (int32_t)0, double: (int64_t)0)) lane;
+#define ZIP(a, b, n) __builtin_shuffle(a, b, (lane __attribute__((vector_size(VECTOR_BYTES)))){PAIRS(n)})
 #endif
 
-INLINE void transpose_quads(real *to, int64_t to_stride, const real *from, const int64_t *offsets) {
-    quad a = *(quad *)(from + offsets[0]), b = *(quad *)(from + offsets[1]);
-    quad c = *(quad *)(from + offsets[2]), d = *(quad *)(from + offsets[3]);
-    quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
-    quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
-    *(quad *)to = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
-    *(quad *)(to + to_stride) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
-    *(quad *)(to + 2 * to_stride) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
-    *(quad *)(to + 3 * to_stride) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
+// A square of B whose columns lie along memory, as rows of a panel. Past `width`, the last column is repeated.
+INLINE void transpose(real *to, const real *from, const int64_t *across, int width) {
+    vector lines[LANES], zipped[LANES];
+    UNROLLED for (int n = 0; n < LANES; n++) lines[n] = *(const vector *)(from + across[least(n, width - 1)]);
+    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        UNROLLED for (int n = 0; n < LANES / 2; n++) {
+            zipped[2 * n] = ZIP(lines[n], lines[n + LANES / 2], 0);
+            zipped[2 * n + 1] = ZIP(lines[n], lines[n + LANES / 2], LANES / 2);
+        }
+        UNROLLED for (int n = 0; n < LANES; n++) lines[n] = zipped[n];
+    }
+    UNROLLED for (int n = 0; n < LANES; n++) *(vector *)(to + n * TILE_COLUMNS) = lines[n];
 }
 
-// One panel of B: `depth` rows of TILE_COLUMNS, with zeros after the first `width`.
-static void pack(real *panel, const real *b, const int64_t *down, const int64_t *across, int64_t depth, int width) {
-    if (width == TILE_COLUMNS && consecutive(across, width)) {
-        for (int64_t k = 0; k < depth; k++)
-            UNROLLED for (int v = 0; v < MOST_VECTORS; v++)
-                ((vector *)panel)[k * MOST_VECTORS + v] = ((const vector *)(b + down[k] + across[0]))[v];
+// Some columns of B. Row k is a few whole vectors at `start + down[k]`.
+typedef struct {
+    const real *start;
+    const int64_t *down;
+} Panel;
+
+static void pack(real *to, const real *b, const int64_t *down, const int64_t *across, int64_t depth, int width) {
+    if (depth >= LANES && consecutive(down, depth)) {
+        for (int j = 0; j < width; j += LANES)
+            for (int64_t next = 0; next < depth; next += LANES) {
+                const int64_t k = least(next, depth - LANES);
+                transpose(to + k * TILE_COLUMNS + j, b + down[k], across + j, width - j);
+            }
         return;
     }
-    if (width < TILE_COLUMNS)
-        for (int64_t n = 0; n < depth * MOST_VECTORS; n++) ((vector *)panel)[n] = (vector){0};
-    int64_t quad_depth = consecutive(down, depth) ? depth & ~3 : 0;
-    int quad_width = width & ~3;
-    for (int j = 0; j < quad_width; j += 4) {
-        const int64_t offsets[4] = {across[j], across[j + 1], across[j + 2], across[j + 3]};
-        for (int64_t k = 0; k < quad_depth; k += 4)
-            transpose_quads(panel + k * TILE_COLUMNS + j, TILE_COLUMNS, b + down[0] + k, offsets);
+    const int whole = consecutive(across, width) ? width / LANES : 0;
+    for (int64_t k = 0; k < depth; k++, to += TILE_COLUMNS) {
+        const real *row = b + down[k];
+        UNROLLED for (int v = 0; v < MOST_VECTORS; v++)
+            ((vector *)to)[v] = v < whole ? ((const vector *)(row + across[0]))[v] : (vector){0};
+        for (int j = whole * LANES; j < width; j++) to[j] = row[across[j]];
     }
-    for (int64_t k = quad_width < width ? 0 : quad_depth; k < depth; k++)
-        for (int j = k < quad_depth ? quad_width : 0; j < width; j++) panel[k * TILE_COLUMNS + j] = b[down[k] + across[j]];
+}
+
+// <immintrin.h> takes longer to parse than all of this to compile. gcc and clang share these builtins.
+#if REAL_BYTES == 4
+#define MASKED(access) __builtin_ia32_##access##ps512_mask
+#else
+#define MASKED(access) __builtin_ia32_##access##pd512_mask
+#endif
+
+// Stores or adds the first `count` lanes.
+INLINE void add_part(real *to, vector sum, int count, int first) {
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+    const unsigned mask = (1u << count) - 1;
+    MASKED(storeu)(to, first ? sum : sum + MASKED(loadu)(to, (vector){0}, mask), mask);
+#else
+    for (int n = 0; n < count; n++) to[n] = first ? sum[n] : sum[n] + to[n];
+#endif
 }
 
 // A tile of C, held in registers for the whole depth.
-INLINE void tile(const int vectors, const real *const *a, const int64_t *along, const real *panel, int64_t depth,
+INLINE void tile(const int vectors, const real *const *a, const int64_t *along, Panel panel, int64_t depth,
                  real *c, int64_t c_stride, int height, int width, int first) {
     vector sums[TILE_ROWS][MOST_VECTORS];
     UNROLLED for (int i = 0; i < TILE_ROWS; i++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vector){0};
     for (int64_t k = 0; k < depth; k++) {
         const int64_t at = along[k];
-        const vector *b = (const vector *)panel + k * MOST_VECTORS;
+        const vector *b = (const vector *)(panel.start + panel.down[k]);
         UNROLLED for (int i = 0; i < TILE_ROWS; i++)
             UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] += a[i][at] * b[v];
     }
-    if (width == vectors * LANES) {
-        UNROLLED for (int i = 0; i < TILE_ROWS; i++)
-            if (i < height) UNROLLED for (int v = 0; v < vectors; v++) {
-                vector *to = (vector *)(c + i * c_stride) + v;
+    const int last = width - (vectors - 1) * LANES;
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+        if (i >= height) break;
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vector *to = (vector *)(c + i * c_stride) + v;
+            if (v < vectors - 1 || last == LANES)
                 *to = first ? sums[i][v] : sums[i][v] + *to;
-            }
-        return;
+            else
+                add_part((real *)to, sums[i][v], last, first);
+        }
     }
-    real edge[TILE_ROWS][TILE_COLUMNS];
-    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
-        UNROLLED for (int v = 0; v < vectors; v++) ((vector *)edge[i])[v] = sums[i][v];
-    for (int i = 0; i < height; i++)
-        for (int j = 0; j < width; j++) c[i * c_stride + j] = first ? edge[i][j] : edge[i][j] + c[i * c_stride + j];
 }
 
 static void multiply(const Plan *plan, const real *a, const real *b, real *c, int64_t top, int64_t bottom,
                      int64_t left, int64_t right) {
     _Alignas(64) real packed[PACKED];
+    int64_t packed_down[BLOCK_DEPTH];
+    Panel panels[MOST_PANELS];
     const int64_t passes = (plan->depth + BLOCK_DEPTH - 1) / BLOCK_DEPTH;
-    const int64_t block_depth = ((plan->depth + passes - 1) / passes + 3) & ~3;
-    const int64_t block_width = PACKED / block_depth / TILE_COLUMNS * TILE_COLUMNS;
+    const int64_t block_depth = ((plan->depth + passes - 1) / passes + 15) & ~15;
+    const int64_t block_width = least(PACKED / block_depth / TILE_COLUMNS, MOST_PANELS) * TILE_COLUMNS;
+    for (int k = 0; k < block_depth; k++) packed_down[k] = k * TILE_COLUMNS;
     for (int64_t start = left; start < right; start += block_width) {
         const int64_t stop = least(start + block_width, right);
         for (int64_t k = 0; k < plan->depth; k += block_depth) {
-            const int64_t depth = least(block_depth, plan->depth - k);
-            for (int64_t j = start; j < stop; j += TILE_COLUMNS)
-                pack(packed + (j - start) * depth, b, plan->b_depth + k, plan->b_column + j, depth,
-                     least(TILE_COLUMNS, stop - j));
+            const int64_t depth = least(block_depth, plan->depth - k), *down = plan->b_depth + k;
+            const int compact = (uint64_t)(down[depth - 1] - down[0]) < MOST_IN_PLACE;
+            for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
+                const int width = least(TILE_COLUMNS, stop - j);
+                if (compact && width % LANES == 0 && consecutive(plan->b_column + j, width)) {
+                    panels[n] = (Panel){b + plan->b_column[j], down};
+                } else {
+                    panels[n] = (Panel){packed + (j - start) * depth, packed_down};
+                    pack(packed + (j - start) * depth, b, down, plan->b_column + j, depth, width);
+                }
+            }
             for (int64_t i = top; i < bottom; i += TILE_ROWS) {
                 const int height = least(TILE_ROWS, bottom - i);
                 const real *rows[TILE_ROWS];
                 UNROLLED for (int n = 0; n < TILE_ROWS; n++) rows[n] = a + plan->a_row[i + least(n, height - 1)];
-                for (int64_t j = start; j < stop; j += TILE_COLUMNS) {
+                for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
                     const int width = least(TILE_COLUMNS, stop - j);
-                    const real *panel = packed + (j - start) * depth;
                     real *to = c + i * plan->columns + j;
-                    if (width > TILE_COLUMNS / 2)
-                        tile(MOST_VECTORS, rows, plan->a_depth + k, panel, depth, to, plan->columns, height, width, !k);
-                    else
-                        tile(MOST_VECTORS / 2, rows, plan->a_depth + k, panel, depth, to, plan->columns, height, width, !k);
+                    UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
+                        if (vectors == (width + LANES - 1) / LANES)
+                            tile(vectors, rows, plan->a_depth + k, panels[n], depth, to, plan->columns, height, width, !k);
                 }
             }
         }

@@ -12,6 +12,9 @@ from gradcore.core.backend import HostArray
 from gradcore.core.layout import Layout
 from gradcore_cpu.pool import address
 
+_FEWEST_ROWS = 48
+_MOST_SHARED = 1 << 16
+
 
 class Plan(NamedTuple):
     #: The fields of the C struct of the same name.
@@ -31,11 +34,15 @@ def _offsets(layout: Layout, start: int, stop: int | None) -> HostArray:
 @lru_cache(maxsize=64)
 def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int) -> Plan:
     first_depth = len(a.shape) - depth
+    # Any order of the depth axes gives the product. B's own lets it be packed by whole vectors; A does not mind.
+    order = sorted(range(depth), key=lambda axis: -abs(b.strides[batch + axis]))
+    a = a.permute([*range(first_depth), *(first_depth + axis for axis in order)])
+    b = b.permute([*range(batch), *(batch + axis for axis in order), *range(batch + depth, len(b.shape))])
     tables = [_offsets(a, 0, batch), _offsets(a, batch, first_depth), _offsets(a, first_depth, None)]
     tables += [_offsets(b, 0, batch), _offsets(b, batch, batch + depth), _offsets(b, batch + depth, None)]
     matrices, rows, length, _, _, columns = map(len, tables)
-    # Threads that share out rows each pack all of B, so columns are shared out when they are the longer side.
-    by_columns = columns > rows
+    # Rows stay with the core that the next loop gives them to. But threads that share out rows each read all of B.
+    by_columns = columns > rows and (rows < _FEWEST_ROWS or length * columns > _MOST_SHARED)
     band = ctypes.c_int64.in_dll(library, "tile_columns" if by_columns else "tile_rows").value
     bands = -(-(columns if by_columns else rows) // band)
     record = np.array([rows, columns, length, band, bands, by_columns, *map(address, tables)], np.int64)

@@ -6,6 +6,8 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from gradcore.core.arena import Arena
 from gradcore.core.backend import HostArray
 from gradcore_cpu import contraction, toolchain
 from gradcore_cpu.kernels import Generated, Launch, generate
-from gradcore_cpu.pool import ALIGNMENT, address
+from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, address
 from gradcore_cpu.primitives import require_writeable
 from gradcore_cpu.threads import get_num_threads
 
@@ -66,10 +68,11 @@ class CpuExecutable:
         self._written = [buffer.index for buffer in buffers_of(program.kernels, "argument", written=True)]
         self._arguments = [buffer.index for buffer in buffers_of(program.kernels, "argument")]
         self._offsets, self._temporary_bytes = plan_memory([c.kernel.accesses for c in self._launches], ALIGNMENT)
-        self._own_memory: tuple[HostArray, int] | None = None
-        self._scalars = np.zeros(program.scalar_count)
-        self._put_scalars = struct.Struct(f"{program.scalar_count}d").pack_into
-        self._bases = (ctypes.c_void_p * (_FIRST_ARGUMENT + len(self._arguments) + len(self._results)))()
+        # The C struct Step: four fields, the bases, and then the scalars.
+        words = 4 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
+        self._step = (ctypes.c_int64 * (words + program.scalar_count))()
+        self._fill = struct.Struct(f"{words}Q{program.scalar_count}d").pack_into
+        self._scalars_address = ctypes.addressof(self._step) + 8 * words
         #: What the table points to besides buffers, by call: products' plans and checks' records.
         self._records: dict[int, tuple[HostArray, object]] = {}
         self._callbacks: list[object] = []
@@ -86,7 +89,9 @@ class CpuExecutable:
             return _FIRST_ARGUMENT + self._arguments.index(buffer.index), offset
         if buffer.kind == "result":
             return _FIRST_ARGUMENT + len(self._arguments) + buffer.index, offset
-        return _FIXED, address(self._scalars if buffer.kind == "scalars" else self._state[buffer.index]) + offset
+        if buffer.kind == "scalars":
+            return _FIXED, self._scalars_address + offset
+        return _FIXED, address(self._state[buffer.index]) + offset
 
     def _row(self, number: int, launch: Launch) -> list[int]:
         kernel, library, items = launch.kernel, self._libraries["kernels"], launch.items
@@ -112,28 +117,25 @@ class CpuExecutable:
     ) -> list[HostArray]:
         for index in self._written:
             require_writeable(arguments[index])
-        results = [np.empty(shape, dtype) for shape, dtype in self._results]
-        self._bases[_FIRST_ARGUMENT:] = [
-            *[address(arguments[index]) for index in self._arguments],
-            *map(address, results),
-        ]
-        self._put_scalars(self._scalars.data, 0, *scalars)
         if arena is not None:
-            with arena.borrow(self._temporary_bytes) as (block, offset):
-                self._run(address(block) + offset)
+            block, offset = arena.borrow(self._temporary_bytes)
+            temporaries = address(block) + offset
         else:
-            if self._own_memory is None:
-                block, offset = Arena(max(self._temporary_bytes, ALIGNMENT)).carve(self._temporary_bytes)
-                self._own_memory = block, address(block) + offset
-            self._run(self._own_memory[1])
+            temporaries = self._own_memory[1]
+        results = list(starmap(np.empty, self._results))
+        arrays = [*map(arguments.__getitem__, self._arguments), *results]
+        header = self._table_address, get_num_threads(), len(arrays), DATA_FIELD
+        self._fill(self._step, 0, *header, 0, temporaries, *map(id, arrays), *scalars)
+        if stopped_by := self._run_step(self._step):
+            raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)
         return results
 
-    def _run(self, temporaries: int) -> None:
-        self._bases[_TEMPORARIES] = temporaries
-        stopped_by = self._run_step(self._table_address, self._bases, get_num_threads())
-        if self._raised:
-            raise self._raised.pop()
-        if stopped_by:
-            check = self._launches[stopped_by - 1].kernel
-            assert isinstance(check, Check)
-            raise check.error(int(self._records[stopped_by - 1][0][2]))
+    @cached_property
+    def _own_memory(self) -> tuple[HostArray, int]:
+        block, offset = Arena(max(self._temporary_bytes, ALIGNMENT)).carve(self._temporary_bytes)
+        return block, address(block) + offset
+
+    def _fault(self, number: int) -> Exception:
+        check = self._launches[number].kernel
+        assert isinstance(check, Check)
+        return check.error(int(self._records[number][0][2]))

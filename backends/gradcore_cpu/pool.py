@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections import defaultdict
 
@@ -15,8 +16,12 @@ ALIGNMENT = 64
 _MOST_IDLE = 64 << 20
 
 
+#: Where an ndarray keeps its data pointer: first after the object's header, in NumPy's stable C interface.
+DATA_FIELD = object.__basicsize__
+
+
 def address(array: HostArray) -> int:
-    return int(array.ctypes.data)
+    return ctypes.c_size_t.from_address(id(array) + DATA_FIELD).value
 
 
 def _size_class(nbytes: int) -> int:

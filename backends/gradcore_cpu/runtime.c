@@ -140,14 +140,26 @@ static void share(Kernel kernel, char *const *pointers, int64_t items, int count
             spins % 1024 ? relax() : (void)sched_yield();
 }
 
-// Each row of the table is: kernel, items, most threads, pointer count, then a (base, byte offset) pair for each
-// pointer. A null kernel ends it. Returns 0, or one more than the number of the call that stopped the step.
-int64_t run_step(const int64_t *table, char *const *bases, int threads) {
+// What executable.py writes for each step. Its scalars follow the bases.
+typedef struct {
+    // Each row is: kernel, items, most threads, pointer count, then a (base, byte offset) pair for each pointer.
+    // A null kernel ends the table.
+    const int64_t *table;
+    int64_t threads, arrays, data_field;
+    // Null, the temporaries, then NumPy arrays: asking Python for their addresses would take longer than a kernel.
+    char *bases[];
+} Step;
+
+// Returns 0, or one more than the number of the call that stopped the step.
+int run_step(Step *step) {
+    const int64_t *table = step->table, threads = step->threads;
+    char **bases = step->bases;
+    for (int n = 2; n < 2 + step->arrays; n++) bases[n] = *(char **)(bases[n] + step->data_field);
     uint64_t callers_mode = get_mode();
     set_mode(STEP_MODE);
     int has_pool = threads > 1 && !atomic_flag_test_and_set(&pool_taken);
-    int64_t stopped_by = 0;
-    for (int64_t number = 1; table[0] && !stopped_by; number++, table += 4 + 2 * table[3]) {
+    int stopped_by = 0;
+    for (int number = 1; table[0] && !stopped_by; number++, table += 4 + 2 * table[3]) {
         char *pointers[MOST_POINTERS];
         for (int n = 0; n < table[3]; n++) pointers[n] = (char *)((intptr_t)bases[table[4 + 2 * n]] + table[5 + 2 * n]);
         Kernel kernel = (Kernel)table[0];

@@ -92,14 +92,11 @@ def read_source(name: str) -> str:
 @functools.cache
 def load_runtime(toolchain: Toolchain) -> ctypes.CDLL:
     """The thread pool and the step runner, which stay loaded."""
-    runtime = build(toolchain, read_source("runtime.c"))
-    runtime.run_step.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
-    runtime.run_step.restype = ctypes.c_int64
-    return runtime
+    return build(toolchain, read_source("runtime.c"))
 
 
 def product_source(element: str) -> str:
-    return f"typedef {element} real;\n{read_source('contract.c')}"
+    return f"typedef {element} real;\n#define REAL_BYTES {4 if element == 'float' else 8}\n{read_source('contract.c')}"
 
 
 @functools.cache

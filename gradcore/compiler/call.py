@@ -40,9 +40,11 @@ class Call:
         self.args, self.kwargs = args, kwargs
         self.tensors: list[Tensor] = []
         self.arrays: list[Array] = []
-        mode = context.grad_enabled, context.generator, dtypes.get_default_dtype()
-        named = [(name, describe(value, self._leaf)) for name, value in (*enumerate(args), *kwargs.items())]
-        self.key: tuple[Any, ...] = (mode, *named)
+        key: list[Hashable] = [(context.grad_enabled, context.generator, dtypes.get_default_dtype())]
+        for name, value in (*enumerate(args), *kwargs.items()) if kwargs else enumerate(args):
+            is_batch = type(value) is Tensor and not value._requires_grad
+            key.append((name, self._tensor(value) if is_batch else describe(value, self._leaf)))
+        self.key: tuple[Any, ...] = tuple(key)
 
     def _leaf(self, value: Any) -> Hashable:
         if isinstance(value, Tensor):

@@ -48,6 +48,7 @@ class CompiledFunction(Generic[P, R]):
             raise ArgumentError(f"compile takes a function, not {type(function).__name__}.")
         self._function = function
         self._quiet = _quiet
+        self._mode = compile_mode()
         self._by_key: dict[tuple[Any, ...], list[Recording]] = {}
         self._eager_keys: set[tuple[Any, ...]] = set()
         self._latest: Recording | None = None
@@ -61,7 +62,7 @@ class CompiledFunction(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if context.recorder is not None:
             return self._function(*args, **kwargs)
-        mode, call = compile_mode(), Call(args, kwargs)
+        mode, call = self._mode, Call(args, kwargs)
         with self._lock:
             recording = None if mode == "0" else self._recording_for(call)
             if recording is None:

@@ -118,7 +118,9 @@ class Recording:
 
     def replay(self, call: Call) -> Any:
         backend = self.backend
-        scalars = [value for source in self._scalar_sources for value in source()]
+        scalars: list[float] = []
+        for source in self._scalar_sources:
+            scalars += source()
         arrays = self._executable(call.arrays, scalars, arena_on(backend))
         for storage in self.written_state:
             storage.version += 1

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -81,15 +81,9 @@ class Arena:
         """Place every tensor that the block makes on this device in the arena."""
         return changed(arena=self)
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> AbstractContextManager[None]:
         """Use the arena for a block, then rewind to where it stood."""
-        position = self.get_pos()
-        try:
-            with self.use():
-                yield
-        finally:
-            self.pop_to(position)
+        return _Scope(self)
 
     def get_pos(self) -> int:
         """A position to give to `pop_to`. What is made from now on is temporary."""
@@ -103,7 +97,7 @@ class Arena:
         first = len(self._tenants)
         while first and self._tenants[first - 1][0] > pos:
             first -= 1
-        if self._holds_permanent(first):
+        if first < len(self._tenants) and self._holds_permanent(first):
             gc.collect()  # A dropped model may linger in a reference cycle.
             if self._holds_permanent(first):
                 raise ArenaError(
@@ -137,14 +131,12 @@ class Arena:
         self._peak = max(self._peak, self._position + self._kept_bytes)
         return self._spans[index].block, position - self._spans[index].start
 
-    @contextmanager
-    def borrow(self, nbytes: int) -> Iterator[tuple[Block, int]]:
-        """Scratch bytes for the length of a block, in which nothing else is carved."""
+    def borrow(self, nbytes: int) -> tuple[Block, int]:
+        """Scratch bytes above the stack, good until something else is carved."""
         before = self._current, self._position
-        try:
-            yield self.carve(nbytes)
-        finally:
-            self._current, self._position = before
+        place = self.carve(nbytes)
+        self._current, self._position = before
+        return place
 
     def blocks(self) -> list[Block]:
         return [span.block for span in self._spans]
@@ -209,6 +201,21 @@ class Arena:
             if vacated or stale:
                 # An exported array may still show these bytes. It keeps the old block, as do the live tensors.
                 span.block = self._backend.allocate(span.size)
+
+
+class _Scope:
+    """A class, because a generator's `with` costs a tenth of a small compiled step."""
+
+    def __init__(self, arena: Arena) -> None:
+        self._arena = arena
+
+    def __enter__(self) -> None:
+        self._position, self._outer = self._arena.get_pos(), context.arena
+        context.arena = self._arena
+
+    def __exit__(self, *exception: object) -> None:
+        context.arena = self._outer
+        self._arena.pop_to(self._position)
 
 
 def arena_on(backend: Backend) -> Arena | None:
