@@ -31,11 +31,13 @@ class DataOptions:
     target: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     task: str | None = None
     sep: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    dates: str | None = None
     header: bool = True
 
     augment: bool | None = None

@@ -1,0 +1,94 @@
+"""The numbers that texts can stand for. `1,234` stands for two, and only its neighbours can tell which."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+
+from gradcore.core.backend import HostArray
+
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺]|(?:USD|EUR|GBP|CHF)(?= ))"
+_DECORATED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<currency>{_CURRENCY})? ?(?P<late_sign>[-+])?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]{0,40}\d)?\.?)(?P<exponent>[eE][-+]?\d+)?(?P<minus>-)?"
+    rf" ?(?P<unit>{_CURRENCY}|[%‰]|°?[^\W\d_]{{1,8}}[23]?(?:/[^\W\d_]{{1,4}}[23]?)?|°)?(?(open)\))"
+)
+# Digits are grouped in threes, or in twos before the last three as in India.
+_GROUPED = r"(?:\d*|[1-9]\d{{0,2}}([{0}' ])(?:\d{{3}}\1)*\d{{3}}|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}})(?:{1}\d*)?"
+_WITH_POINT = re.compile(_GROUPED.format(",", r"\."))
+_WITH_COMMA = re.compile(_GROUPED.format(r"\.", ","))
+_TYPOGRAPHY = str.maketrans("−–’", "--'")
+
+
+class Numerals(NamedTuple):
+    """For each text, its value if the decimal mark is a point and if it is a comma. NaN means that it has none."""
+
+    point: HostArray
+    comma: HostArray
+    #: The unit or currency beside a number, by the text's position.
+    units: dict[int, str]
+
+    @property
+    def valid(self) -> HostArray:
+        return np.asarray(~(np.isnan(self.point) & np.isnan(self.comma)))
+
+    @property
+    def ambiguous(self) -> HostArray:
+        return np.asarray(np.abs(self.point - self.comma) > 0)
+
+    @property
+    def marks(self) -> set[str]:
+        """The decimal marks that some text cannot do without."""
+        point, comma = ~np.isnan(self.point), ~np.isnan(self.comma)
+        return {mark for mark, alone in ((".", point & ~comma), (",", comma & ~point)) if alone.any()}
+
+
+def read_numeral(text: str) -> tuple[float, float, str]:
+    """One text's value with a decimal point, its value with a decimal comma, and its unit."""
+    found = len(text) < 64 and _DECORATED.fullmatch(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY))
+    if not found:
+        return math.nan, math.nan, ""
+    sign = -1 if found["open"] or "-" in (found["sign"], found["late_sign"], found["minus"]) else 1
+
+    def value(spelling: re.Pattern[str], mark: str) -> float:
+        if not spelling.fullmatch(found["digits"]):
+            return math.nan
+        number = float(re.sub(rf"[^\d{mark}]", "", found["digits"]).replace(mark, ".") + (found["exponent"] or ""))
+        return sign * number if math.isfinite(number) else math.nan
+
+    # Nobody groups the digits before an exponent.
+    point = math.nan if found["exponent"] and "," in found["digits"] else value(_WITH_POINT, ".")
+    comma = math.nan if found["exponent"] and "." in found["digits"] else value(_WITH_COMMA, ",")
+    return point, comma, (found["currency"] or "") + (found["unit"] or "")
+
+
+def is_number(text: str) -> bool:
+    point, comma, _ = read_numeral(text)
+    return not (math.isnan(point) and math.isnan(comma))
+
+
+def read_numerals(texts: HostArray) -> Numerals:
+    """Bare digits with at most one mark are read all at once, and whatever is left one by one."""
+    point, comma = np.full(len(texts), np.nan), np.full(len(texts), np.nan)
+    left = np.flatnonzero(texts != "")
+    for mark, own, other in ((".", point, comma), (",", comma, point)):
+        signed = texts[left]
+        unsigned = np.strings.lstrip(signed, "-")
+        length, at = np.strings.str_len(unsigned), np.strings.find(unsigned, mark)
+        bare = np.strings.isdecimal(np.strings.replace(unsigned, mark, "", 1))
+        bare &= (length < 64) & (np.strings.str_len(signed) - length <= 1)
+        numbers = (signed[bare] if mark == "." else np.strings.replace(signed[bare], ",", ".")).astype(np.float64)
+        groups_thousands = (at >= 1) & (at <= 3) & (length - at == 4) & ~np.strings.startswith(unsigned, "0")
+        own[left[bare]] = numbers
+        other[left[bare]] = np.select([at[bare] < 0, groups_thousands[bare]], [numbers, np.rint(numbers * 1e3)], np.nan)
+        left = left[~bare]
+    units = {}
+    for position, text in zip(left.tolist(), texts[left].tolist(), strict=True):
+        point[position], comma[position], unit = read_numeral(text)
+        if unit:
+            units[position] = unit
+    return Numerals(point, comma, units)

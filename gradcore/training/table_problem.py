@@ -1,0 +1,203 @@
+"""Predicting some columns of a table from the others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from gradcore.core.backend import HostArray
+from gradcore.core.errors import ArgumentError, DataError
+from gradcore.data.splits import split_rows
+from gradcore.data.tables.encoder import Encoder
+from gradcore.data.tables.reading import Source, digest, located, read_table
+from gradcore.data.tables.table import Column, Format, Table
+from gradcore.data.tables.targets import Label, Quantity, is_classification, read_quantity
+from gradcore.data.tables.words import counted, listed, quoted
+from gradcore.models.tabular import JointClasses, RowEmbedding, find_knots
+from gradcore.nn import Module
+from gradcore.training import metrics
+from gradcore.training.problem import Columns, Data, DataOptions, Problem, Queries, fingerprint
+from gradcore.training.recipe import Recipe
+from gradcore.training.rows import Rows
+from gradcore.training.table_recipe import VALIDATION, default_recipe, table_network
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableProblem(Problem):
+    encoder: Encoder
+    #: Where the network may bend each quantity.
+    knots: Sequence[Sequence[float]]
+    #: The targets. One of the two is empty.
+    quantities: Sequence[Quantity]
+    labels: Sequence[Label]
+
+    # How the training file was written, which settles what a file of a few rows cannot show.
+    names: Sequence[str]
+    header: bool
+    missing: Sequence[str]
+    decimal: str | None
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return not Path(source).is_dir()
+
+    @classmethod
+    def read(cls, source: Source, options: DataOptions, learned: Self | None = None) -> Data:
+        source, usual_target = located(source)
+        targets = options.target or usual_target
+        table = read_table(source, targets, _format(options))
+        columns = _target_columns(table, targets)
+        labels = learned.labels if learned else _labels(table, columns, options.task)
+        if labels:
+            values = np.stack([label.read(table[label.name]) for label in labels], axis=1)
+        else:
+            values = np.stack([read_quantity(table, column) for column in columns], axis=1)
+        train, validation = _split(table, values, options, stratified=bool(labels))
+        encoder = learned.encoder if learned else _encoder(table, columns, train, options)
+        inputs = encoder.encode(table)
+        problem = learned or cls(
+            encoder=encoder,
+            knots=find_knots(inputs[:, : encoder.quantities], train).tolist(),
+            quantities=[] if labels else [Quantity.fit(c.name, values[train, at]) for at, c in enumerate(columns)],
+            labels=labels,
+            names=[column.name for column in table.columns],
+            header=options.header,
+            missing=list(options.missing),
+            decimal=options.decimal or (min(table.decimal_marks) if len(table.decimal_marks) == 1 else None),
+        )
+        return Data(
+            problem=problem,
+            train=Rows(inputs[train], problem._encoded(values[train])),
+            validation=Rows(inputs[validation], problem._encoded(values[validation])),
+            recipe=default_recipe(len(train), classes=bool(labels)),
+            fingerprint=fingerprint(digest(source)),
+            notes=[*table.notes, problem._described()],
+        )
+
+    def _encoded(self, values: HostArray) -> HostArray:
+        if self.quantities:
+            return np.stack([target.encode(values[:, at]) for at, target in enumerate(self.quantities)], axis=1)
+        return (values if len(self.labels) > 1 else values[:, 0]).astype(np.int64)
+
+    def _described(self) -> str:
+        if self.quantities:
+            names = listed(quoted(target.name) for target in self.quantities)
+            return f"Predicting the quantity in {names}. For classes, pass --task classification."
+        names = listed(f"{quoted(label.name)} ({listed(label.classes, 10)})" for label in self.labels)
+        numbered = all(text.isdecimal() for label in self.labels for text in label.classes)
+        return f"Predicting the class in {names}.{' For a quantity, pass --task regression.' * numbered}"
+
+    def read_queries(self, source: Source, options: DataOptions) -> Queries:
+        header = self.header and options.header
+        format = replace(_format(options), header=header, missing=(*self.missing, *options.missing))
+        table = read_table(located(source)[0], self.encoder.names, format)
+        table.usual_decimal = self.decimal
+        if not header:
+            self._name_by_position(table)
+        inputs = self.encoder.encode(table)
+        ids = {name: table[name].texts[table[name].codes].tolist() for name in self.encoder.ids if name in table}
+        return Queries(inputs, ids, table.notes)
+
+    def _name_by_position(self, table: Table) -> None:
+        targets = {target.name for target in (*self.quantities, *self.labels)}
+        layouts = {len(names): names for names in (self.names, [name for name in self.names if name not in targets])}
+        if len(table.columns) not in layouts:
+            raise DataError(
+                f"The table has no header and {counted(len(table.columns), 'column')}. The training table had "
+                f"{max(layouts)}, or {min(layouts)} without the target. Give the same columns in the same order."
+            )
+        for column, name in zip(table.columns, layouts[len(table.columns)], strict=True):
+            column.name = name
+
+    def state(self) -> dict[str, Any]:
+        return {**asdict(self), "encoder": self.encoder.state()}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        parts: dict[str, Any] = {
+            "encoder": Encoder.from_state(state["encoder"]),
+            "quantities": [Quantity(**target) for target in state["quantities"]],
+            "labels": [Label(**target) for target in state["labels"]],
+        }
+        return cls(**{**state, **parts})
+
+    def build_model(self, recipe: Recipe) -> Module:
+        if recipe.model != "mlp":
+            raise ArgumentError(f"A table is trained with --model mlp, not {recipe.model!r}, which is for images.")
+        counts = [len(label.classes) for label in self.labels]
+        outputs = len(self.quantities) or max(counts) * len(counts)
+        embedding = RowEmbedding(np.array(self.knots), self.encoder.cardinalities)
+        network = table_network(embedding, outputs, recipe.hidden, dropout=recipe.dropout)
+        return network.append(JointClasses(counts)) if len(counts) > 1 else network
+
+    def _logits(self, outputs: HostArray) -> list[HostArray]:
+        outputs = outputs.reshape(*outputs.shape[:2], -1)
+        return [outputs[:, : len(label.classes), at] for at, label in enumerate(self.labels)]
+
+    def _amounts(self, outputs: HostArray) -> HostArray:
+        return np.stack([target.decode(outputs[:, at]) for at, target in enumerate(self.quantities)], axis=1)
+
+    def decode(self, outputs: HostArray, probabilities: bool) -> Columns:
+        targets: list[Quantity | Label] = [*self.quantities, *self.labels]
+        suffixes = [f"_{target.name}" for target in targets] if len(targets) > 1 else [""]
+        if self.quantities:
+            if probabilities:
+                raise ArgumentError("This model predicts a quantity, so it has no class probabilities.")
+            return {f"prediction{end}": part for end, part in zip(suffixes, self._amounts(outputs).T, strict=True)}
+        columns: dict[str, Any] = {}
+        for suffix, label, logits in zip(suffixes, self.labels, self._logits(outputs), strict=True):
+            columns[f"prediction{suffix}"] = [label.classes[code] for code in logits.argmax(axis=1).tolist()]
+            if probabilities:
+                shares = zip(label.classes, np.exp(metrics.log_softmax(logits)).T, strict=True)
+                columns |= {f"probability{suffix}_{name}": share for name, share in shares}
+        return columns
+
+    def metrics(self, outputs: HostArray, targets: HostArray) -> dict[str, float]:
+        if self.quantities:
+            return metrics.regression(self._amounts(outputs), self._amounts(targets))
+        each = list(map(metrics.classification, self._logits(outputs), targets.reshape(len(targets), -1).T))
+        return {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
+
+
+def _format(options: DataOptions) -> Format:
+    return Format(**{name: getattr(options, name) for name in Format.__dataclass_fields__})
+
+
+def _target_columns(table: Table, names: Sequence[str]) -> list[Column]:
+    if not names:
+        choices = listed((quoted(column.name) for column in table.columns if column.name), 30)
+        raise ArgumentError(f"Name the column to predict with --target. The columns are {choices}.")
+    return list(dict.fromkeys(table[name] for name in names))
+
+
+def _labels(table: Table, columns: Sequence[Column], task: str | None) -> list[Label]:
+    return [Label.fit(table, column) for column in columns] if is_classification(table, columns, task) else []
+
+
+def _split(table: Table, values: HostArray, options: DataOptions, *, stratified: bool) -> tuple[HostArray, HostArray]:
+    """The training and validation rows, among those that have every target."""
+    usable = np.flatnonzero(~np.isnan(values).any(axis=1))
+    share = VALIDATION if options.validation is None else options.validation
+    train, validation = split_rows(len(usable), share, options.seed, values[usable, 0] if stratified else None)
+    unusable = f" Set aside {counted(len(table) - len(usable), 'row')} with no target." * (len(usable) < len(table))
+    table.note(f"Training on {counted(len(train), 'row')} and validating on {len(validation):,}.{unusable}")
+    return usable[train], usable[validation]
+
+
+def _encoder(table: Table, targets: Sequence[Column], rows: HostArray, options: DataOptions) -> Encoder:
+    dropped, categorical, numeric = (
+        {table[name] for name in names} for names in (options.drop, options.categorical, options.numeric)
+    )
+    for clash, reason in (
+        (dropped.intersection(targets), "a target and also dropped"),
+        ((categorical | numeric).intersection(targets), "a target, whose kind --task sets"),
+        (categorical & numeric, "given as both --categorical and --numeric"),
+    ):
+        if clash:
+            raise ArgumentError(f"Column {min(quoted(column.name) for column in clash)} is {reason}.")
+    columns = [column for column in table.columns if column not in dropped and column not in targets]
+    return Encoder.fit(table, columns, rows, categorical=categorical, numeric=numeric)
