@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from gradcore.core.errors import ArgumentError
 
 
+def _is_number(value: object) -> bool:
+    return hasattr(value, "__float__")
+
+
 def require_sizes(owner: str, **sizes: object) -> None:
     for name, size in sizes.items():
         if isinstance(size, bool) or not hasattr(size, "__index__") or size.__index__() < 1:
@@ -14,17 +18,17 @@ def require_sizes(owner: str, **sizes: object) -> None:
 
 
 def require_fraction(owner: str, name: str, value: float) -> None:
-    if not 0 <= value <= 1:
+    if not (_is_number(value) and 0 <= value <= 1):
         raise ArgumentError(f"{owner} needs {name} between 0 and 1, not {value!r}.")
 
 
 def require_positive(owner: str, name: str, value: float) -> None:
-    if not value > 0:
+    if not (_is_number(value) and value > 0):
         raise ArgumentError(f"{owner} needs {name} above 0, not {value!r}.")
 
 
 def require_non_negative(owner: str, name: str, value: float) -> None:
-    if not value >= 0:
+    if not (_is_number(value) and value >= 0):
         raise ArgumentError(f"{owner} needs {name} of 0 or more, not {value!r}.")
 
 

@@ -89,6 +89,8 @@ class Module:
             raise ArgumentError(f"{name!r} cannot name a member of {type(self).__name__}. Use text without dots.")
         if hasattr(type(self), name) or not isinstance(unwrapped(vars(self).get(name)), kind | None):
             raise ArgumentError(f"{type(self).__name__} already has an attribute {name!r}. Choose another name.")
+        if isinstance(value, type) and issubclass(value, Module):
+            raise DTypeError(f"{type(self).__name__} got a class for {name!r}. Make a layer of it: {value.__name__}().")
         if not isinstance(unwrapped(value), kind) and not (optional and value is None):
             raise DTypeError(f"{type(self).__name__} needs a {kind.__name__} for {name!r}, not {type(value).__name__}.")
 

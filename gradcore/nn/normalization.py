@@ -9,7 +9,6 @@ from gradcore.core import dtypes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
@@ -19,8 +18,6 @@ from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.creation import DTypeLike, ones, zeros
 from gradcore.ops.operands import require_tensor
-
-_successor = Op(lambda xp, count: count + 1, name="batch_norm")
 
 
 class _Norm(Module):
@@ -87,10 +84,10 @@ class _BatchNorm(_Norm):
             return F.batch_norm(input, mean, var, self.weight, self.bias, training=False, eps=self.eps)
         if mean is None or not self.track_running_stats:
             return F.batch_norm(input, None, None, self.weight, self.bias, training=True, eps=self.eps)
-        count = _successor(self.num_batches_tracked)
-        momentum = 1 / count.to(input.dtype) if self.momentum is None else self.momentum
+        count = self.num_batches_tracked
+        momentum = 1 / (count + 1).to(input.dtype) if self.momentum is None else self.momentum
         output = F.batch_norm(input, mean, var, self.weight, self.bias, True, momentum, self.eps)
-        self.num_batches_tracked._write(count._read())
+        count._write(count._read() + 1)
         return output
 
     def extra_repr(self) -> str:

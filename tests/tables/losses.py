@@ -113,7 +113,9 @@ BINARY = [
         (normal(3), exactly([0.0, 1.0, 0.0])),
         constant=(1,),
     ),
-    *without_twin("HingeLoss", "hinge_loss", (normal(6), SIGNS), lambda x, t: (1 - x * t).clamp(min=0)),
+    *without_twin(
+        "HingeLoss", "hinge_loss", (normal(6), exactly([1.0, -1, -1, 1, 1, -1])), lambda x, t: (1 - x * t).clamp(min=0)
+    ),
 ]
 
 VECTORS = normal(6, 5)

@@ -20,6 +20,7 @@ from gradcore.nn.functional.activations import (
     softplus,
 )
 from gradcore.nn.functional.attention import scaled_dot_product_attention
+from gradcore.nn.functional.batch_statistics import batch_norm
 from gradcore.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
 from gradcore.nn.functional.dropouts import dropout, dropout2d
 from gradcore.nn.functional.lookup import embedding, one_hot
@@ -39,7 +40,7 @@ from gradcore.nn.functional.losses.regression import (
     mse_loss,
     smooth_l1_loss,
 )
-from gradcore.nn.functional.normalization import batch_norm, group_norm, layer_norm, rms_norm
+from gradcore.nn.functional.normalization import group_norm, layer_norm, rms_norm
 from gradcore.nn.functional.spatial import *  # noqa: F403
 from gradcore.ops import sigmoid, tanh
 from gradcore.ops.products import linear

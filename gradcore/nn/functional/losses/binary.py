@@ -142,7 +142,18 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     return reduce_loss("kl_div", losses, reduction)
 
 
+@op()
+def _shortfall(xp: Namespace, x: Array, target: Array) -> Array:
+    # A label of 0 would teach nothing, and say nothing of it.
+    what = "hinge_loss needs targets of −1 and 1, so convert 0/1 labels with 2 * y - 1. A target of size"
+    xp.check_index(xp.astype(target != 0, xp.int32), 1, 2, what)
+    return xp.maximum(1.0 - x * target, 0.0)
+
+
+_shortfall.gradient("x")(lambda xp, grad, out, target: xp.keep(out > 0, -grad * target))
+_shortfall.gradient("target")(lambda xp, grad, out, x: xp.keep(out > 0, -grad * x))
+
+
 def hinge_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """max(0, 1 − x·t), for targets of −1 and 1."""
-    input, target = matched("hinge_loss", input, target, reduction)
-    return reduce_loss("hinge_loss", ops.relu(1 - input * target), reduction)
+    return reduce_loss("hinge_loss", _shortfall(*matched("hinge_loss", input, target, reduction)), reduction)

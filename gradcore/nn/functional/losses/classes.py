@@ -10,6 +10,7 @@ from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import require_choice, require_fraction
+from gradcore.nn.functional.channels import per_channel
 from gradcore.nn.functional.losses.common import REDUCTIONS, reduce_loss
 from gradcore.ops.conversion import cast
 from gradcore.ops.operands import require_floating, require_tensor
@@ -18,15 +19,10 @@ from gradcore.ops.operands import require_floating, require_tensor
 _FEW_CLASSES = 128
 
 
-def _per_class(xp: Namespace, values: Array, ndim: int) -> Array:
-    return values if ndim == 2 else xp.reshape(values, (-1, *[1] * (ndim - 2)))
-
-
 def _is_label(xp: Namespace, labels: Array, classes: int) -> Array:
     # As wide as a float32, so that the comparison vectorises beside the scores.
-    return xp.astype(labels, xp.int32)[:, None, ...] == _per_class(
-        xp, xp.arange(classes, dtype=xp.int32), labels.ndim + 1
-    )
+    every = per_channel(xp, xp.arange(classes, dtype=xp.int32), labels.ndim + 1)
+    return xp.astype(labels, xp.int32)[:, None, ...] == every
 
 
 def _chosen(xp: Namespace, scores: Array, labels: Array) -> Array:
@@ -45,11 +41,8 @@ def _read_labels(
     xp.check_index(labels, 0, scores.shape[1], "The class label")
     if weight is None:
         return labels, counted, xp.astype(counted, scores.dtype)
-    return (
-        labels,
-        counted,
-        xp.keep(counted, xp.reshape(xp.take(weight, xp.reshape(labels, (-1,)), axis=0), labels.shape)),
-    )
+    shares = xp.reshape(xp.take(weight, xp.reshape(labels, (-1,)), axis=0), labels.shape)
+    return labels, counted, xp.keep(counted, shares)
 
 
 def _reduced(xp: Namespace, losses: Array, shares: Array, reduction: str) -> Array:
@@ -76,7 +69,7 @@ def _cross_entropy(
     losses = (log_total - (_chosen(xp, logits, labels) - peak[:, 0, ...])) * shares
     if smoothing:
         surprises = log_total[:, None, ...] - (logits - peak)
-        surprises = surprises if weight is None else surprises * _per_class(xp, weight, logits.ndim)
+        surprises = surprises if weight is None else surprises * per_channel(xp, weight, logits.ndim)
         losses = (1 - smoothing) * losses + smoothing / logits.shape[1] * xp.sum(surprises, axis=1)
     return _reduced(xp, xp.keep(counted, losses), shares, reduction), labels, counted, shares, exponentials, total
 
@@ -102,7 +95,7 @@ def _(
     if smoothing:
         even = grad * (smoothing / classes)
         mass = mass + even * (float(classes) if weight is None else xp.sum(weight))
-        wanted = wanted + even[:, None, ...] * (1.0 if weight is None else _per_class(xp, weight, exponentials.ndim))
+        wanted = wanted + even[:, None, ...] * (1.0 if weight is None else per_channel(xp, weight, exponentials.ndim))
     return exponentials * (mass / total)[:, None, ...] - wanted
 
 
