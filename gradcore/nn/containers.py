@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 from gradcore.core.errors import ArgumentError, OutOfRangeError
 from gradcore.core.tensor import Tensor
-from gradcore.nn.module import Module, unwrapped
+from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
+from gradcore.nn.tree import unwrapped
 
 
 class _Container(Module):
@@ -31,6 +32,9 @@ class _Container(Module):
 
     def __len__(self) -> int:
         return len(self._items())
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}: {parameter.shape}" for name, parameter in self._members(Parameter))
 
 
 class _List(_Container):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from gradcore.compiler import CompiledFunction
 from gradcore.core import dtypes
 from gradcore.core.autograd import no_grad
 from gradcore.core.context import Watcher, announce_change, context
@@ -18,15 +17,14 @@ from gradcore.nn.hooks import Hook, HookHandle, call_with_hooks
 from gradcore.nn.parameter import Parameter
 from gradcore.nn.state import IncompatibleKeys, load_tensors
 from gradcore.nn.summary import summarize
+from gradcore.nn.tree import Tree, unwrapped
 from gradcore.ops.conversion import destination
 
 
-class Module:
+class Module(Tree):
     """A model or a part of one. Assign parameters and submodules as attributes, and define `forward`."""
 
     training: bool
-    #: The attributes that are buffers, each with whether it belongs in the state dict.
-    _buffer_names: dict[str, bool]
     _forward_pre_hooks: tuple[Hook, ...]
     _forward_hooks: tuple[Hook, ...]
 
@@ -70,7 +68,9 @@ class Module:
             if attributes.get(name) is None:
                 # Members are in the order that they arrive, which is how an optimizer's state refers to them.
                 attributes.pop(name, None)
-        elif isinstance(value, Tensor) and name in attributes.get("_buffer_names", ()):
+        elif value is not None and name in attributes.get("_buffer_names", ()):
+            if not isinstance(value, Tensor):
+                raise DTypeError(f"{name} is a buffer. Assign a tensor, not {type(value).__name__}, or use fill_.")
             value._make_permanent()
         super().__setattr__(name, value)
         announce_change()
@@ -107,52 +107,6 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         self._check_member(name, module, Module)
         setattr(self, name, module)
-
-    def _members(self, kind: type) -> list[tuple[str, Any]]:
-        members = ((name, unwrapped(value)) for name, value in vars(self).items())
-        return [(name, value) for name, value in members if isinstance(value, kind)]
-
-    def _own_buffers(self) -> list[tuple[str, Tensor]]:
-        return [(name, tensor) for name, tensor in self._members(Tensor) if name in self._buffer_names]
-
-    def _walk(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
-        """Every module below this one, once for each path to it."""
-        yield prefix, self
-        for name, child in self._members(Module):
-            yield from child._walk(_joined(prefix, name))
-
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
-        return _distinct(self._walk(prefix))
-
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
-
-    def get_submodule(self, target: str) -> Module:
-        """The module at a dotted path."""
-        found = dict(self._walk()).get(target)
-        if found is None:
-            raise ArgumentError(f"{type(self).__name__} has no submodule {target!r}. named_modules() lists them.")
-        return found
-
-    def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _distinct(iter(self._members(Module)))
-
-    def children(self) -> Iterator[Module]:
-        return (child for _, child in self.named_children())
-
-    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
-        modules = self._walk(prefix) if recurse else [(prefix, self)]
-        return _distinct((_joined(path, name), p) for path, m in modules for name, p in m._members(Parameter))
-
-    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
-
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
-        modules = self._walk(prefix) if recurse else [(prefix, self)]
-        return _distinct((_joined(path, name), b) for path, m in modules for name, b in m._own_buffers())
-
-    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
-        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every submodule, children first, and then on this one."""
@@ -214,16 +168,9 @@ class Module:
     def double(self) -> Self:
         return self.to(dtypes.float64)
 
-    def _saved_tensors(self) -> dict[str, Tensor]:
-        saved: dict[str, Tensor] = {}
-        for path, module in self._walk():
-            buffers = [(name, buffer) for name, buffer in module._own_buffers() if module._buffer_names[name]]
-            saved |= {_joined(path, name): tensor for name, tensor in (*module._members(Parameter), *buffers)}
-        return saved
-
-    def state_dict(self) -> dict[str, Tensor]:
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """Parameters and buffers under PyTorch's keys. They share memory with the module."""
-        return {key: tensor.detach() for key, tensor in self._saved_tensors().items()}
+        return {prefix + key: x if keep_vars else x.detach() for key, x in self._saved_tensors().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy values in. It names every key that does not fit, and then changes nothing."""
@@ -254,20 +201,3 @@ class Module:
                 watcher.value(f"{label}.{name}", functools.partial(attributes.get, name), announced=True)
                 watcher.explore(f"{label}.{name}", value)
         watcher.explore(label, self.forward)
-
-
-def unwrapped(value: object) -> object:
-    """A compiled module is still a member of its parent."""
-    return value.__wrapped__ if isinstance(value, CompiledFunction) else value
-
-
-def _joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
-
-
-def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    seen = set()
-    for name, value in named:
-        if id(value) not in seen:
-            seen.add(id(value))
-            yield name, value

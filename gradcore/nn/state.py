@@ -52,6 +52,8 @@ def load_tensors(owner: str, targets: Mapping[str, Tensor], given: Mapping[str, 
         if values[key].shape != targets[key].shape:
             problems.append(f"{key} has shape {values[key].shape}, and the module's has {targets[key].shape}")
     if problems:
+        if strict and any(keys):
+            problems.append("Rename the keys, or pass strict=False to load only those that match.")
         raise StateError("\n  ".join([f"The state does not fit this {owner}, which is unchanged:", *problems]))
     _warn_of_untied_values(owner, targets, values)
     with no_grad():

@@ -63,6 +63,9 @@ MISTAKES = [
     (lambda: nn.ModuleDict({"keys": nn.ReLU()}), ArgumentError, "another name"),
     (lambda: nn.Module().register_buffer("a.b", ones(1)), ArgumentError, "without dots"),
     (lambda: setattr(nn.Linear(1, 1), "weight", ones(1, 1)), DTypeError, "nn.Parameter"),
+    (lambda: setattr(nn.BatchNorm1d(1), "running_mean", 0.0), DTypeError, "is a buffer"),
+    (lambda: nn.Linear(1, 1).get_buffer("bias"), ArgumentError, r"named_buffers\(\)"),
+    (lambda: F.nll_loss(ones(2, 3), labels(2), ignore_index=None), ArgumentError, "integer for ignore_index"),
     (lambda: nn.Linear(1, 1).to(gradcore.int64), DTypeError, "float32 or float64"),
     (Forgetful, ArgumentError, r"super\(\).__init__\(\)"),
 ]

@@ -27,6 +27,7 @@ def test_shared_layer_is_listed_once_and_called_twice():
     assert list(model.children()) == [layer]
     assert list(dict(model.named_parameters())) == ["0.weight"]
     assert list(model.state_dict()) == ["0.weight", "1.weight"]
+    assert model.get_parameter("1.weight") is model.state_dict(prefix="a.", keep_vars=True)["a.0.weight"]
     assert model(gradcore.ones(1)).item() == 9
 
 

@@ -116,7 +116,11 @@ def _(
     return xp.keep(_is_label(xp, labels, scores_shape[1]), grad[:, None, ...])
 
 
-def _require_classes(name: str, input: Tensor, target: Tensor, weight: Tensor | None, reduction: str) -> None:
+def _require_classes(
+    name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+) -> None:
+    if not hasattr(ignore_index, "__index__"):
+        raise ArgumentError(f"{name} needs an integer for ignore_index, not {ignore_index!r}. The default is -100.")
     require_choice(name, "reduction", reduction, REDUCTIONS)
     require_floating(name, input, weight)
     require_tensor(name, target)
@@ -171,7 +175,7 @@ def cross_entropy(
 
     With labels, the mean divides by the total weight of those that are not ignored.
     """
-    _require_classes("cross_entropy", input, target, weight, reduction)
+    _require_classes("cross_entropy", input, target, weight, ignore_index, reduction)
     require_fraction("cross_entropy", "label_smoothing", label_smoothing)
     smoothing = float(label_smoothing)
     if target.shape != input.shape or not target.dtype.is_floating_point:
@@ -185,5 +189,5 @@ def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """The negative of each label's log-probability. The mean divides by the total weight of the labels."""
-    _require_classes("nll_loss", input, target, weight, reduction)
+    _require_classes("nll_loss", input, target, weight, ignore_index, reduction)
     return _with_labels(_nll_loss, input, target, weight, reduction, ignored=ignore_index)

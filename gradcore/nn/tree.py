@@ -1,0 +1,110 @@
+"""Finding the modules, parameters and buffers below a module. They are its ordinary attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from gradcore.compiler import CompiledFunction
+from gradcore.core.errors import ArgumentError
+from gradcore.core.tensor import Tensor
+from gradcore.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from gradcore.nn.module import Module
+
+T = TypeVar("T")
+
+
+class Tree:
+    """The half of Module that only looks. A member that is shared is listed once, under its first name."""
+
+    #: The attributes that are buffers, each with whether it belongs in the state dict.
+    _buffer_names: dict[str, bool]
+
+    def _members(self, kind: type) -> list[tuple[str, Any]]:
+        members = ((name, unwrapped(value)) for name, value in vars(self).items())
+        return [(name, value) for name, value in members if isinstance(value, kind)]
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        return [(name, tensor) for name, tensor in self._members(Tensor) if name in self._buffer_names]
+
+    def _walk(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        """Every module below this one, once for each path to it."""
+        yield prefix, self
+        for name, child in self._members(Tree) if recurse else ():
+            yield from child._walk(_joined(prefix, name))
+
+    def named_modules(self, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
+        return _distinct(self._walk(prefix), remove_duplicate)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _distinct(self._members(Tree))
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        modules = self._walk(prefix, recurse)
+        named = ((_joined(path, name), p) for path, module in modules for name, p in module._members(Parameter))
+        return _distinct(named, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        modules = self._walk(prefix, recurse)
+        named = ((_joined(path, name), buffer) for path, module in modules for name, buffer in module._own_buffers())
+        return _distinct(named, remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _find(self, kind: str, named: Iterable[tuple[str, T]], target: str) -> T:
+        found = dict(named).get(target)
+        if found is None:
+            raise ArgumentError(f"{type(self).__name__} has no {kind} {target!r}. named_{kind}s() lists them.")
+        return found
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
+        return self._find("module", self.named_modules(remove_duplicate=False), target)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        return self._find("parameter", self.named_parameters(remove_duplicate=False), target)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        return self._find("buffer", self.named_buffers(remove_duplicate=False), target)
+
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        saved: dict[str, Tensor] = {}
+        for path, module in self._walk():
+            buffers = [(name, buffer) for name, buffer in module._own_buffers() if module._buffer_names[name]]
+            saved |= {_joined(path, name): tensor for name, tensor in (*module._members(Parameter), *buffers)}
+        return saved
+
+
+def unwrapped(value: object) -> object:
+    """A compiled module is still a member of its parent."""
+    return value.__wrapped__ if isinstance(value, CompiledFunction) else value
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _distinct(named: Iterable[tuple[str, T]], remove_duplicate: bool = True) -> Iterator[tuple[str, T]]:
+    seen = set()
+    for name, value in named:
+        if not (remove_duplicate and id(value) in seen):
+            seen.add(id(value))
+            yield name, value
