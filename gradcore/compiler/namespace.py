@@ -13,12 +13,15 @@ from gradcore.compiler import symbols
 from gradcore.compiler.expressions import ELEMENTWISE
 from gradcore.compiler.graph import Node, Ref
 from gradcore.compiler.symbols import Symbol, constant, densified, elementwise, whole
+from gradcore.core.backend import CannotCompile
 from gradcore.core.layout import Key, Layout, Shape
 
 Axes = int | Sequence[int] | None
 
 _ALIASES = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 _DTYPES = ("bool", "uint8", "int8", "int16", "int32", "uint32", "int64", "float32", "float64")
+#: A recorded sort takes quadratic time.
+_LONGEST_SORT = 2048
 
 
 def _reduction(combine: str) -> Callable[..., Symbol]:
@@ -128,6 +131,20 @@ class Symbolic:
 
     def argmin(self, x: Symbol, *, axis: int, keepdims: bool = False) -> Symbol:
         return self._first(self.min, x, axis, keepdims)
+
+    def argsort(self, x: Symbol, *, axis: int, stable: bool) -> Symbol:
+        """Along the last axis, by counting the elements that come before each. NaN comes last."""
+        assert axis == -1
+        if (size := x.shape[-1]) > _LONGEST_SORT:
+            raise CannotCompile(f"it sorts {size} elements, and compiled code sorts at most {_LONGEST_SORT}")
+        rows, at = symbols.in_memory(self.reshape(x, (prod(x.shape[:-1]), size))), self.arange(size, dtype="int64")
+        this, other = rows[:, :, None], rows[:, None, :]
+        smaller = (other < this) | (self.isnan(this) & ~self.isnan(other))
+        tied = (other == this) | (self.isnan(this) & self.isnan(other))
+        rank = self.sum(smaller | (tied & (at < at[:, None])), axis=2, dtype="int64")
+        places = rank + self.arange(rows.shape[0], dtype="int64")[:, None] * size
+        positions = self.reshape(self.broadcast_to(at, rows.shape), (x.size,))
+        return self.reshape(self.scatter(self.reshape(places, (x.size,)), positions, x.size), x.shape)
 
     def cumulative_sum(self, x: Symbol, *, axis: int, dtype: Any = None) -> Symbol:
         x, axis = x if dtype is None else self.astype(x, dtype), axis % x.ndim

@@ -35,11 +35,12 @@ def evaluate(backend: Backend, formula: Formula, args: Sequence[Any], options: M
 class Node:
     """One step of the forward pass. `edges` says where each input's gradient goes."""
 
-    __slots__ = ("backend", "edges", "name", "order", "recorded")
+    __slots__ = ("_hooks", "backend", "edges", "name", "order", "recorded")
 
     def __init__(self, name: str, backend: Backend, edges: Sequence[Edge | None]) -> None:
         self.name, self.backend, self.edges = name, backend, edges
         self.order = next(_order)
+        self._hooks: Sequence[Callable[[Array], Array]] = ()
         self.recorded = context.recorder is not None
 
     def backward(self, grad: Array) -> Sequence[Array | None]:
@@ -65,9 +66,15 @@ def _add(xp: Namespace, a: Array, b: Array) -> Array:
 
 @np.errstate(all="ignore")
 def propagate(
-    seeds: Sequence[tuple[Edge, Array]], retain_graph: bool = False, wanted: Collection[Node] = ()
+    seeds: Sequence[tuple[Edge, Array]],
+    retain_graph: bool = False,
+    wanted: Collection[Edge] = (),
+    through: Collection[Node] | None = None,
 ) -> dict[Edge, Array]:
-    """The gradients of the leaves that `seeds` reach, and of the results of the `wanted` nodes."""
+    """The gradients of the leaves that `seeds` reach, and of the results of the `wanted` nodes.
+
+    With `through`, only those nodes are run.
+    """
     grads: dict[Edge, Array] = {}
     # Nodes are numbered as they are made, so the latest one has all of its gradient already.
     ready: list[tuple[int, Node]] = []
@@ -85,9 +92,13 @@ def propagate(
     recording = context.recorder is not None
     while ready:
         node = heapq.heappop(ready)[1]
+        for hook in node._hooks:
+            grads[node] = hook(grads[node])
+        received = grads[node] if node in wanted else grads.pop(node)
+        if through is not None and node not in through:
+            continue
         if recording and not node.recorded:
             raise CannotCompile("its backward pass reaches a tensor that was computed outside it")
-        received = grads[node] if node in wanted else grads.pop(node)
         for target, grad in zip(node.edges, node.backward(received), strict=True):
             if target is not None and grad is not None:
                 send(target, grad)

@@ -27,6 +27,15 @@ if TYPE_CHECKING:
     Unary = Callable[["Tensor"], "Tensor"]
 
 
+class Size(tuple[int, ...]):
+    """A tensor's shape: a tuple that `Tensor(...)` can tell from data."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return prod(self)
+
+
 class Tensor:
     """An n-dimensional array that tracks gradients. `gradcore.tensor` and `gradcore.asarray` make one.
 
@@ -69,16 +78,17 @@ class Tensor:
     _grad: Tensor | None
     _grad_buffer: Tensor | None
 
-    def __init__(self, data: Any = ()) -> None:
-        if isinstance(data, int):
-            raise DTypeError(f"Tensor({data}) is ambiguous. Use gradcore.empty({data}) or gradcore.tensor({data}).")
-        backend = backend_for(None)
-        array = backend.from_host(np.asarray(data, dtype=dtypes.get_default_dtype().numpy))
-        self._set(Storage(array), backend, array.shape, dtypes.get_default_dtype())
+    def __init__(self, *data: Any) -> None:
+        """`Tensor([1, 2])` holds those values, and `Tensor(2, 3)` zeros of that shape, in the default dtype."""
+        backend, dtype = backend_for(None), dtypes.get_default_dtype()
+        if data and isinstance(data[0], int | Size):
+            data = (np.zeros(checked_shape("Tensor", data)),)
+        array = backend.from_host(np.asarray(*data or [()], dtype=dtype.numpy))
+        self._set(Storage(array), backend, array.shape, dtype)
 
     def _set(self, storage: Storage, backend: Backend, shape: Shape, dtype: dtypes.dtype) -> None:
         self._storage, self._array, self._views = storage, storage.array, ()
-        self._backend, self.shape, self.dtype = backend, shape, dtype
+        self._backend, self.shape, self.dtype = backend, Size(shape), dtype
         self._requires_grad = False
         self._node = self._base = self._base_node = self._grad = self._grad_buffer = None
 
@@ -179,18 +189,6 @@ class Tensor:
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec or not self.shape else repr(self)
-
-    def __repr__(self) -> str:
-        if context.recorder is not None or self._storage.array is None:
-            return f"tensor(<no value>, shape={self.shape}, dtype={self.dtype})"
-        parts = [np.array2string(self._host("print"), separator=", ", precision=4, prefix="tensor(")]
-        if self._backend is not backend_for(None):
-            parts.append(f"device='{self.device}'")
-        if self.dtype not in (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_):
-            parts.append(f"dtype={self.dtype}")
-        if self.requires_grad:
-            parts.append("requires_grad=True")
-        return f"tensor({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = (type(self), np.array(self._host("pickle")), self.device, self.requires_grad, self._storage.permanent)
