@@ -1,6 +1,8 @@
 """Train neural networks on the arrays you already have, with the whole step compiled."""
 
-from gradcore import autograd, cuda, distributed, nn, ops, optim, utils
+from math import e, inf, nan, pi
+
+from gradcore import autograd, cuda, distributed, linalg, nn, ops, optim, utils
 from gradcore.compiler import CompiledFunction, compile
 from gradcore.core.arena import Arena
 from gradcore.core.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
@@ -34,7 +36,7 @@ from gradcore.core.errors import (
     StateError,
 )
 from gradcore.core.random import Generator, get_rng_state, manual_seed, set_rng_state
-from gradcore.core.tensor import Tensor
+from gradcore.core.tensor import Size, Tensor
 from gradcore.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from gradcore.ops import *  # noqa: F403
 from gradcore.serialization import load, save
@@ -59,6 +61,7 @@ __all__ = [
     "OutOfMemoryError",
     "OutOfRangeError",
     "ShapeError",
+    "Size",
     "StateError",
     "Tensor",
     "autograd",
@@ -69,6 +72,7 @@ __all__ = [
     "distributed",
     "double",
     "dtype",
+    "e",
     "enable_grad",
     "float",
     "float32",
@@ -77,6 +81,7 @@ __all__ = [
     "get_float32_matmul_precision",
     "get_num_threads",
     "get_rng_state",
+    "inf",
     "inference_mode",
     "int",
     "int8",
@@ -84,12 +89,15 @@ __all__ = [
     "int32",
     "int64",
     "is_grad_enabled",
+    "linalg",
     "load",
     "long",
     "manual_seed",
+    "nan",
     "nn",
     "no_grad",
     "optim",
+    "pi",
     "save",
     "set_default_dtype",
     "set_float32_matmul_precision",

@@ -1,27 +1,17 @@
 """Tensor operations, each beside its gradient. Importing this package gives Tensor its methods."""
 
-from gradcore.ops import backward, indexing, inplace  # noqa: F401
-from gradcore.ops.arithmetic import add, div, mul, neg, sub
+from gradcore.ops import backward, indexing, inplace, printing, underscored  # noqa: F401
+from gradcore.ops.arithmetic import add, addcdiv, addcmul, div, floor_divide, fmod, lerp, mul, neg, remainder, sub
+from gradcore.ops.closeness import allclose, equal, isclose
 from gradcore.ops.comparison import eq, ge, gt, le, lt, masked_fill, ne, where
 from gradcore.ops.conversion import clone
-from gradcore.ops.creation import (
-    arange,
-    as_tensor,
-    asarray,
-    empty,
-    eye,
-    from_dlpack,
-    from_numpy,
-    full,
-    linspace,
-    ones,
-    tensor,
-    zeros,
-)
+from gradcore.ops.creation import as_tensor, asarray, empty, from_dlpack, from_numpy, full, ones, tensor, zeros
+from gradcore.ops.einstein import einsum
 from gradcore.ops.elementwise import (
     acos,
     asin,
     atan,
+    atan2,
     atanh,
     cos,
     cosh,
@@ -41,9 +31,12 @@ from gradcore.ops.elementwise import (
 )
 from gradcore.ops.exponentials import log_softmax, logaddexp, logsumexp, softmax
 from gradcore.ops.extremes import amax, amin, argmax, argmin, max, min
+from gradcore.ops.finding import bincount, masked_select, nonzero, unique
 from gradcore.ops.gathering import gather, index_add, index_select, scatter, scatter_add, take_along_dim
+from gradcore.ops.inspection import finfo, iinfo, is_floating_point, is_tensor, numel
 from gradcore.ops.joining import cat, concat, concatenate, hstack, stack, vstack
-from gradcore.ops.likeness import empty_like, full_like, ones_like, rand_like, randn_like, zeros_like
+from gradcore.ops.legacy import BoolTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor
+from gradcore.ops.likeness import empty_like, full_like, ones_like, rand_like, randint_like, randn_like, zeros_like
 from gradcore.ops.logic import (
     bitwise_and,
     bitwise_not,
@@ -76,9 +69,14 @@ from gradcore.ops.piecewise import (
     trunc,
 )
 from gradcore.ops.powers import pow, square
-from gradcore.ops.products import matmul
-from gradcore.ops.random import rand, randn
-from gradcore.ops.reductions import all, any, count_nonzero, cumsum, mean, prod, sum
+from gradcore.ops.printing import set_printoptions
+from gradcore.ops.products import addmm, bmm, dot, matmul, mm, mv, outer
+from gradcore.ops.random import rand, randint, randn
+from gradcore.ops.ranges import arange, eye, linspace, logspace
+from gradcore.ops.rearranging import flip, meshgrid, repeat_interleave, roll, tile
+from gradcore.ops.reductions import all, any, count_nonzero, mean, prod, sum
+from gradcore.ops.running import cumprod, cumsum, diff
+from gradcore.ops.sampling import bernoulli, multinomial, normal, randperm
 from gradcore.ops.shapes import (
     broadcast_tensors,
     broadcast_to,
@@ -92,33 +90,50 @@ from gradcore.ops.shapes import (
     unflatten,
     unsqueeze,
 )
+from gradcore.ops.sorting import argsort, bucketize, median, searchsorted, sort, topk
 from gradcore.ops.special import erf, erfc, sigmoid
 from gradcore.ops.splitting import chunk, narrow, select, split, unbind
-from gradcore.ops.statistics import norm, std, var
+from gradcore.ops.statistics import cdist, norm, std, var
 
 __all__ = [
+    "BoolTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "IntTensor",
+    "LongTensor",
     "abs",
     "acos",
     "add",
+    "addcdiv",
+    "addcmul",
+    "addmm",
     "all",
+    "allclose",
     "amax",
     "amin",
     "any",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "as_tensor",
     "asarray",
     "asin",
     "atan",
+    "atan2",
     "atanh",
+    "bernoulli",
+    "bincount",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
     "bitwise_xor",
+    "bmm",
     "broadcast_tensors",
     "broadcast_to",
+    "bucketize",
     "cat",
+    "cdist",
     "ceil",
     "chunk",
     "clamp",
@@ -131,20 +146,29 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
     "cumsum",
     "diag",
     "diagonal",
+    "diff",
     "div",
+    "dot",
+    "einsum",
     "empty",
     "empty_like",
     "eq",
+    "equal",
     "erf",
     "erfc",
     "exp",
     "expm1",
     "eye",
+    "finfo",
     "flatten",
+    "flip",
     "floor",
+    "floor_divide",
+    "fmod",
     "frac",
     "from_dlpack",
     "from_numpy",
@@ -154,12 +178,17 @@ __all__ = [
     "ge",
     "gt",
     "hstack",
+    "iinfo",
     "index_add",
     "index_select",
+    "is_floating_point",
+    "is_tensor",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
     "le",
+    "lerp",
     "linspace",
     "log",
     "log1p",
@@ -171,44 +200,64 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logspace",
     "logsumexp",
     "lt",
     "masked_fill",
+    "masked_select",
     "matmul",
     "max",
     "maximum",
     "mean",
+    "median",
+    "meshgrid",
     "min",
     "minimum",
+    "mm",
     "movedim",
     "mul",
+    "multinomial",
+    "mv",
     "nan_to_num",
     "narrow",
     "ne",
     "neg",
+    "nonzero",
     "norm",
+    "normal",
+    "numel",
     "ones",
     "ones_like",
+    "outer",
     "permute",
     "pow",
     "prod",
     "rand",
     "rand_like",
+    "randint",
+    "randint_like",
     "randn",
     "randn_like",
+    "randperm",
     "reciprocal",
     "relu",
+    "remainder",
+    "repeat_interleave",
     "reshape",
+    "roll",
     "round",
     "rsqrt",
     "scatter",
     "scatter_add",
+    "searchsorted",
     "select",
+    "set_printoptions",
     "sigmoid",
     "sign",
     "sin",
     "sinh",
     "softmax",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -222,6 +271,8 @@ __all__ = [
     "tan",
     "tanh",
     "tensor",
+    "tile",
+    "topk",
     "trace",
     "transpose",
     "tril",
@@ -229,6 +280,7 @@ __all__ = [
     "trunc",
     "unbind",
     "unflatten",
+    "unique",
     "unsqueeze",
     "var",
     "vstack",

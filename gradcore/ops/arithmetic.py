@@ -6,14 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 from gradcore.core import dtypes
+from gradcore.core.errors import ArgumentError
 from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor, method
+from gradcore.ops.comparison import where
+from gradcore.ops.creation import promoted_tensors
 from gradcore.ops.operands import Operand, dtype_of, numeric, promoted
+from gradcore.ops.piecewise import flat, trunc
 
 _add = Op(lambda xp, a, b: a + b, lambda xp, grad: grad, lambda xp, grad: grad, name="add")
 _sub = Op(lambda xp, a, b: a - b, lambda xp, grad: grad, lambda xp, grad: -grad, name="sub")
 _mul = Op(lambda xp, a, b: a * b, lambda xp, grad, b: grad * b, lambda xp, grad, a: grad * a, name="mul")
 _div = Op(lambda xp, a, b: a / b, lambda xp, grad, b: grad / b, lambda xp, grad, a, b: -grad * (a / b / b), name="div")
+_floor_divide = Op(lambda xp, a, b: a // b, flat, flat, name="floor_divide")
+_remainder = Op(
+    lambda xp, a, b: a % b, lambda xp, grad: grad, lambda xp, grad, a, b: -grad * (a // b), name="remainder"
+)
 _neg = Op(lambda xp, x: -x, lambda xp, grad: -grad, name="neg")
 _either = Op(lambda xp, a, b: a | b, name="add")
 _both = Op(lambda xp, a, b: a & b, name="mul")
@@ -40,9 +48,56 @@ def mul(input: Operand, other: Operand) -> Tensor:
 
 
 @method("div", "__truediv__")
-def div(input: Operand, other: Operand) -> Tensor:
-    """`input / other`, in floating point."""
-    return _div(*promoted("div", input, other, floating=True))
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other` in floating point, or rounded to a whole number by "floor" or "trunc"."""
+    if rounding_mode is None:
+        return _div(*promoted("div", input, other, floating=True))
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise ArgumentError(f'div takes rounding_mode=None, "floor" or "trunc", not {rounding_mode!r}.')
+    a, b = promoted_tensors("div", input, other)
+    return trunc(a / b) if a.dtype.is_floating_point else (a - fmod(a, b)) // b
+
+
+@method("floor_divide", "__floordiv__")
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input // other`."""
+    return _floor_divide(*numeric("floor_divide", input, other))
+
+
+@method("remainder", "__mod__")
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """`input % other`, which has the sign of `other`."""
+    return _remainder(*numeric("remainder", input, other))
+
+
+@method()
+def fmod(input: Tensor, other: Operand) -> Tensor:
+    """The remainder that has the sign of `input`."""
+    a, b = promoted_tensors("fmod", input, other)
+    return where(a < 0, -(-a % abs(b)), a % abs(b))
+
+
+@method()
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return add(input, mul(mul(tensor1, value), tensor2))
+
+
+@method()
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return add(input, div(mul(tensor1, value), tensor2))
+
+
+@method()
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, exact at both ends."""
+    gap = sub(end, input)
+    if isinstance(weight, Tensor):
+        return where(weight < 0.5, input + weight * gap, end - (1 - weight) * gap)
+    return input + weight * gap if weight < 0.5 else end - (1 - weight) * gap
 
 
 @method("neg", "__neg__")
@@ -60,3 +115,6 @@ reflect("__radd__", add)
 reflect("__rsub__", sub)
 reflect("__rmul__", mul)
 reflect("__rtruediv__", div)
+reflect("__rfloordiv__", floor_divide)
+reflect("__rmod__", remainder)
+method("__pos__")(lambda self: self)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from gradcore.core import dtypes
 from gradcore.core.errors import ShapeError
@@ -59,8 +59,15 @@ _where = Op(
 )
 
 
-def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere."""
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. Without those, `nonzero(condition, as_tuple=True)`."""
+    if input is None and other is None:
+        require_tensor("where", condition)
+        return condition.nonzero(as_tuple=True)
     require_mask("where", condition)
     if not isinstance(input, Tensor) and not isinstance(other, Tensor):
         input = full((), input, device=condition.device)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for, backend_for_dlpack, backend_of, is_array
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.layout import Shape
 from gradcore.core.op import wrap
 from gradcore.core.primitives import Formula
 from gradcore.core.storage import Storage
@@ -37,6 +37,13 @@ def generate(formula: Formula, dtype: DTypeLike, device: DeviceLike, requires_gr
     return wrap(value, backend).requires_grad_(requires_grad)
 
 
+def _has_float_dtype(data: Any) -> bool:
+    """Whether `data` is a floating-point array, or nested lists that start with one."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return hasattr(data, "__array__") and np.asarray(data).dtype.kind == "f"
+
+
 def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
     """Numbers, nested lists and array-likes as an array. Python floats take the default dtype."""
     try:
@@ -45,7 +52,7 @@ def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
         raise ShapeError(f"Cannot make a tensor from rows of different lengths: {error}") from None
     if values.dtype.kind not in "biuf":
         raise DTypeError(f"Cannot make a tensor from {values.dtype} values. Give it real numbers.")
-    if dtype is None and values.dtype.kind == "f" and not hasattr(data, "__array__"):
+    if dtype is None and values.dtype.kind == "f" and not _has_float_dtype(data):
         dtype = dtypes.get_default_dtype()
     with np.errstate(all="ignore"):
         return values.astype(values.dtype.newbyteorder("=") if dtype is None else dtype.numpy, copy=False)
@@ -106,12 +113,25 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     return asarray(backend.evaluate(lambda xp: xp.from_dlpack(ext_tensor), (), {}))
 
 
-def empty(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+def requested_shape(name: str, sizes: Sequence[Size], size: Size | None) -> Shape:
+    """A shape given number by number, as one sequence, or as `size=`."""
+    if sizes and size is not None:
+        raise ArgumentError(f"{name} got both the sizes {tuple(sizes)} and size={size}. Give the shape once.")
+    return checked_shape(name, sizes if size is None else (size,))
+
+
+def empty(
+    *sizes: Size,
+    size: Size | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """An uninitialised tensor."""
     if context.recorder is not None:
-        return zeros(*size, dtype=dtype, device=device, requires_grad=requires_grad)
+        return zeros(*sizes, size=size, dtype=dtype, device=device, requires_grad=requires_grad)
     backend, dtype = backend_for(device), dtypes.checked(dtype or dtypes.get_default_dtype())
-    storage = new_storage(backend, checked_shape("empty", size), dtype, arena_on(backend))
+    storage = new_storage(backend, requested_shape("empty", sizes, size), dtype, arena_on(backend))
     return over(storage, backend).requires_grad_(requires_grad)
 
 
@@ -133,67 +153,23 @@ def promoted_tensors(name: str, *values: Any, floating: bool = False) -> list[Te
     return [x if isinstance(x, Tensor) else full((), x, dtype=like.dtype, device=like.device) for x in operands]
 
 
-def zeros(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+def zeros(
+    *sizes: Size,
+    size: Size | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """A tensor of zeros."""
-    return full(checked_shape("zeros", size), 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
+    return full(requested_shape("zeros", sizes, size), 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-def ones(*size: Size, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+def ones(
+    *sizes: Size,
+    size: Size | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """A tensor of ones."""
-    return full(checked_shape("ones", size), 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
-
-
-def arange(
-    start: float,
-    end: float | None = None,
-    step: float = 1,
-    *,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """The numbers from `start` up to but not including `end`; with one argument, from 0."""
-    bounds = [as_operand("arange", n) for n in ((0, start, step) if end is None else (start, end, step))]
-    first, last, stride = (n.item() if isinstance(n, Tensor) else n for n in bounds)
-    if stride == 0 or not math.isfinite((last - first) / stride) or (last - first) / stride < 0:
-        raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {stride}.")
-    whole = all(isinstance(n, int) for n in (first, last, stride))
-    count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
-
-    def formula(xp: Any, native: Any) -> Any:
-        return xp.astype(xp.arange(count, dtype=xp.int64 if whole else xp.float64) * stride + first, native)
-
-    return generate(formula, dtype or (dtypes.int64 if whole else None), device, requires_grad)
-
-
-def linspace(
-    start: float,
-    end: float,
-    steps: int,
-    *,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    (count,), first, last = checked_shape("linspace", (steps,)), float(start), float(end)
-    stride = (last - first) / max(count - 1, 1)
-
-    def formula(xp: Any, native: Any) -> Any:
-        # Counting from the nearer end makes both ends exact.
-        n = xp.arange(count, dtype=xp.float64)
-        return xp.astype(xp.where(n < count / 2, first + n * stride, last - (count - 1 - n) * stride), native)
-
-    return generate(formula, dtype, device, requires_grad)
-
-
-def eye(
-    n: int, m: int | None = None, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
-) -> Tensor:
-    """An `n` by `m` matrix with ones on its diagonal."""
-    rows, columns = checked_shape("eye", (n, n if m is None else m))
-
-    def formula(xp: Any, native: Any) -> Any:
-        return xp.astype(xp.arange(rows, dtype=xp.int64)[:, None] == xp.arange(columns, dtype=xp.int64), native)
-
-    return generate(formula, dtype, device, requires_grad)
+    return full(requested_shape("ones", sizes, size), 1.0, dtype=dtype, device=device, requires_grad=requires_grad)

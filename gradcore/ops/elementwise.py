@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from gradcore.core.op import Op
+from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.tensor import Tensor, method
+from gradcore.ops.creation import promoted_tensors
 from gradcore.ops.operands import as_floating
 
 
@@ -89,3 +90,25 @@ atanh = real_function(
     lambda xp, x: (xp.log1p(x) - xp.log1p(-x)) / 2,
     lambda xp, grad, x: grad / (1 - x * x),
 )
+
+
+@op()
+def _atan2(xp: Namespace, y: Array, x: Array) -> Array:
+    # 1 / v shows the sign of a zero, which decides between π and -π.
+    left, below = (x < 0) | (1 / x < 0), (y < 0) | (1 / y < 0)
+    slope = xp.where(y == 0, 0.0, xp.where(xp.abs(y) == xp.abs(x), 1.0, xp.abs(y / x)))
+    angle = xp.where(left, math.pi - xp.atan(slope), xp.atan(slope))
+    return xp.where(xp.isnan(x), x, xp.where(below, -angle, angle))
+
+
+@_atan2.gradient("y", "x")
+def _around_the_origin(xp: Namespace, grad: Array, y: Array, x: Array) -> tuple[Array, Array]:
+    square = x * x + y * y
+    scale = xp.where(square == 0, 0.0, grad / square)
+    return scale * x, -scale * y
+
+
+@method()
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle, from -π to π, of the point with `input` as its y and `other` as its x."""
+    return _atan2(*promoted_tensors("atan2", input, other, floating=True))

@@ -10,8 +10,8 @@ from gradcore.core.tensor import Tensor, method
 from gradcore.ops.arithmetic import add
 from gradcore.ops.creation import full
 from gradcore.ops.extremes import positions_along
-from gradcore.ops.indexing import checked_index, put_rows, take_rows
 from gradcore.ops.operands import Operand, require_ndim, require_tensor
+from gradcore.ops.rows import checked_index, put_rows, take_rows
 from gradcore.ops.shapes import broadcast_tensors, flatten, movedim, reshape
 from gradcore.ops.splitting import existing_axis
 

@@ -9,61 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradcore.core import dtypes
-from gradcore.core.context import refuse_while_recording
+from gradcore.core.context import context, refuse_while_recording
 from gradcore.core.devices import is_array
-from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.errors import ArgumentError, CompileError, DTypeError, OutOfRangeError, ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import Op, op, view_of
+from gradcore.core.op import view_of
 from gradcore.core.primitives import Array, Namespace, out_of_range
 from gradcore.core.tensor import Tensor, method
-from gradcore.core.views import Index
+from gradcore.core.views import Expand, Index
 from gradcore.ops.comparison import where
 from gradcore.ops.conversion import cast, move
 from gradcore.ops.creation import full, tensor
 from gradcore.ops.inplace import assign, update
 from gradcore.ops.operands import broadcast_shapes
+from gradcore.ops.rows import checked_index, put_rows, take_rows
 from gradcore.ops.shapes import expand, permute, reshape
-
-
-@op()
-def _checked(xp: Namespace, index: Array, *, size: int, negative: bool, what: str) -> Array:
-    xp.check_index(index, -size if negative else 0, size, what)
-    return xp.where(index < 0, index + size, index) if negative else index
-
-
-def checked_index(index: Tensor, size: int, what: str, *, negative: bool = False) -> Tensor:
-    """Indices as int64 from 0 to `size - 1`. With `negative`, they may count from the end."""
-    if index.dtype.category != 1:
-        raise DTypeError(f"{what} must be an integer, not {index.dtype.name}. Convert with .long().")
-    return _checked(cast(index, dtypes.int64), size=size, negative=negative, what=what)
-
-
-@op()
-def take_rows(xp: Namespace, x: Array, index: Array) -> Array:
-    """`x[index]`, for checked indices of any shape."""
-    return xp.reshape(xp.take(x, xp.reshape(index, (-1,)), axis=0), (*index.shape, *x.shape[1:]))
-
-
-@take_rows.gradient("x")
-def _add_up_repeats(xp: Namespace, grad: Array, index: Array, x_shape: Shape) -> Array:
-    return xp.scatter(xp.reshape(index, (-1,)), xp.reshape(grad, (prod(index.shape), *x_shape[1:])), x_shape[0])
-
-
-# For each row, 1 + the position of the last index that names it, or 0.
-_last_writer = Op(
-    lambda xp, index, *, rows: xp.scatter(index, xp.arange(index.shape[0], dtype=xp.int64) + 1, rows, "maximum"),
-    name="setitem",
-)
-
-
-def put_rows(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
-    """A copy of `x` with `values[i]` in row `index[i]`. Where an index repeats, the last one wins."""
-    if not len(index):
-        return x
-    writer = _last_writer(index, rows=len(x))
-    written = writer > 0
-    chosen = take_rows(values, where(written, writer - 1, 0))
-    return where(reshape(written, len(x), *[1] * (x.ndim - 1)), chosen, x)
 
 
 class _Selection(NamedTuple):
@@ -80,11 +40,17 @@ def _as_item(x: Tensor, item: Any) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
+    if _is_position(item) and context.recorder is None:
+        return int(item)
     if isinstance(item, Tensor):
         return move(item, x._backend)
     if isinstance(item, list | tuple | range) or is_array(item):
         return tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
     raise DTypeError(f"A tensor is indexed by integers, slices, None, ... and index tensors, not {item!r}.")
+
+
+def _is_position(item: Any) -> bool:
+    return isinstance(item, Tensor) and not item.shape and item.dtype.category == 1
 
 
 def _is_mask(item: Any) -> bool:
@@ -159,20 +125,40 @@ def _as_rows(selection: _Selection) -> _Rows:
     index = indices[axes[0]]
     for axis in axes[1:]:
         index = index * view.shape[axis] + indices[axis]
-    # As in NumPy, adjacent indexed axes stay in their place and scattered ones go first.
-    before = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+    # As in NumPy, adjacent indexed axes stay in their place and scattered ones go first. A 0-d index is an integer.
+    places = [sum(other < axis for other in others) for axis in axes if indices[axis].shape]
+    before = places[0] if len(set(places)) == 1 else 0
     rest = list(range(index.ndim, index.ndim + len(others)))
     shape = (prod(view.shape[axis] for axis in axes), *(view.shape[axis] for axis in others))
     return _Rows(permute(view, axes + others), shape, index, [*rest[:before], *range(index.ndim), *rest[before:]])
 
 
+class _Copied(Expand):
+    """Stands in, in a recording, for the view that a 0-d tensor index gives eagerly. A write to it would be lost."""
+
+    def write(self, xp: Namespace, x: Array, value: Array) -> Array:
+        raise CompileError(
+            "In a compiled function, x[i] is a copy when i is a tensor. Write x[i] = x[i] + y, or x[i, j] = y."
+        )
+
+
 @method("__getitem__")
 def _getitem(self: Tensor, key: Any) -> Tensor:
+    # Rows are what training loops ask for, and need none of the general analysis.
+    if self.shape:
+        if type(key) is slice:
+            return view_of(self, Index((_bounded(key, self.shape[0]), ...)))
+        if type(key) is int and -self.shape[0] <= key < self.shape[0]:
+            return view_of(self, Index((key, ...)))
+        if type(key) is Tensor and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
+            return take_rows(self, checked_index(key, self.shape[0], "For dimension 0, index", negative=True))
     selection = _select(self, key)
     if not selection.indices:
         return selection.view
     moved, shape, index, order = _as_rows(selection)
     taken = take_rows(reshape(moved, shape), index)
+    if not index.shape:
+        return view_of(taken, _Copied(taken.shape))
     return taken if order == sorted(order) else permute(taken, order)
 
 
@@ -180,7 +166,8 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
 def _setitem(self: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, int | float):
         value = full((), value, dtype=self.dtype, device=self.device)
-    value = cast(value if isinstance(value, Tensor) else tensor(value, device=self.device), self.dtype)
+    value = value if isinstance(value, Tensor) else tensor(value, dtype=self.dtype)
+    value = cast(move(value, self._backend), self.dtype)
     if _is_mask(key) and not value.shape and key.shape == self.shape[: key.ndim]:
         mask = reshape(key, *key.shape, *[1] * (self.ndim - key.ndim))
         update("setitem", self, lambda old, new: where(mask, new, old), value)

@@ -11,11 +11,10 @@ from gradcore.core.op import Op, edge_of
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor, method
 from gradcore.core.views import read_through, write_through
-from gradcore.ops import arithmetic
 from gradcore.ops.conversion import cast, clone, move
 from gradcore.ops.creation import full
 from gradcore.ops.operands import Operand, broadcast_shapes, require_tensor
-from gradcore.ops.random import rand, randn
+from gradcore.ops.random import rand, randint, randn
 from gradcore.ops.shapes import expand
 
 _overwrite = Op(
@@ -61,23 +60,6 @@ def update(name: str, target: Tensor, function: Callable[..., Tensor], *args: An
     return assign(name, target, result)
 
 
-def in_place(function: Callable[..., Tensor], *operators: str) -> None:
-    """Attach `function` to Tensor as an in-place method, named with a trailing underscore."""
-    name = f"{function.__name__}_"
-
-    def change(self: Tensor, *args: Any, **options: Any) -> Tensor:
-        return update(name, self, function, *args, **options)
-
-    change.__name__, change.__doc__ = name, f"`{function.__name__}`, in place."
-    method(name, *operators)(change)
-
-
-in_place(arithmetic.add, "__iadd__")
-in_place(arithmetic.sub, "__isub__")
-in_place(arithmetic.mul, "__imul__")
-in_place(arithmetic.div, "__itruediv__")
-
-
 @method()
 def copy_(self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     """Overwrite with `src`, which may have another dtype or device, and broadcasts."""
@@ -120,3 +102,17 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Gen
     if not std >= 0:
         raise ArgumentError(f"normal_ needs std >= 0, not {std}.")
     return _redraw("normal_", self, randn, std, mean, generator=generator)
+
+
+@method()
+def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with 1 at probability `p`, and otherwise 0."""
+    chances = p.detach().expand(self.shape) if isinstance(p, Tensor) else full(self.shape, float(p), device=self.device)
+    return assign("bernoulli_", self, chances.bernoulli(generator=generator))
+
+
+@method()
+def random_(self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the integers of `randint`."""
+    values = randint(low, high, self.shape, generator=generator, dtype=self.dtype, device=self.device)
+    return assign("random_", self, values)

@@ -38,5 +38,20 @@ full_like = _like(creation.full)
 rand_like = _like(random.rand)
 randn_like = _like(random.randn)
 
+
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    **options: Any,
+) -> Tensor:
+    """`randint`, with the shape, dtype and device of `input`."""
+    require_tensor("randint_like", input)
+    return random.randint(low, high, input.shape, dtype=dtype or input.dtype, device=device or input.device, **options)
+
+
 for _make in (creation.empty, creation.zeros, creation.ones, creation.full, creation.tensor):
     _add_new_method(_make)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 
 from gradcore.core.errors import DTypeError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor, method
-from gradcore.ops.operands import broadcast_shapes, require_floating, require_tensor
+from gradcore.ops.operands import broadcast_shapes, require_floating, require_ndim, require_tensor
 from gradcore.ops.shapes import reshape, unsqueeze
 
 _matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp, grad, a: a.mT @ grad, name="matmul")
@@ -33,6 +34,40 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         input = reshape(input, prod(input.shape[:-1]), input.shape[-1])
     product = _matmul(input, other)
     return product if product.shape == shape else reshape(product, shape)
+
+
+def _matmul_of(name: str, doc: str, left: int, right: int) -> Callable[[Tensor, Tensor], Tensor]:
+    """`matmul` for operands of fixed ranks, with no broadcast."""
+
+    def product(input: Tensor, other: Tensor) -> Tensor:
+        require_tensor(name, input, other)
+        if (input.ndim, other.ndim) != (left, right) or input.shape[:-2] != other.shape[:-2]:
+            raise ShapeError(f"{name} got {input.shape} and {other.shape}. {doc} Use matmul for other shapes.")
+        return matmul(input, other)
+
+    product.__name__, product.__doc__ = name, doc
+    return method()(product)
+
+
+dot = _matmul_of("dot", "Multiplies two vectors.", 1, 1)
+mv = _matmul_of("mv", "Multiplies a matrix by a vector.", 2, 1)
+mm = _matmul_of("mm", "Multiplies two matrices.", 2, 2)
+bmm = _matmul_of("bmm", "Multiplies two batches of matrices, pair by pair.", 3, 3)
+
+
+@method()
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`. With `beta=0`, a NaN in `input` does not show."""
+    product = mm(mat1, mat2) * alpha
+    return product + input.expand(product.shape) * beta if beta else product
+
+
+@method()
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of every element of one vector times every element of another."""
+    require_ndim("outer", input, 1)
+    require_ndim("outer", vec2, 1)
+    return unsqueeze(input, 1) * vec2
 
 
 def _rows(xp: Namespace, x: Array) -> Array:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from gradcore.core import dtypes
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, checked_axis, method
-from gradcore.ops.conversion import cast, clone
-from gradcore.ops.operands import Dims, checked_axes, numpy_names, require_floating, require_tensor
+from gradcore.core.tensor import Tensor, checked_shape, method
+from gradcore.core.views import sum_to_shape
+from gradcore.ops.conversion import cast
+from gradcore.ops.operands import Dims, broadcast_shapes, checked_axes, numpy_names, require_floating, require_tensor
 
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
@@ -43,13 +45,13 @@ _mean = Op(
     lambda xp, grad, x_shape, axes, count: spread(xp, grad / count, x_shape, axes),
     name="mean",
 )
+_sum_to_size = Op(
+    lambda xp, x, *, shape: xp.copy(sum_to_shape(xp, x, shape)),
+    lambda xp, grad, x_shape: xp.broadcast_to(grad, x_shape),
+    name="sum_to_size",
+)
 _any = Op(lambda xp, x, *, axes, keepdim: xp.any(x, axis=axes, keepdims=keepdim), name="any")
 _all = Op(lambda xp, x, *, axes, keepdim: xp.all(x, axis=axes, keepdims=keepdim), name="all")
-_cumsum = Op(
-    lambda xp, x, *, axis: xp.cumulative_sum(x, axis=axis, dtype=x.dtype),
-    lambda xp, grad, axis: xp.flip(xp.cumulative_sum(xp.flip(grad, axis=axis), axis=axis), axis=axis),
-    name="cumsum",
-)
 
 
 @op()
@@ -123,9 +125,9 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 
 @method()
-@numpy_names
-def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """The running sums along `dim`."""
-    input = widened("cumsum", input, dtype)
-    axis = checked_axis("cumsum", dim, input.ndim)
-    return _cumsum(input, axis=axis) if input.shape else clone(input)
+def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
+    """Undo a broadcast from `size`, by summing."""
+    shape = checked_shape("sum_to_size", size)
+    if broadcast_shapes("sum_to_size", shape, self.shape) != self.shape:
+        raise ShapeError(f"sum_to_size cannot sum {self.shape} down to {shape}, which does not broadcast to it.")
+    return self if shape == self.shape else _sum_to_size(self, shape=shape)

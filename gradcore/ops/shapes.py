@@ -30,9 +30,9 @@ def _can_view(x: Tensor, shape: Shape) -> bool:
 
 
 @method()
-def reshape(input: Tensor, *shape: int | Sequence[int]) -> Tensor:
+def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] = ()) -> Tensor:
     """The same elements in a new shape: a view where possible, else a copy. One size may be -1."""
-    resolved = _resolved("reshape", input, shape)
+    resolved = _resolved("reshape", input, sizes or shape)
     return view_of(input if _can_view(input, resolved) else clone(input), Reshape(resolved))
 
 
@@ -46,12 +46,13 @@ def view(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
 
 
 @method()
-def permute(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
+def permute(input: Tensor, *each: int | Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     """A view with the dimensions in another order."""
     require_tensor("permute", input)
-    axes = tuple([checked_axis("permute", dim, input.ndim) for dim in integers("permute", dims)])
+    dims = integers("permute", each or dims)
+    axes = tuple([checked_axis("permute", dim, input.ndim) for dim in dims])
     if sorted(axes) != list(range(input.ndim)):
-        raise ShapeError(f"permute needs each dimension of shape {input.shape} once, not {integers('permute', dims)}.")
+        raise ShapeError(f"permute needs each dimension of shape {input.shape} once, not {dims}.")
     return view_of(input, Permute(axes))
 
 

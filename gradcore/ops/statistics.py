@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gradcore.core import dtypes
-from gradcore.core.errors import ArgumentError
+from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
@@ -106,3 +106,11 @@ def norm(
     if p in (0, 1):
         return sum(abs(input if p else sign(input)), dim, keepdim)
     return _norm(input, p=float(p), axes=checked_axes("norm", dim, input.ndim), keepdim=keepdim)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance from every row of `x1` to every row of `x2`. Leading dimensions broadcast."""
+    require_floating("cdist", x1, x2)
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise ShapeError(f"cdist got {x1.shape} and {x2.shape}. It takes matrices with equally long rows.")
+    return norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)

@@ -18,6 +18,8 @@ def function(name, inputs, *args, smooth=True, random=False, constant=(), **opti
 ANY, CUBE, POSITIVE, UNIT = (normal(3, 7),), (normal(3, 4, 9),), (between(0.1, 9, 3, 7),), (between(-0.9, 0.9, 3, 7),)
 PAIR, WHOLE, TRUTHS = (normal(3, 1, 5), normal(4, 1)), (integers(9, 3, 4), integers(9, 4)), (booleans(3, 4),)
 SPECIAL = (exactly([math.nan, math.inf, -math.inf, 0.0, -1.5]),)
+SIGNED = (exactly([[7], [-7], [0], [6]]), exactly([2, -2, 3]))
+UNORDERED = (exactly([1, math.nan, -math.inf, 1, 0, math.nan, 1]),)
 TIES = (exactly([[1.0, 3, 3], [0, 0, -2]]),)
 
 ARITHMETIC = [
@@ -25,6 +27,15 @@ ARITHMETIC = [
     function("sub", PAIR, alpha=0.5),
     function("mul", PAIR),
     function("div", (normal(3, 5), between(1, 2, 5))),
+    Case("div/rounded", lambda lib, a, b: [lib.div(a, b, rounding_mode=mode) for mode in ("floor", "trunc")], PAIR),
+    Case("div/integers", lambda lib, a, b: (a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), 7 % b), SIGNED),
+    function("floor_divide", PAIR, constant=(0, 1)),
+    function("remainder", PAIR),
+    function("fmod", PAIR),
+    function("addcmul", (*PAIR, normal(5)), value=0.5),
+    function("addcdiv", (*PAIR, between(1, 2, 5)), value=-2),
+    function("lerp", (*PAIR, between(0, 1, 5))),
+    Case("lerp/numbers", lambda lib, a, b: (a.lerp(b, 0.1), a.lerp(b, 1.0)), PAIR),
     function("neg", ANY),
     function("pow", (*POSITIVE, normal(7))),
     Case("pow/numbers", lambda lib, x: [x**p for p in (0, 1, 2, 3, 0.5, -0.5, -2, 1.7)] + [2**x], POSITIVE),
@@ -53,6 +64,8 @@ ELEMENTWISE = [
     function("clip", ANY, -0.5, 0.3),
     function("clamp_min", ANY, 0.1),
     function("clamp_max", ANY, 0.1),
+    function("atan2", PAIR),
+    Case("atan2/special", lambda lib, x: lib.atan2(x[:, None], -x), SPECIAL, smooth=False, constant=(0,)),
     function("logaddexp", PAIR),
     function("nan_to_num", SPECIAL, 1.0, 2.0, -3.0, smooth=False),
 ]
@@ -61,6 +74,7 @@ LOGIC = [
     *(function(name, WHOLE) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
     *(function(f"{kind}_{name}", WHOLE) for kind in ("bitwise", "logical") for name in ("and", "or", "xor")),
     *(function(name, SPECIAL) for name in ("isnan", "isinf", "isfinite")),
+    Case("isclose", lambda lib, x: lib.isclose(x[:, None], x * 1.001, 0.01, equal_nan=True), SPECIAL),
     function("bitwise_not", TRUTHS),
     function("logical_not", WHOLE[:1]),
     function("where", (*TRUTHS, normal(4), normal(3, 1))),
@@ -77,6 +91,9 @@ REDUCTIONS = [
     function("all", TRUTHS, 0, keepdim=True),
     function("count_nonzero", WHOLE[:1], 0),
     function("cumsum", CUBE, 1),
+    Case("cumprod", lambda lib, x: (lib.cumprod(x, 1), x.relu().cumprod(0)), ANY),
+    function("diff", CUBE, 2, 1),
+    function("Tensor.sum_to_size", CUBE, 4, 1),
     function("amax", CUBE, (0, 2)),
     function("amin", CUBE, 1, keepdim=True),
     function("argmax", CUBE, 1),
@@ -88,9 +105,24 @@ REDUCTIONS = [
     function("std", CUBE, 1, keepdim=True),
     function("norm", CUBE),
     Case("norm/orders", lambda lib, x: [x.norm(p, dim=1) for p in (1, 3, math.inf)], ANY),
+    function("linalg.norm", CUBE, dim=(0, 2)),
+    function("linalg.vector_norm", CUBE, 1, keepdim=True),
+    function("cdist", (normal(2, 3, 5), normal(4, 5))),
     function("softmax", CUBE, 1),
     function("log_softmax", CUBE, -1),
     function("logsumexp", CUBE, (0, 2)),
 ]
 
-CASES = [*ARITHMETIC, *ELEMENTWISE, *LOGIC, *REDUCTIONS]
+ORDER = [
+    function("sort", CUBE, 1, descending=True),
+    function("argsort", ANY),
+    Case("argsort/ties", lambda lib, x: [x.argsort(descending=d, stable=True) for d in (False, True)], UNORDERED),
+    function("topk", CUBE, 3),
+    Case("topk/smallest", lambda lib, x: x.topk(2, 0, largest=False), ANY),
+    Case("median", lambda lib, x: (lib.median(x), *lib.median(x, 1), *x.median(2, True)), CUBE),
+    Case("median/nan", lambda lib, x: x.median(), UNORDERED, smooth=False, constant=(0,)),
+    Case("searchsorted", lambda lib, x, v: lib.searchsorted(x.cumsum(1), v, right=True), (integers(3, 3, 5), WHOLE[0])),
+    function("bucketize", (integers(9, 3, 4), exactly([1.0, 3, 3, 5.5, 7]))),
+]
+
+CASES = [*ORDER, *ARITHMETIC, *ELEMENTWISE, *LOGIC, *REDUCTIONS]

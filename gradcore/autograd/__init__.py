@@ -1,0 +1,7 @@
+"""Gradients of your own, and gradients as values."""
+
+from gradcore.autograd.checking import gradcheck
+from gradcore.autograd.function import Function
+from gradcore.autograd.gradients import backward, grad
+
+__all__ = ["Function", "backward", "grad", "gradcheck"]

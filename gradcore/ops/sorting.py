@@ -1,0 +1,110 @@
+"""Putting elements in order, and searching ordered ones."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from gradcore.core.errors import OutOfRangeError, ShapeError
+from gradcore.core.op import op
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor, integers, method
+from gradcore.ops.comparison import where
+from gradcore.ops.conversion import cast
+from gradcore.ops.creation import asarray
+from gradcore.ops.extremes import Found, orderable
+from gradcore.ops.gathering import gather
+from gradcore.ops.operands import Operand, as_operand, numpy_names, require_ndim, require_tensor, result_type
+from gradcore.ops.reductions import require_elements
+from gradcore.ops.shapes import flatten, movedim, reshape
+from gradcore.ops.splitting import existing_axis, part
+
+
+@op()
+def _argsort(xp: Namespace, x: Array, *, descending: bool) -> Array:
+    if not descending:
+        return xp.argsort(x, axis=-1, stable=True)
+    # Reversing before and after keeps ties in their order.
+    return x.shape[-1] - 1 - xp.flip(xp.argsort(xp.flip(x, axis=-1), axis=-1, stable=True), axis=-1)
+
+
+@method()
+@numpy_names
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
+    """The positions that put `input` in order along `dim`. NaN is largest, and ties always keep their order."""
+    axis = existing_axis("argsort", input, dim)
+    order = _argsort(movedim(orderable("argsort", input), axis, -1), descending=descending)
+    return movedim(order, -1, axis).contiguous()
+
+
+def _ranked(x: Tensor, axis: int, start: int, stop: int, descending: bool = False) -> Found:
+    indices = part(argsort(x, axis, descending), axis, start, stop).contiguous()
+    return Found(gather(x, axis, indices), indices)
+
+
+@method()
+@numpy_names
+def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Found:
+    """The `(values, indices)` in order along `dim`."""
+    axis = existing_axis("sort", input, dim)
+    return _ranked(input, axis, 0, input.shape[axis], descending)
+
+
+@method()
+@numpy_names
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
+    """The `(values, indices)` of the `k` largest, or smallest, along `dim`. They are always in order."""
+    axis, (k,) = existing_axis("topk", input, dim), integers("topk", (k,))
+    if not 0 <= k <= input.shape[axis]:
+        raise OutOfRangeError(f"topk got k={k} for dimension {dim} of {input.shape}. Use 0 to {input.shape[axis]}.")
+    return _ranked(input, axis, 0, k, largest)
+
+
+@method()
+@numpy_names
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lower of two; with `dim`, the `(values, indices)` along it. A NaN wins."""
+    require_tensor("median", input)
+    if dim is None:
+        return median(flatten(input), 0).values
+    axis = existing_axis("median", input, dim)
+    require_elements("median", input, (axis,))
+    middle, missing = (input.shape[axis] - 1) // 2, input.isnan()
+    indices = part(argsort(input, axis), axis, middle, middle + 1)
+    indices = where(missing.any(axis, True), missing.argmax(axis, True), indices)
+    values = gather(input, axis, indices)
+    return Found(values, indices) if keepdim else Found(values.squeeze(axis), indices.squeeze(axis))
+
+
+@op()
+def _bisect(xp: Namespace, rows: Array, values: Array, *, right: bool) -> Array:
+    """How many elements of each row come before each of that row's values, found one binary digit at a time."""
+    count, size = rows.shape
+    flat, starts = xp.reshape(rows, (count * size,)), xp.arange(count, dtype=xp.int64)[:, None] * size
+    found = xp.zeros(values.shape, dtype=xp.int64)
+    for digit in reversed(range(size.bit_length())):
+        tried = xp.minimum(found + (1 << digit), size)
+        last = xp.reshape(xp.take(flat, xp.reshape(starts + tried - 1, (-1,)), axis=0), values.shape)
+        found = xp.where(last > values if right else last >= values, found, tried)
+    return found
+
+
+def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False) -> Tensor:
+    """Where each value would go in the last dimension of an ordered tensor: before its equals, or after them."""
+    existing_axis("searchsorted", sorted_sequence, -1)
+    rows, input = orderable("searchsorted", sorted_sequence), as_operand("searchsorted", input)
+    dtype, batch = result_type([rows, input]), rows.shape[:-1]
+    values = asarray(input, dtype=dtype, device=rows.device)
+    if batch and values.shape[:-1] != batch:
+        raise ShapeError(
+            f"searchsorted got values {values.shape} for rows {rows.shape}. Only the last size may differ."
+        )
+    count, each = prod(batch), values.shape[-1] if batch else values.numel()
+    found = _bisect(reshape(cast(rows, dtype), count, rows.shape[-1]), reshape(values, count, each), right=right)
+    return reshape(found, values.shape)
+
+
+def bucketize(input: Operand, boundaries: Tensor, *, right: bool = False) -> Tensor:
+    """The number of the interval that each value falls in: `searchsorted`, with its arguments swapped."""
+    require_ndim("bucketize", boundaries, 1)
+    return searchsorted(boundaries, input, right=right)

@@ -1,0 +1,139 @@
+"""What cannot be a row of a table: results whose size varies, Python values, and printing."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gradcore
+
+VALUES = np.array([[3.0, 0, -1, 3], [0, 0, 2, -1], [3, 0, -1, 3]], np.float32)
+
+
+def assign_by_mask(lib, x):
+    y = x.clone()
+    y[y > 0] = -x[x > 0]
+    y[x[:, 0] > 0, 1] = 9
+    return y
+
+
+def count_pairs(lib, x):
+    counts = x.new_zeros(4, 4)
+    for truth, guess in zip(x[0].abs().long(), x[1].abs().long(), strict=True):
+        counts[truth][guess] += 1
+    return counts
+
+
+#: Each is named as a table's row is, and counts as one.
+EAGER = {
+    "Tensor.__getitem__/mask": lambda lib, x: (x[x > 0], x[x[:, 0] > 0], x[:, x[0] > 0], x[x > 9]),
+    "Tensor.__setitem__/mask": assign_by_mask,
+    "Tensor.__setitem__/0-d": count_pairs,
+    "Tensor.__contains__": lambda lib, x: (2 in x, 7 in x),
+    "Tensor.squeeze_": lambda lib, x: x.detach()[:1].squeeze_(0).unsqueeze_(1),
+    "nonzero": lambda lib, x: (lib.nonzero(x), *x.nonzero(as_tuple=True)),
+    "where/positions": lambda lib, x: lib.where(x > 0),
+    "masked_select": lambda lib, x: lib.masked_select(x, x[0] > 0),
+    "unique": lambda lib, x: (x.long().unique(), *lib.unique(x.long(), True, True, True), x.long().unique(dim=0)),
+    "bincount": lambda lib, x: (lib.bincount(x[0].abs().long(), minlength=6), x[0].abs().int().bincount(x.data[1])),
+    "repeat_interleave/counts": lambda lib, x: x.repeat_interleave(x[1].abs().long(), dim=1),
+    "equal": lambda lib, x: (lib.equal(x[0], x[2]), lib.equal(x[0], x[1]), lib.equal(x[0], x[:1])),
+    "allclose": lambda lib, x: (lib.allclose(x, x + 1e-9), lib.allclose(x, x + 1e-3)),
+    "numel": lambda lib, x: (lib.numel(x), x.shape.numel(), x.nelement(), x.element_size(), *x.T.stride()),
+    "is_tensor": lambda lib, x: (lib.is_tensor(x), lib.is_tensor(VALUES), isinstance(x.shape, lib.Size)),
+    "is_floating_point": lambda lib, x: (lib.is_floating_point(x), lib.is_floating_point(x.long())),
+    "from_numpy": lambda lib, x: lib.from_numpy(VALUES),
+    "from_dlpack": lambda lib, x: lib.from_dlpack(VALUES),
+    "tensor/of arrays": lambda lib, x: (lib.tensor([np.float64(0.1)]), lib.tensor([x.data[0, 0], x.data[1, 2]])),
+    "finfo": lambda lib, x: [getattr(lib.finfo(x.dtype), name) for name in ("eps", "tiny", "min", "max", "bits")],
+    "iinfo": lambda lib, x: (lib.iinfo(lib.int16).min, lib.iinfo(lib.uint8).max),
+    "Tensor": lambda lib, x: (lib.Tensor([1, 2]), lib.Tensor((1, 2)), lib.Tensor(x.shape).fill_(1), lib.Tensor()),
+    "FloatTensor": lambda lib, x: (lib.FloatTensor(2, 3).fill_(1), isinstance(x, lib.FloatTensor)),
+    "DoubleTensor": lambda lib, x: lib.DoubleTensor(x.size()).fill_(1),
+    "LongTensor": lambda lib, x: (lib.LongTensor([[1, 2]]), x.cpu().type(lib.LongTensor)),
+    "IntTensor": lambda lib, x: lib.IntTensor(range(3)),
+    "BoolTensor": lambda lib, x: lib.BoolTensor([True, False]),
+}
+
+
+def outcome(lib, name, **place):
+    x = lib.tensor(VALUES, requires_grad=True, **place)
+    results = EAGER[name](lib, x)
+    results = list(results) if isinstance(results, tuple | list) else [results]
+    if tracked := [(y * y).sum() for y in results if getattr(y, "requires_grad", False)]:
+        sum(tracked).backward()
+    return [
+        (y.tolist(), tuple(y.shape), str(y.dtype).split(".")[1]) if lib.is_tensor(y) else y for y in (*results, x.grad)
+    ]
+
+
+@pytest.mark.parametrize("name", EAGER)
+def test_agrees_with_pytorch(name, torch):
+    assert outcome(gradcore, name) == outcome(torch, name)
+
+
+@pytest.mark.parametrize("name", EAGER)
+def test_every_backend_agrees_with_numpy(name, device):
+    assert outcome(gradcore, name, device=device) == outcome(gradcore, name)
+
+
+POSITIONS = st.lists(st.integers(-3, 2), min_size=2, max_size=2)
+BOUNDS = st.none() | st.integers(-5, 5)
+ITEMS = st.integers(-3, 2) | st.builds(slice, BOUNDS, BOUNDS, st.integers(1, 3)) | st.none() | POSITIONS
+KEYS = st.lists(ITEMS | st.just([True, False, True]), max_size=4).flatmap(
+    lambda items: st.sampled_from([(*items,), (..., *items), (*items[:1], ..., *items[1:])])
+)
+
+
+@settings(max_examples=150)
+@given(key=KEYS)
+def test_any_key_reads_and_writes_as_in_pytorch(key, torch):
+    def run(lib):
+        x = lib.arange(81.0).reshape(3, 3, 3, 3)
+        read = x[key].clone()
+        x[key] = -read
+        return tuple(read.shape), read.tolist(), x.tolist()
+
+    assert run(gradcore) == run(torch)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        1.5,
+        [1.0, -20.0],
+        [[0.25, -1.5], [math.nan, 100.0]],
+        [1e-6, 1.0],
+        [1e9, math.inf],
+        [[1, -200], [30, 4]],
+        [True, False],
+        [],
+        np.linspace(-1, 1, 60, dtype="float32").reshape(2, 2, 15),
+        np.arange(4000).reshape(40, 100),
+        np.array([0.1]),
+        np.array([3], "uint8"),
+    ],
+    ids=lambda data: str(np.shape(data)),
+)
+def test_printing_matches_pytorch(data, torch):
+    assert repr(gradcore.tensor(data)) == repr(torch.tensor(data)).replace("torch.", "gradcore.")
+
+
+def test_printing_shows_history_and_follows_the_options():
+    x = gradcore.tensor([1e-5, 2.0], requires_grad=True)
+    assert repr(x[1] * 2) == "tensor(4., grad_fn=<gradient of mul>)"
+    gradcore.set_printoptions(precision=2, sci_mode=False)
+    try:
+        assert repr(x) == "tensor([0.00, 2.00], requires_grad=True)"
+    finally:
+        gradcore.set_printoptions(precision=4)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-13)])
+@pytest.mark.parametrize("name", ["erf", "erfc"])
+def test_the_error_function_keeps_its_digits_near_zero_and_in_the_tail(name, dtype, tolerance):
+    x = np.concatenate([np.linspace(-6, 9, 1501), [1e-20, -math.inf, math.inf, math.nan]]).astype(dtype)
+    expected = [getattr(math, name)(value) for value in x]
+    np.testing.assert_allclose(getattr(gradcore, name)(gradcore.tensor(x)).numpy(), expected, rtol=tolerance)
