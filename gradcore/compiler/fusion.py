@@ -155,12 +155,23 @@ def _is_worth_sharing(ref: Ref) -> bool:
 def _in_order(groups: list[Group], position: dict[Node, int]) -> list[Group]:
     """A valid order that stays as close to the program's as it can."""
 
-    def priority(group: Group) -> tuple[int, int]:
-        # A write to state runs as soon as it can, which frees its value.
-        places = [position[n] for n in group.nodes if not (n.target and n.target.node.op == "buffer")]
-        return max(places, default=-1), position[group.nodes[0]]
-
     waiting = {group: {need.current() for need in group.needs} - {group} for group in groups}
+    # A write to state runs as soon as it can, which frees its value.
+    due = {
+        group: max((position[n] for n in group.nodes if not (n.target and n.target.node.op == "buffer")), default=-1)
+        for group in groups
+    }
+    # A group is due as soon as anything that needs it, or later work would run, and hold memory, while both wait.
+    for group in sorted(groups, key=due.__getitem__):
+        urgent = [group] if due[group] >= 0 else []
+        while urgent:
+            late = [need for need in waiting[urgent.pop()] if due[need] > due[group]]
+            due |= dict.fromkeys(late, due[group])
+            urgent += late
+
+    def priority(group: Group) -> tuple[int, int]:
+        return due[group], position[group.nodes[0]]
+
     followers = defaultdict(list)
     for group, needs in waiting.items():
         for need in needs:

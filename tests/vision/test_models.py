@@ -117,3 +117,18 @@ def test_cnn_takes_any_size(size):
 @pytest.mark.parametrize(("size", "stages"), [(28, 2), (32, 2), (33, 3), (64, 3), (224, 5)])
 def test_cnn_pools_larger_images_further(size, stages):
     assert sum(isinstance(layer, nn.Conv2d) for layer in models.cnn(image_size=size)) == stages
+
+
+@pytest.mark.slow
+def test_a_compiled_shake_shake_holds_little_more_than_its_saved_activations(compiler):
+    model, images, arena = models.shake_shake(14, 16), gradcore.randn(64, 3, 16, 16), gradcore.Arena()
+
+    @gradcore.compile
+    def step():
+        model(images).sum().backward()
+
+    with arena.scope():
+        step()
+    # Each block keeps its input, and three maps for each branch. A stage's maps are half the size of the last one's.
+    saved = 2 * 7 * (1 + 1 / 2 + 1 / 4) * 64 * 16 * 16 * 16 * 4
+    assert saved / 2 < arena.peak < 1.3 * saved
