@@ -45,8 +45,9 @@ typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(rea
 #define INLINE static inline __attribute__((always_inline))
 
 // Filled in by contraction.py. Items are bands of `band` rows, or of columns, of each matrix in the batch.
+// A `swapped` plan describes the transposed product, whose rows are the result's columns.
 typedef struct {
-    int64_t rows, columns, depth, band, bands, by_columns;
+    int64_t rows, columns, depth, band, bands, by_columns, swapped;
     const int64_t *a_batch, *a_row, *a_depth, *b_batch, *b_depth, *b_column;
 } Plan;
 
@@ -159,9 +160,14 @@ INLINE void tile(const int vectors, const real *const *a, const int64_t *along, 
     }
 }
 
+static void add_transposed(real *c, int64_t c_stride, const real *tile, int height, int width, int first) {
+    for (int i = 0; i < height; i++, c++, tile += TILE_COLUMNS)
+        for (int j = 0; j < width; j++) c[j * c_stride] = first ? tile[j] : tile[j] + c[j * c_stride];
+}
+
 static void multiply(const Plan *plan, const real *a, const real *b, real *c, int64_t top, int64_t bottom,
                      int64_t left, int64_t right) {
-    _Alignas(64) real packed[PACKED];
+    _Alignas(64) real packed[PACKED], turned[TILE_ROWS * TILE_COLUMNS];
     int64_t packed_down[BLOCK_DEPTH];
     Panel panels[MOST_PANELS];
     const int64_t passes = (plan->depth + BLOCK_DEPTH - 1) / BLOCK_DEPTH;
@@ -172,6 +178,7 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
         const int64_t stop = least(start + block_width, right);
         for (int64_t k = 0; k < plan->depth; k += block_depth) {
             const int64_t depth = least(block_depth, plan->depth - k), *down = plan->b_depth + k;
+            const int along_memory = consecutive(plan->a_depth + k, depth);
             const int compact = (uint64_t)(down[depth - 1] - down[0]) < MOST_IN_PLACE;
             for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
                 const int width = least(TILE_COLUMNS, stop - j);
@@ -186,12 +193,18 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
                 const int height = least(TILE_ROWS, bottom - i);
                 const real *rows[TILE_ROWS];
                 UNROLLED for (int n = 0; n < TILE_ROWS; n++) rows[n] = a + plan->a_row[i + least(n, height - 1)];
+                // Rows this short end before the processor's own prefetcher has caught on.
+                for (int64_t next = i + TILE_ROWS; along_memory && next < least(i + 2 * TILE_ROWS, bottom); next++)
+                    for (int64_t n = 0; n < depth; n += 64 / sizeof(real))
+                        __builtin_prefetch(a + plan->a_row[next] + plan->a_depth[k] + n);
                 for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
                     const int width = least(TILE_COLUMNS, stop - j);
-                    real *to = c + i * plan->columns + j;
+                    real *to = plan->swapped ? turned : c + i * plan->columns + j;
+                    const int64_t stride = plan->swapped ? TILE_COLUMNS : plan->columns, first = plan->swapped || !k;
                     UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
                         if (vectors == (width + LANES - 1) / LANES)
-                            tile(vectors, rows, plan->a_depth + k, panels[n], depth, to, plan->columns, height, width, !k);
+                            tile(vectors, rows, plan->a_depth + k, panels[n], depth, to, stride, height, width, first);
+                    if (plan->swapped) add_transposed(c + j * plan->rows + i, plan->rows, turned, height, width, !k);
                 }
             }
         }
@@ -202,8 +215,8 @@ int contract(char *const *pointers, int64_t begin, int64_t end) {
     const Plan *plan = (const Plan *)pointers[3];
     const int64_t extent = plan->by_columns ? plan->columns : plan->rows;
     for (int64_t matrix = begin / plan->bands; matrix * plan->bands < end; matrix++) {
-        const real *a = (const real *)pointers[0] + plan->a_batch[matrix];
-        const real *b = (const real *)pointers[1] + plan->b_batch[matrix];
+        const real *a = (const real *)pointers[plan->swapped] + plan->a_batch[matrix];
+        const real *b = (const real *)pointers[!plan->swapped] + plan->b_batch[matrix];
         real *c = (real *)pointers[2] + matrix * plan->rows * plan->columns;
         const int64_t first = matrix * plan->bands;
         const int64_t from = (begin > first ? begin - first : 0) * plan->band;

@@ -12,6 +12,7 @@ from gradcore.core.backend import HostArray
 from gradcore.core.layout import Layout
 from gradcore_cpu.pool import address
 
+_NARROW = 13
 _FEWEST_ROWS = 48
 _MOST_SHARED = 1 << 16
 
@@ -41,9 +42,13 @@ def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int) -> 
     tables = [_offsets(a, 0, batch), _offsets(a, batch, first_depth), _offsets(a, first_depth, None)]
     tables += [_offsets(b, 0, batch), _offsets(b, batch, batch + depth), _offsets(b, batch + depth, None)]
     matrices, rows, length, _, _, columns = map(len, tables)
+    # Vectors run along the result's rows. If those are short, and A's columns lie along memory, use its columns.
+    swapped = columns < _NARROW <= min(rows, length) // 4 and tables[1][1] == 1
+    if swapped:
+        tables, rows, columns = [tables[n] for n in (3, 5, 4, 0, 2, 1)], columns, rows
     # Rows stay with the core that the next loop gives them to. But threads that share out rows each read all of B.
     by_columns = columns > rows and (rows < _FEWEST_ROWS or length * columns > _MOST_SHARED)
     band = ctypes.c_int64.in_dll(library, "tile_columns" if by_columns else "tile_rows").value
     bands = -(-(columns if by_columns else rows) // band)
-    record = np.array([rows, columns, length, band, bands, by_columns, *map(address, tables)], np.int64)
+    record = np.array([rows, columns, length, band, bands, by_columns, swapped, *map(address, tables)], np.int64)
     return Plan(record, tables, matrices * bands)

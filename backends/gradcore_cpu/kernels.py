@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import isqrt, prod
 from typing import NamedTuple
 
 from gradcore.compiler.expressions import PRELUDE, expression, memory_type
@@ -21,10 +21,10 @@ from gradcore.core.primitives import contraction_axes
 from gradcore_cpu.loops import loop_source, total_type
 from gradcore_cpu.toolchain import read_source
 
-#: The simple operations that repay handing work to one more thread.
-_WORK_PER_THREAD = 1 << 16
+#: The simple operations that take as long as handing a part to one thread.
+_HANDOVER = 1 << 13
 #: The multiply-adds of a tiled product that cost as much as one such operation.
-_PRODUCT_SPEEDUP = 3
+_PRODUCT_SPEEDUP = 8
 #: A large reduction with fewer items than this is split, however many threads there are, so its bits never vary.
 _FEWEST_ITEMS = 8
 _COSTS = {"divide": 3, "sqrt": 3, "gather": 4, "const": 0} | dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh"), 12)
@@ -65,8 +65,13 @@ def _work(kernel: Kernel) -> int:
     return sum(access.layout.size for access in kernel.accesses)
 
 
+def _useful_threads(kernel: Kernel) -> int:
+    """The n that minimises work / n + n * handover."""
+    return max(isqrt(_work(kernel) // _HANDOVER), 1)
+
+
 def _shareable(kernel: Kernel) -> list[Kernel]:
-    if isinstance(kernel, Loop) and any(kernel.reduced) and _work(kernel) >= 4 * _WORK_PER_THREAD:
+    if isinstance(kernel, Loop) and any(kernel.reduced) and _useful_threads(kernel) > 1:
         parts = largest_divisor(kernel.shape[kernel.reduced.index(True)], _FEWEST_ITEMS)
         if parts > 1 and loop_source(kernel)[1] < _FEWEST_ITEMS:
             return list(split_reduction(kernel, parts))
@@ -94,5 +99,5 @@ def generate(program: Program) -> Generated:
             lines, items = _body(kernel)
             body = "\n".join(f"    {line}" for line in lines)
             name = generated.functions.setdefault(body, f"kernel{len(generated.functions)}")
-        generated.launches.append(Launch(kernel, name, items, max(_work(kernel) // _WORK_PER_THREAD, 1)))
+        generated.launches.append(Launch(kernel, name, items, _useful_threads(kernel)))
     return generated

@@ -20,6 +20,9 @@ from gradcore.compiler.program import Instruction, Loop
 _TILE = 256
 #: An innermost reduction shorter than this is left to scalar code.
 _SHORTEST_VECTOR = 8
+#: Floats in the widest vector.
+_LANES = 16
+_LONGEST_OVERLAPPED = 1 << 10
 _OPENMP = {"add": "+", "multiply": "*", "maximum": "max", "minimum": "min"}
 
 
@@ -71,13 +74,40 @@ def _destination(loop: Loop, step: Instruction) -> str:
     return f"p{slot}[{offset(loop.accesses[slot].layout.strides, _indices(loop))}]"
 
 
+def _along_row(loop: Loop, inner: list[str], clauses: str = "", adds: Sequence[str] = ()) -> list[str]:
+    """Vector loops over the innermost axis. `adds` put each reduction's term into its total."""
+    index, length = _indices(loop)[-1], loop.shape[-1]
+    pragma, whole = f"#pragma omp simd {clauses}".strip(), length - length % _LANES
+    written = {access.buffer for access in loop.accesses if access.writes}
+    read = (step.detail if step.op == "load" else step.detail[0] for step in loop.body if step.op in ("load", "gather"))
+    if (
+        whole in (0, length)
+        or length > _LONGEST_OVERLAPPED
+        or any(loop.accesses[slot].buffer in written for slot in read)
+    ):
+        return [pragma, *_for(index, 0, length, [*inner, *_terms(loop), *adds])]
+    # A scalar tail can take longer than the rest of the row, so the last vector overlaps the one before.
+    tail = _for(index, length - _LANES, length, [*inner, *_terms(loop, f"(int32){index} >= {whole}"), *adds])
+    return [pragma, *_for(index, 0, whole, [*inner, *_terms(loop), *adds]), pragma, *tail]
+
+
+def _terms(loop: Loop, only_if: str = "") -> list[str]:
+    """Declare what each reduction takes in at this point."""
+    lines = []
+    for name, step in _totals(loop):
+        kind, value = register_type(step.dtype), f"v{step.args[0]}"
+        chosen = f"{only_if} ? {value} : ({kind}){identity(step.detail[1], step.dtype)}" if only_if else value
+        lines.append(f"const {kind} {name}_term = {chosen};")
+    return lines
+
+
 def _elementwise(loop: Loop) -> tuple[list[str], int]:
     before, inner = _split_body(loop)
     last = len(loop.shape) - 1
     if last == 0:
         # The length is not in the source, so one kernel serves every size.
         return [*before, "#pragma omp simd", *_for("i0", "begin", "end", inner)], loop.shape[0]
-    row = [*before, "#pragma omp simd", *_for(f"i{last}", 0, loop.shape[last], inner)]
+    row = [*before, *_along_row(loop, inner)]
     shared = [0] if loop.shape[0] >= 16 or last == 1 else [0, 1]
     body = [*_decode(loop, shared), *_nest(loop, range(len(shared), last), row)]
     return _for("item", "begin", "end", body), prod(loop.shape[: len(shared)])
@@ -87,22 +117,22 @@ def _reduce_rows(loop: Loop) -> tuple[list[str], int]:
     """The innermost axis is reduced: an item is one result."""
     before, inner = _split_body(loop)
     last = len(loop.shape) - 1
-    starts, clauses, ends = [], [], []
+    starts, clauses, adds, ends = [], [], [], []
     for name, step in _totals(loop):
-        combine, value, result = step.detail[1], f"v{step.args[0]}", name
+        combine, value, result = step.detail[1], f"{name}_term", name
         starts.append(f"{total_type(combine, step.dtype)} {name} = {identity(combine, step.dtype)};")
         clauses.append(f"reduction({_OPENMP[combine]}:{name})")
         if combine in ("maximum", "minimum") and step.dtype.startswith("float"):
             # A vectorised maximum drops NaN, so it is tracked apart.
             starts.append(f"int32 {name}_nan = 0;")
             clauses.append(f"reduction(|:{name}_nan)")
-            inner += [f"{name}_nan |= {value} != {value};", f"{name} = {expression(combine, 'int32', [value, name])};"]
+            adds += [f"{name}_nan |= {value} != {value};", f"{name} = {expression(combine, 'int32', [value, name])};"]
             result = f"{name}_nan ? NOT_A_NUMBER : {name}"
         else:
-            inner.append(f"{name} = {expression(combine, step.dtype, [name, value])};")
+            adds.append(f"{name} = {expression(combine, step.dtype, [name, value])};")
         ends.append(f"{_destination(loop, step)} = {result};")
-    pragma = [f"#pragma omp simd {' '.join(clauses)}"] if loop.shape[last] >= _SHORTEST_VECTOR else []
-    row = [*before, *pragma, *_for(f"i{last}", 0, loop.shape[last], inner)]
+    pragma, *row = _along_row(loop, inner, " ".join(clauses), adds)
+    row = [*before, pragma, *row] if loop.shape[last] >= _SHORTEST_VECTOR else [*before, *row]
     kept = [axis for axis in range(last) if not loop.reduced[axis]]
     body = [*_decode(loop, kept), *starts, *_nest(loop, [a for a in range(last) if loop.reduced[a]], row), *ends]
     return _for("item", "begin", "end", body), prod(loop.shape[axis] for axis in kept)
@@ -113,12 +143,12 @@ def _reduce_columns(loop: Loop) -> tuple[list[str], int]:
     before, inner = _split_body(loop)
     last, length = len(loop.shape) - 1, loop.shape[-1]
     tiles, index = -(-length // _TILE), f"i{len(loop.shape) - 1}"
-    declarations, starts, ends = [], [], []
+    declarations, starts, adds, ends = [], [], [], []
     for name, step in _totals(loop):
         combine, total = step.detail[1], f"{name}[{index} - first]"
         declarations.append(f"{total_type(combine, step.dtype)} {name}[{min(length, _TILE)}];")
         starts.append(f"{total} = {identity(combine, step.dtype)};")
-        inner.append(f"{total} = {expression(combine, step.dtype, [total, f'v{step.args[0]}'])};")
+        adds.append(f"{total} = {expression(combine, step.dtype, [total, f'{name}_term'])};")
         ends.append(f"{_destination(loop, step)} = {total};")
 
     def across(lines: list[str]) -> list[str]:
@@ -126,7 +156,8 @@ def _reduce_columns(loop: Loop) -> tuple[list[str], int]:
 
     kept = [axis for axis in range(last) if not loop.reduced[axis]]
     stop = f"first + {_TILE} < {length} ? first + {_TILE} : {length}"
-    rows = _nest(loop, [axis for axis in range(last) if loop.reduced[axis]], [*before, *across(inner)])
+    row = across([*inner, *_terms(loop), *adds]) if tiles > 1 else _along_row(loop, inner, "", adds)
+    rows = _nest(loop, [axis for axis in range(last) if loop.reduced[axis]], [*before, *row])
     body = [*_decode(loop, kept, tiles), f"const int64 first = item % {tiles} * {_TILE}, stop = {stop};"]
     body += [*declarations, *across(starts), *rows, *across(ends)]
     return _for("item", "begin", "end", body), tiles * prod(loop.shape[axis] for axis in kept)

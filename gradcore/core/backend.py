@@ -42,7 +42,7 @@ class Backend:
     #: Elements that an eager optimizer updates at a time, which bounds its temporaries.
     chunk_size = 1 << 14
     #: Elements in an optimizer from which a generated kernel repays its compilation.
-    fuse_from = 1 << 15
+    fuse_from = 1 << 12
 
     def __init__(self, device: device, xp: Namespace) -> None:
         self.device = device
