@@ -91,6 +91,7 @@ def parse():
 
 def main():
     options, pool, results = parse(), {}, {}
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Imports are timed as an installed package has them.
     flops = bandwidth = math.inf
     if options.device == "cpu":
         flops, bandwidth = limits.measure(options.threads, PARAMETERS)
