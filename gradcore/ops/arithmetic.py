@@ -111,9 +111,10 @@ def reflect(name: str, function: Callable[[Any, Any], Tensor]) -> None:
     method(name)(lambda self, other: function(other, self))
 
 
-reflect("__radd__", add)
+# These commute, and with the tensor first they take the short way through `promoted`.
+method("__radd__")(add)
+method("__rmul__")(mul)
 reflect("__rsub__", sub)
-reflect("__rmul__", mul)
 reflect("__rtruediv__", div)
 reflect("__rfloordiv__", floor_divide)
 reflect("__rmod__", remainder)

@@ -26,7 +26,7 @@ _overwrite = Op(
 
 
 def _is_tracked(*values: Any) -> bool:
-    return context.grad_enabled and any(isinstance(x, Tensor) and edge_of(x) is not None for x in values)
+    return context.grad_enabled and any(edge_of(x) is not None for x in values if isinstance(x, Tensor))
 
 
 def assign(name: str, target: Tensor, value: Tensor) -> Tensor:
@@ -52,6 +52,8 @@ def update(name: str, target: Tensor, function: Callable[..., Tensor], *args: An
     if _is_tracked(target, *args, *options.values()):
         # The gradient may need the old values.
         result = function(clone(target), *(clone(x) if x is target else x for x in args), **options)
+    elif context.arena is None:
+        result = function(target, *args, **options)
     else:
         with changed(arena=None):
             result = function(target, *args, **options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce, wraps
+from functools import lru_cache, reduce, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -30,9 +30,10 @@ def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def renamed(*args: Any, **options: Any) -> R:
-        for alias, name in _NUMPY_NAMES.items():
-            if alias in options and name not in options:
-                options[name] = options.pop(alias)
+        if options:
+            for alias, name in _NUMPY_NAMES.items():
+                if alias in options and name not in options:
+                    options[name] = options.pop(alias)
         return function(*args, **options)
 
     return renamed
@@ -105,9 +106,8 @@ def result_type(operands: Sequence[Operand]) -> dtypes.dtype:
     return reduce(dtypes.promote_types, [entry[2] for entry in ranked if entry[:2] == best])
 
 
+@lru_cache(maxsize=1024)
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
-    if len(set(shapes)) == 1:
-        return shapes[0]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -126,6 +126,16 @@ def _gathered(operands: list[Operand]) -> list[Operand]:
 
 def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
     """Operands that broadcast together, converted to one dtype. Python numbers stay numbers."""
+    # Most calls have nothing to convert, and the general rule costs more than a small tensor's arithmetic.
+    first, last = values[0], values[-1]
+    if len(values) <= 2 and isinstance(first, Tensor) and (first.dtype.is_floating_point or not floating):
+        if isinstance(last, Tensor):
+            if last.dtype is first.dtype and last._backend is first._backend:
+                if last.shape != first.shape:
+                    broadcast_shapes(name, first.shape, last.shape)
+                return list(values)
+        elif type(last) in (float, int) and first.dtype.is_floating_point:
+            return [first, float(last)]
     operands = [as_operand(name, value) for value in values]
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:
@@ -142,7 +152,8 @@ def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
 
 def dtype_of(operands: Sequence[Operand]) -> dtypes.dtype:
     """The dtype that `promoted` gave some operands."""
-    return next(x.dtype for x in operands if isinstance(x, Tensor))
+    first = operands[0]
+    return first.dtype if isinstance(first, Tensor) else dtype_of(operands[1:])
 
 
 def numeric(name: str, *values: Operand) -> list[Any]:
@@ -155,7 +166,11 @@ def numeric(name: str, *values: Operand) -> list[Any]:
 
 def checked_axes(name: str, dim: Dims, ndim: int) -> Shape:
     """The sorted axes that a user's `dim` names; None or nothing names them all."""
-    dims = dim if isinstance(dim, tuple | list) else () if dim is None else (dim,)
+    if dim is None:
+        return tuple(range(ndim))
+    if type(dim) is int and -ndim <= dim < ndim:
+        return (dim % ndim,)
+    dims = dim if isinstance(dim, tuple | list) else (dim,)
     axes = [checked_axis(name, d, ndim) for d in dims]
     if len(set(axes)) < len(axes):
         raise ArgumentError(f"{name} got dim={dim}, which names a dimension twice.")
