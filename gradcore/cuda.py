@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
+from gradcore.core.random import manual_seed
 
-__all__ = ["device_count", "is_available", "synchronize"]
+__all__ = ["device_count", "is_available", "manual_seed", "manual_seed_all", "synchronize"]
+
+# One generator serves every device.
+manual_seed_all = manual_seed
 
 _matmul_precision = "highest"
 

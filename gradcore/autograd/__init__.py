@@ -2,6 +2,6 @@
 
 from gradcore.autograd.checking import gradcheck
 from gradcore.autograd.function import Function
-from gradcore.autograd.gradients import backward, grad
+from gradcore.autograd.gradients import Variable, backward, grad
 
-__all__ = ["Function", "backward", "grad", "gradcheck"]
+__all__ = ["Function", "Variable", "backward", "grad", "gradcheck"]

@@ -90,3 +90,9 @@ def grad(
         return as_gradient(hooked(x, found[edge]) if edge is x else found[edge], x._backend)
 
     return tuple(map(result, tensors, edges))
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """What older PyTorch scripts wrap their inputs in: a new leaf on the same memory."""
+    require_tensor("Variable", data)
+    return data.detach().requires_grad_(requires_grad)

@@ -10,6 +10,7 @@ from math import prod
 from typing import Any
 
 from gradcore.core.context import changed, context, refuse_while_recording
+from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, ShapeError, StateError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Namespace
@@ -27,7 +28,7 @@ def _scramble(x: int) -> int:
 class Generator:
     """A stream of random numbers, the same on every device. Its whole state is a seed and a count of draws."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: DeviceLike = None) -> None:
         self._seed = int.from_bytes(os.urandom(8))
         self._draws = 0
 

@@ -29,7 +29,7 @@ def _comparison(name: str, symbol: str) -> Callable[[Tensor, Operand], Tensor]:
 
     def compare(input: Tensor, other: Operand) -> Tensor:
         # The standard does not order booleans, and a number may lie outside a narrow dtype.
-        if isinstance(input, Tensor) and (input.dtype.category, type(other)) == (1, int):
+        if isinstance(input, Tensor) and type(other) is int and not input.dtype.is_floating_point:
             input = cast(input, dtypes.int64)
         elif isinstance(input, Tensor) and input.dtype is dtypes.bool_:
             input = cast(input, dtypes.uint8)

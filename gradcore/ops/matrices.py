@@ -41,6 +41,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def _diagonal_of_flat(rows: int, columns: int, offset: int) -> slice:
+    (offset,) = integers("diagonal", (offset,))
     row, column = max(-offset, 0), max(offset, 0)
     count, start = min(rows - row, columns - column), row * columns + column
     return slice(start, start + count * (columns + 1), columns + 1) if count > 0 else slice(0, 0)
@@ -59,7 +60,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     require_ndim("diag", input, 1, 2)
     if input.ndim == 2:
         return input.diagonal(diagonal).clone()
-    size = len(input) + abs(diagonal)
+    size = len(input) + abs(*integers("diag", (diagonal,)))
     elements = input.new_zeros(size * size)
     elements[_diagonal_of_flat(size, size, diagonal)] = input
     return elements.view(size, size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradcore.core import dtypes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.op import Op
-from gradcore.core.tensor import Tensor, checked_axis, method
+from gradcore.core.tensor import Tensor, checked_axis, integers, method
 from gradcore.ops.conversion import clone
 from gradcore.ops.joining import cat
 from gradcore.ops.operands import numpy_names
@@ -45,7 +45,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
 @numpy_names
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     """Each element minus the one before it along `dim`, `n` times over."""
-    axis = existing_axis("diff", input, dim)
+    axis, (n,) = existing_axis("diff", input, dim), integers("diff", (n,))
     if n < 0:
         raise ArgumentError(f"diff needs n >= 0, not {n}.")
     for _ in range(n):

@@ -67,7 +67,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
 @method()
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views along `dim`, all of one size but perhaps the last."""
-    size = input.shape[existing_axis("chunk", input, dim)]
+    size, (chunks,) = input.shape[existing_axis("chunk", input, dim)], integers("chunk", (chunks,))
     if chunks < 1:
         raise ArgumentError(f"chunk needs at least 1 chunk, not {chunks}.")
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)

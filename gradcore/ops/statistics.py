@@ -104,7 +104,7 @@ def norm(
     if math.isinf(p):
         return (amax if p > 0 else amin)(abs(input), dim, keepdim)
     if p in (0, 1):
-        return sum(abs(input if p else sign(input)), dim, keepdim)
+        return sum(abs(input) if p else abs(sign(input)) + input.isnan(), dim, keepdim)
     return _norm(input, p=float(p), axes=checked_axes("norm", dim, input.ndim), keepdim=keepdim)
 
 
