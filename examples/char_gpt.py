@@ -8,6 +8,7 @@ It trains with AdamW, warm-up, cosine decay and gradient clipping. The last tent
 import argparse
 import math
 import time
+import unicodedata
 from pathlib import Path
 
 import gradcore
@@ -107,7 +108,7 @@ def sample(model, prompt, length, temperature=0.8):
 
 
 def run(options):
-    text = Path(options.data).read_text(encoding="utf-8-sig")
+    text = unicodedata.normalize("NFC", Path(options.data).read_text(encoding="utf-8-sig"))
     if len(text) < (needed := 10 * (options.context + 1)):
         raise ValueError(f"{options.data} has {len(text)} characters. Give {needed} or more, or a smaller --context.")
     symbols = sorted(set(text))

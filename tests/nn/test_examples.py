@@ -44,7 +44,7 @@ SMALL = ["--context", "8", "--layers", "1", "--heads", "1", "--device", "cpu"]
 
 
 def test_gpt_learns_a_text_and_continues_it(tmp_path, capsys):
-    (tmp_path / "text").write_bytes("déjà vu\r\n".encode("utf-8-sig") + "déjà vu\r\n".encode() * 30)
+    (tmp_path / "text").write_bytes("déjà vu\r\n".encode("utf-8-sig") + "de\u0301ja\u0300 vu\r\n".encode() * 30)
     options = ["--steps", "150", "--lr", "0.02", "--prompt", "dé", "--sample", "13"]
     char_gpt.main(["--data", str(tmp_path / "text"), *options, *SMALL])
     assert capsys.readouterr().out.endswith("déjà vu\ndéjà vu\n")

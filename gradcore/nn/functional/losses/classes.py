@@ -15,9 +15,6 @@ from gradcore.nn.functional.losses.common import REDUCTIONS, reduce_loss
 from gradcore.ops.conversion import cast
 from gradcore.ops.operands import require_floating, require_tensor
 
-#: Up to this many classes a label's score is found by comparison, which fuses with its neighbours; then, by a gather.
-_FEW_CLASSES = 128
-
 
 def _is_label(xp: Namespace, labels: Array, classes: int) -> Array:
     # As wide as a float32, so that the comparison vectorises beside the scores.
@@ -26,8 +23,9 @@ def _is_label(xp: Namespace, labels: Array, classes: int) -> Array:
 
 
 def _chosen(xp: Namespace, scores: Array, labels: Array) -> Array:
+    """The score of each label."""
     rows, classes = scores.shape[:2]
-    if classes <= _FEW_CLASSES or scores.ndim > 2:
+    if scores.ndim > 2:
         return xp.sum(xp.keep(_is_label(xp, labels, classes), scores), axis=1)
     return xp.take(xp.reshape(scores, (-1,)), xp.arange(rows, dtype=xp.int64) * classes + labels, axis=0)
 
