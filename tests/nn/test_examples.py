@@ -68,7 +68,7 @@ def decay_groups(model, weight_decay):
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float32", 1e-4), pytest.param("float64", 1e-9, marks=pytest.mark.slow)]
 )
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize("compiled", [pytest.param(False, marks=pytest.mark.slow), True], ids=["eager", "compiled"])
 def test_gpt_follows_pytorch(torch, monkeypatch, compiled, dtype, tolerance):
     # PyTorch runs the example's own source, with the imports changed.
     source = re.sub(r"@gradcore.compile|optim\.(?=decay_groups)", "", inspect.getsource(char_gpt))
