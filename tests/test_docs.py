@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import gradcore
 from tests import needs
 
 ROOT = Path(__file__).parent.parent
@@ -35,6 +36,9 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     for block in blocks(page):
         try:
             exec(compile(block, str(page), "exec"), vars(module))
+        except gradcore.GradcoreWarning:
+            needs.compiler()
+            raise
         except ModuleNotFoundError as error:
             if error.name not in OPTIONAL:
                 raise

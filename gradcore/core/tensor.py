@@ -81,9 +81,9 @@ class Tensor:
     def __init__(self, *data: Any) -> None:
         """`Tensor([1, 2])` holds those values, and `Tensor(2, 3)` zeros of that shape, in the default dtype."""
         backend, dtype = backend_for(None), dtypes.get_default_dtype()
-        if data and isinstance(data[0], int | Size):
+        if len(data) > 1 or (data and isinstance(data[0], int | Size)):
             data = (np.zeros(checked_shape("Tensor", data)),)
-        array = backend.from_host(np.asarray(*data or [()], dtype=dtype.numpy))
+        array = backend.from_host(np.asarray(data[0] if data else (), dtype=dtype.numpy))
         self._set(Storage(array), backend, array.shape, dtype)
 
     def _set(self, storage: Storage, backend: Backend, shape: Shape, dtype: dtypes.dtype) -> None:
@@ -385,9 +385,10 @@ class Tensor:
         __neg__: Unary
         __abs__: Unary
         __invert__: Unary
-        __setitem__: Callable[[Tensor, Any, Any], None]
         T: Tensor
         mT: Tensor
+
+        def __setitem__(self, key: Any, value: Any) -> None: ...
 
         def __getattr__(self, name: str) -> Callable[..., Tensor]: ...
 

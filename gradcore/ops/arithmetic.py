@@ -76,7 +76,7 @@ def remainder(input: Operand, other: Operand) -> Tensor:
 def fmod(input: Tensor, other: Operand) -> Tensor:
     """The remainder that has the sign of `input`."""
     a, b = promoted_tensors("fmod", input, other)
-    return where(a < 0, -(-a % abs(b)), a % abs(b))
+    return where(a < 0, -(-a % b.abs()), a % b.abs())
 
 
 @method()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
-from gradcore.ops.operands import require_tensor
+from gradcore.ops.operands import unpacked
 
 #: A letter; or for a dimension under "...", its position counted from the right.
 Label = str | int
@@ -79,8 +79,7 @@ def _product(a: _Term, b: _Term, needed: Collection[Label]) -> _Term:
 
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     """Multiply tensors, from left to right, and sum over the labels that the output lacks: `"ij,jk->ik"`."""
-    tensors = [x for given in operands for x in (given if isinstance(given, list | tuple) else [given])]
-    require_tensor("einsum", *tensors)
+    tensors = unpacked("einsum", operands)
     match = re.fullmatch(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?", str(equation).replace(" ", ""))
     if match is None or len(texts := match[1].split(",")) != len(tensors):
         raise ArgumentError(f'einsum got {equation!r} for {len(tensors)} tensors. Give each a term, as in "ij,jk->ik".')

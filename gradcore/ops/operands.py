@@ -45,6 +45,13 @@ def require_tensor(name: str, *values: object) -> None:
             raise DTypeError(f"{name} takes tensors, not {type(value).__name__}. Wrap it with gradcore.asarray.")
 
 
+def unpacked(name: str, given: Sequence[Any]) -> list[Tensor]:
+    """Tensors that a user gave either one by one or as a single sequence."""
+    tensors = list(given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given)
+    require_tensor(name, *tensors)
+    return tensors
+
+
 def require_floating(name: str, *tensors: Tensor | None) -> None:
     """All of one floating-point dtype, as layers and matrix products need. None is passed over."""
     first = tensors[0]

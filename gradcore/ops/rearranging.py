@@ -14,7 +14,7 @@ from gradcore.ops.conversion import clone
 from gradcore.ops.creation import tensor
 from gradcore.ops.gathering import index_select
 from gradcore.ops.joining import cat
-from gradcore.ops.operands import checked_axes, numpy_names, require_ndim, require_tensor
+from gradcore.ops.operands import checked_axes, numpy_names, require_ndim, require_tensor, unpacked
 from gradcore.ops.shapes import broadcast_tensors, expand, flatten, reshape, unsqueeze
 from gradcore.ops.splitting import existing_axis, part
 
@@ -89,7 +89,7 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple
     """The coordinates of a grid with these vectors as its sides. With "xy", the first two dimensions swap."""
     if indexing not in ("ij", "xy"):
         raise ArgumentError(f'meshgrid takes indexing="ij" or "xy", not {indexing!r}.')
-    sides = [side for given in tensors for side in (given if isinstance(given, list | tuple) else [given])]
+    sides = unpacked("meshgrid", tensors)
     for side in sides:
         require_ndim("meshgrid", side, 0, 1)
     grids = broadcast_tensors(*[reshape(x, x.numel(), *[1] * (len(sides) - n - 1)) for n, x in enumerate(sides)])
