@@ -55,7 +55,9 @@ def named(name: str) -> dtype:
 
 
 def checked(value: object) -> dtype:
-    """A user's `dtype=` argument."""
+    """A user's `dtype=` argument. As in PyTorch, Python's `bool`, `int` and `float` stand for their own widths."""
+    if value is bool or value is int or value is float:
+        return bool_ if value is bool else int64 if value is int else float64
     if not isinstance(value, dtype):
         raise DTypeError(f"dtype must be a gradcore dtype such as gradcore.float32, not {value!r}.")
     return value

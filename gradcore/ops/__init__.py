@@ -2,7 +2,7 @@
 
 from gradcore.ops import backward, indexing, inplace, printing, underscored  # noqa: F401
 from gradcore.ops.arithmetic import add, addcdiv, addcmul, div, floor_divide, fmod, lerp, mul, neg, remainder, sub
-from gradcore.ops.closeness import allclose, equal, isclose
+from gradcore.ops.closeness import allclose, equal, isclose, isin
 from gradcore.ops.comparison import eq, ge, gt, le, lt, masked_fill, ne, where
 from gradcore.ops.conversion import clone
 from gradcore.ops.creation import as_tensor, asarray, empty, from_dlpack, from_numpy, full, ones, tensor, zeros
@@ -74,7 +74,7 @@ from gradcore.ops.products import addmm, bmm, dot, matmul, mm, mv, outer
 from gradcore.ops.random import rand, randint, randn
 from gradcore.ops.ranges import arange, eye, linspace, logspace
 from gradcore.ops.rearranging import flip, meshgrid, repeat_interleave, roll, tile
-from gradcore.ops.reductions import all, any, count_nonzero, mean, prod, sum
+from gradcore.ops.reductions import all, any, count_nonzero, mean, nanmean, nansum, prod, sum
 from gradcore.ops.running import cumprod, cumsum, diff
 from gradcore.ops.sampling import bernoulli, multinomial, normal, randperm
 from gradcore.ops.shapes import (
@@ -90,7 +90,7 @@ from gradcore.ops.shapes import (
     unflatten,
     unsqueeze,
 )
-from gradcore.ops.sorting import argsort, bucketize, median, searchsorted, sort, topk
+from gradcore.ops.sorting import argsort, bucketize, median, quantile, searchsorted, sort, topk
 from gradcore.ops.special import erf, erfc, sigmoid
 from gradcore.ops.splitting import chunk, narrow, select, split, unbind
 from gradcore.ops.statistics import cdist, norm, std, var
@@ -185,6 +185,7 @@ __all__ = [
     "is_tensor",
     "isclose",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "le",
@@ -219,6 +220,8 @@ __all__ = [
     "multinomial",
     "mv",
     "nan_to_num",
+    "nanmean",
+    "nansum",
     "narrow",
     "ne",
     "neg",
@@ -232,6 +235,7 @@ __all__ = [
     "permute",
     "pow",
     "prod",
+    "quantile",
     "rand",
     "rand_like",
     "randint",

@@ -28,3 +28,10 @@ def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and values."""
     require_tensor("equal", input, other)
     return input.shape == other.shape and bool((input == other).all())
+
+
+def isin(elements: Tensor, test_elements: Tensor, *, invert: bool = False) -> Tensor:
+    """Whether each of `elements` is among `test_elements`."""
+    require_tensor("isin", elements, test_elements)
+    found = (elements.unsqueeze(-1) == test_elements.flatten()).any(-1)
+    return ~found if invert else found

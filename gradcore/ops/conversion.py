@@ -68,8 +68,8 @@ def destination(
     for target in targets:
         if isinstance(target, Tensor):
             backend, dtype = target._backend, target.dtype
-        elif isinstance(target, dtypes.dtype):
-            dtype = target
+        elif isinstance(target, dtypes.dtype | type):
+            dtype = dtypes.checked(target)
         elif target is not None:
             backend = backend_for(target)  # type: ignore[arg-type]
     return backend, None if dtype is None else dtypes.checked(dtype)
@@ -100,6 +100,12 @@ def cpu(self: Tensor) -> Tensor:
 def cuda(self: Tensor, device: int | None = None, non_blocking: bool = False) -> Tensor:
     """The tensor on a GPU."""
     return to(self, "cuda" if device is None else f"cuda:{device}")
+
+
+@method()
+def pin_memory(self: Tensor) -> Tensor:
+    """The tensor itself: a hint about transfers that gradcore has no use for."""
+    return self
 
 
 @method()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from gradcore.core import dtypes
 from gradcore.core.errors import ShapeError
 from gradcore.core.op import Op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor, integers, method
 from gradcore.ops.operands import require_ndim, require_tensor
+from gradcore.ops.ranges import eye
 from gradcore.ops.reductions import sum
 from gradcore.ops.shapes import flatten, movedim
 
@@ -71,3 +73,10 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     require_ndim("trace", input, 2)
     return sum(diagonal(input))
+
+
+@method()
+def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+    """Set a matrix's main diagonal to one number."""
+    require_ndim("fill_diagonal_", self, 2)
+    return self.masked_fill_(eye(self.shape[0], self.shape[1], dtype=dtypes.bool_, device=self.device), fill_value)

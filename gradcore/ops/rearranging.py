@@ -15,6 +15,7 @@ from gradcore.ops.creation import tensor
 from gradcore.ops.gathering import index_select
 from gradcore.ops.joining import cat
 from gradcore.ops.operands import checked_axes, numpy_names, require_ndim, require_tensor, unpacked
+from gradcore.ops.ranges import arange
 from gradcore.ops.shapes import broadcast_tensors, expand, flatten, reshape, unsqueeze
 from gradcore.ops.splitting import existing_axis, part
 
@@ -83,6 +84,17 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = No
         return index_select(input, axis, tensor(np.repeat(np.arange(size), counts), device=input.device))
     counts = (*[1] * (axis + 1), *checked_shape("repeat_interleave", (repeats,)), *[1] * (input.ndim - axis - 1))
     return flatten(repeat(unsqueeze(input, axis + 1), counts), axis, axis + 1)
+
+
+@method()
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A copy of the windows that slide along a dimension, which then counts them. A new last one runs within each."""
+    axis, (size, step) = existing_axis("unfold", self, dimension), integers("unfold", (size, step))
+    if not 0 < size <= self.shape[axis] or step < 1:
+        raise ArgumentError(f"unfold needs size from 1 to {self.shape[axis]} and step >= 1, not {size} and {step}.")
+    starts = arange(0, self.shape[axis] - size + 1, step, device=self.device)
+    windows = self[(*[slice(None)] * axis, unsqueeze(starts, 1) + arange(size, device=self.device))]
+    return windows.movedim(axis + 1, -1)
 
 
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:

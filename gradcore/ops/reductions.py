@@ -131,3 +131,19 @@ def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
     if broadcast_shapes("sum_to_size", shape, self.shape) != self.shape:
         raise ShapeError(f"sum_to_size cannot sum {self.shape} down to {shape}, which does not broadcast to it.")
     return self if shape == self.shape else _sum_to_size(self, shape=shape)
+
+
+@method()
+@numpy_names
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The sum over `dim` of the elements that are not NaN."""
+    require_tensor("nansum", input)
+    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim)
+
+
+@method()
+@numpy_names
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The mean over `dim` of the elements that are not NaN."""
+    require_floating("nanmean", input)
+    return nansum(input, dim, keepdim) / sum(~input.isnan(), dim, keepdim)

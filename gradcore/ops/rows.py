@@ -5,7 +5,8 @@ from __future__ import annotations
 from math import prod
 
 from gradcore.core import dtypes
-from gradcore.core.errors import DTypeError
+from gradcore.core.context import context
+from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
@@ -54,3 +55,12 @@ def put_rows(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
     written = writer > 0
     chosen = take_rows(values, where(written, writer - 1, 0))
     return where(reshape(written, len(x), *[1] * (x.ndim - 1)), chosen, x)
+
+
+def require_all(holds: Tensor, message: str) -> None:
+    """Check values now, or at every replay of a recording, where only a range can be checked."""
+    failures = (~holds).sum()
+    if context.recorder is not None:
+        checked_index(failures, 1, f"{message} The failure count")
+    elif failures.item():
+        raise ArgumentError(f"{message} {failures.item()} of {holds.numel()} are not.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradcore.core import dtypes
-from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError
 from gradcore.core.random import Generator
@@ -14,17 +13,8 @@ from gradcore.ops.conversion import cast
 from gradcore.ops.creation import DTypeLike
 from gradcore.ops.operands import Operand, broadcast_shapes, require_floating, require_ndim
 from gradcore.ops.random import rand, randn
-from gradcore.ops.rows import checked_index
+from gradcore.ops.rows import require_all
 from gradcore.ops.sorting import argsort, searchsorted, topk
-
-
-def _require(holds: Tensor, message: str) -> None:
-    """Check values now, or at every replay of a recording, where only a range can be checked."""
-    failures = (~holds).sum()
-    if context.recorder is not None:
-        checked_index(failures, 1, f"{message} The failure count")
-    elif failures.item():
-        raise ArgumentError(f"{message} {failures.item()} of {holds.numel()} are not.")
 
 
 def randperm(
@@ -39,7 +29,7 @@ def randperm(
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     """1 with each probability in `input`, and otherwise 0."""
     require_floating("bernoulli", input)
-    _require((input >= 0) & (input <= 1), "bernoulli's probabilities must be from 0 to 1.")
+    require_all((input >= 0) & (input <= 1), "bernoulli's probabilities must be from 0 to 1.")
     return cast(rand(input.shape, generator=generator, dtype=input.dtype, device=input.device) < input, input.dtype)
 
 
@@ -62,7 +52,7 @@ def normal(
         size = broadcast_shapes("normal", *(x.shape for x in tensors))
         dtype, device = tensors[0].dtype, tensors[0].device
     if isinstance(std, Tensor):
-        _require(std >= 0, "normal's std must be at least 0.")
+        require_all(std >= 0, "normal's std must be at least 0.")
     elif not std >= 0:
         raise ArgumentError(f"normal's std must be at least 0, not {std}.")
     values = randn(size=size, generator=generator, dtype=dtype, device=device) * std + mean
@@ -83,11 +73,11 @@ def multinomial(
             f"multinomial cannot draw {count} of {input.shape[-1]} categories. "
             "Draw at least one, and pass replacement=True to draw more than there are."
         )
-    _require(
+    require_all(
         weights.isfinite() & (weights >= 0),
         "multinomial's weights must be finite and not negative; pass logits through softmax.",
     )
-    _require((weights > 0).sum(-1) >= needed, f"multinomial's rows must be positive in {needed} or more places.")
+    require_all((weights > 0).sum(-1) >= needed, f"multinomial's rows must be positive in {needed} or more places.")
     shape = (*input.shape[:-1], count) if replacement else input.shape
     chance = rand(shape, generator=generator, dtype=dtypes.float64, device=input.device)
     if replacement:

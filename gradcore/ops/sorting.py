@@ -14,8 +14,18 @@ from gradcore.ops.conversion import cast
 from gradcore.ops.creation import asarray
 from gradcore.ops.extremes import Found, orderable
 from gradcore.ops.gathering import gather
-from gradcore.ops.operands import Operand, as_operand, numpy_names, require_ndim, require_tensor, result_type
-from gradcore.ops.reductions import require_elements
+from gradcore.ops.operands import (
+    Operand,
+    as_operand,
+    checked_axes,
+    numpy_names,
+    require_floating,
+    require_ndim,
+    require_tensor,
+    result_type,
+)
+from gradcore.ops.reductions import kept_shape, require_elements
+from gradcore.ops.rows import require_all
 from gradcore.ops.shapes import flatten, movedim, reshape
 from gradcore.ops.splitting import existing_axis, part
 
@@ -74,6 +84,27 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     indices = where(missing.any(axis, True), missing.argmax(axis, True), indices)
     values = gather(input, axis, indices)
     return Found(values, indices) if keepdim else Found(values.squeeze(axis), indices.squeeze(axis))
+
+
+@method()
+@numpy_names
+def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The value that a fraction `q` of the elements along `dim` lie below, interpolated linearly. A NaN wins.
+
+    A vector of fractions adds a first dimension.
+    """
+    require_floating("quantile", input)
+    fractions = asarray(q, dtype=input.dtype, device=input.device)
+    require_ndim("quantile", fractions, 0, 1)
+    require_all((fractions >= 0) & (fractions <= 1), "quantile's fractions must be from 0 to 1.")
+    axes = checked_axes("quantile", dim, input.ndim)
+    require_elements("quantile", input, axes)
+    ordered = sort(flatten(input) if dim is None else movedim(input, dim, 0), 0).values
+    place = flatten(fractions) * (len(ordered) - 1)
+    weight = reshape(place.frac(), len(place), *[1] * (ordered.ndim - 1))
+    values = ordered[place.floor().long()].lerp(ordered[place.ceil().long()], weight)
+    shape = kept_shape(input.shape, axes) if keepdim else ordered.shape[1:]
+    return reshape(where(ordered[-1].isnan(), ordered[-1], values), (*fractions.shape, *shape))
 
 
 @op()

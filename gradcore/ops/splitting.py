@@ -52,7 +52,6 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple([select(input, axis, index) for index in range(input.shape[axis])])
 
 
-@method()
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views along `dim` of the given sizes, or all of one size but perhaps the last."""
     axis = existing_axis("split", tensor, dim)
@@ -62,6 +61,11 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     if sum(sizes) != size:
         raise ShapeError(f"split got sizes {sizes}, which must add up to {size}, dimension {dim} of {tensor.shape}.")
     return tuple([part(tensor, axis, *ends) for ends in pairwise(accumulate(sizes, initial=0))])
+
+
+@method("split")
+def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    return split(self, split_size, dim)
 
 
 @method()

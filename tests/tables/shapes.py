@@ -64,11 +64,12 @@ COPIES = [
     function("flip", CUBE, (0, -1)),
     Case("roll", lambda lib, x: (lib.roll(x, (1, -2), (0, 1)), x.roll(4)), ANY),
     function("Tensor.repeat", ANY, 2, 1, 3),
+    function("Tensor.unfold", CUBE, 1, 2, 1),
     function("tile", ANY, (2,)),
     Case("repeat_interleave", lambda lib, x: (lib.repeat_interleave(x, 2, 0), x.repeat_interleave(3)), ANY),
     *(function(f"Tensor.{name}", (between(0, 3, 9),)) for name in ("bool", "byte", "int", "long", "double")),
     function("Tensor.float", ANY, smooth=False),
-    Case("Tensor.to", lambda lib, x: (x.to(lib.float64), x.to(x.device, lib.int16)), ANY),
+    Case("Tensor.to", lambda lib, x: (x.to(lib.float64), x.to(x.device, lib.int16), x.to(int)), ANY),
     Case("Tensor.type", lambda lib, x: x.type(lib.float64), ANY),
     Case("Tensor.type_as", lambda lib, n, x: n.type_as(x), (integers(5, 3), *ANY)),
 ]
