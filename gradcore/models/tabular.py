@@ -3,37 +3,79 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gradcore import nn, ops
 from gradcore.core import dtypes
-from gradcore.core.backend import HostArray
 from gradcore.core.tensor import Tensor
 
+#: The outputs for each quantity, and for each category.
+_CURVES, _LEVEL_WIDTH = 4, 8
 
-def find_knots(quantities: HostArray, rows: HostArray) -> HostArray:
-    """For each column, quantiles of some rows."""
-    pieces = int(np.clip(len(rows) // 200, 2, 32))
-    sample = quantities[rows[:: len(rows) // 100_000 + 1]]
-    return np.quantile(sample, np.linspace(0, 1, pieces + 1), axis=0).T
+
+class Bends(NamedTuple):
+    """Where and how readily a network may bend its quantities. Without knots, it takes them as they are."""
+
+    #: For each quantity the same number of ascending values. Equal ones only fill up.
+    knots: Sequence[Sequence[float]] = ()
+    #: The rise of a curve over its whole range, were all its weights 1.
+    rise: float = 0.0
+
+
+class Curves(nn.Module):
+    """A few trained piecewise-linear functions of each quantity (Gorishniy et al., 2022), which start straight."""
+
+    def __init__(self, bends: Bends) -> None:
+        super().__init__()
+        knots = np.array(bends.knots)[:, :, None]
+        widths = np.diff(knots, axis=1)
+        real = widths > 0
+        for name, values in {
+            "middles": knots[:, :-1] + widths / 2,
+            "steepness": real / np.maximum(widths, 1e-9),
+            "heights": bends.rise / np.maximum(real.sum(axis=1, keepdims=True), 1),
+        }.items():
+            self.register_buffer(name, ops.tensor(values, dtype=dtypes.get_default_dtype()), persistent=False)
+        self.slope = nn.Parameter(0.5 * ops.randn(len(knots), _CURVES, 1))
+        self.weight = nn.Parameter(ops.zeros(len(knots), _CURVES, widths.shape[1]))
+
+    def forward(self, quantities: Tensor) -> Tensor:
+        # The rows go last, where they make the long side of each quantity's small product.
+        x = quantities.T.unsqueeze(1)
+        ramps = ((x - self.middles) * self.steepness).clamp(-0.5, 0.5)
+        curves: Tensor = self.weight @ ramps * self.heights + self.slope * x
+        return curves.flatten(0, 1).T
 
 
 class RowEmbedding(nn.Module):
-    """A row of scaled quantities and then category codes, as the input of a perceptron."""
+    """From a row of scaled quantities and then category codes to the input of a perceptron.
 
-    def __init__(self, knots: HostArray, cardinalities: Sequence[int]) -> None:
+    Each output has a trained factor, which moves `boost` times as fast as other weights. It soon mutes the columns
+    that say nothing (Holzmüller et al., 2024).
+    """
+
+    def __init__(self, quantities: int, cardinalities: Sequence[int], bends: Bends, boost: float) -> None:
         super().__init__()
-        self.quantities = len(knots)
-        self.out_features = self.quantities + 8 * len(cardinalities)
-        self.levels = nn.Parameter(0.3 * ops.randn(sum(cardinalities), 8)) if cardinalities else None
-        self.register_buffer("starts", ops.tensor(np.cumsum([0, *cardinalities])[:-1]), persistent=False)
+        self.quantities, self.boost = quantities, boost
+        self.out_features = quantities * (_CURVES if bends.knots else 1) + _LEVEL_WIDTH * len(cardinalities)
+        self.curves = Curves(bends) if bends.knots else nn.Identity()
+        self.levels = nn.Parameter(0.3 * ops.randn(sum(cardinalities), _LEVEL_WIDTH)) if cardinalities else None
+        self.gain = nn.Parameter(ops.zeros(self.out_features)) if boost else None
+        starts = np.cumsum([0, *cardinalities])[:-1]
+        self.register_buffer("starts", ops.tensor(starts) if cardinalities else None, persistent=False)
+        if self.levels is not None:
+            # An unknown level starts as the average one, and stays so unless the training rows have some.
+            self.levels.detach()[self.starts] = 0
 
     def forward(self, rows: Tensor) -> Tensor:
         if self.levels is None:
-            return rows
-        codes = rows[:, self.quantities :].to(dtypes.int64) + self.starts
-        return ops.cat([rows[:, : self.quantities], self.levels[codes].flatten(1)], dim=1)
+            x: Tensor = self.curves(rows)
+        else:
+            x = self.levels[rows[:, self.quantities :].to(dtypes.int64) + self.starts].flatten(1)
+            x = ops.cat([self.curves(rows[:, : self.quantities]), x], dim=1) if self.quantities else x
+        return x if self.gain is None else x * (1 + self.boost * self.gain)
 
 
 class JointClasses(nn.Module):
@@ -46,4 +88,4 @@ class JointClasses(nn.Module):
         self.register_buffer("padding", ops.tensor(padding, dtype=dtypes.float32), persistent=False)
 
     def forward(self, logits: Tensor) -> Tensor:
-        return logits.reshape(-1, *self.padding.shape) + self.padding
+        return ops.add(logits.reshape(-1, *self.padding.shape), self.padding)

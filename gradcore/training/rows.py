@@ -60,5 +60,5 @@ def row_weights(weights: Any, count: int) -> HostArray:
     if values.shape != (count,):
         raise ShapeError(f"sample_weight needs the shape ({count},), a weight for each row, not {values.shape}.")
     if not np.all(np.isfinite(values) & (values >= 0)) or not values.any():
-        raise DataError("Weights must be finite, none negative, and not all zero.")
+        raise DataError("Sample weights must be finite, none negative, and not all zero.")
     return values

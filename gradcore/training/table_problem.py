@@ -17,20 +17,20 @@ from gradcore.data.tables.reading import Source, digest, located, read_table
 from gradcore.data.tables.table import Column, Format, Table
 from gradcore.data.tables.targets import Label, Quantity, is_classification, read_quantity
 from gradcore.data.tables.words import counted, listed, quoted
-from gradcore.models.tabular import JointClasses, RowEmbedding, find_knots
-from gradcore.nn import Module
+from gradcore.models import mlp
+from gradcore.models.tabular import Bends, JointClasses, RowEmbedding
+from gradcore.nn import Module, Sequential
 from gradcore.training import metrics
 from gradcore.training.problem import Columns, Data, DataOptions, Problem, Queries, fingerprint
 from gradcore.training.recipe import Recipe
 from gradcore.training.rows import Rows
-from gradcore.training.table_recipe import VALIDATION, default_recipe, table_network
+from gradcore.training.table_recipe import VALIDATION, boost_for, default_bends, default_recipe
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableProblem(Problem):
     encoder: Encoder
-    #: Where the network may bend each quantity.
-    knots: Sequence[Sequence[float]]
+    bends: Bends
     #: The targets. One of the two is empty.
     quantities: Sequence[Quantity]
     labels: Sequence[Label]
@@ -61,7 +61,7 @@ class TableProblem(Problem):
         inputs = encoder.encode(table)
         problem = learned or cls(
             encoder=encoder,
-            knots=find_knots(inputs[:, : encoder.quantities], train).tolist(),
+            bends=default_bends(inputs[:, : encoder.quantities], train),
             quantities=[] if labels else [Quantity.fit(c.name, values[train, at]) for at, c in enumerate(columns)],
             labels=labels,
             names=[column.name for column in table.columns],
@@ -73,10 +73,14 @@ class TableProblem(Problem):
             problem=problem,
             train=Rows(inputs[train], problem._encoded(values[train])),
             validation=Rows(inputs[validation], problem._encoded(values[validation])),
-            recipe=default_recipe(len(train), classes=bool(labels)),
+            recipe=default_recipe(len(train), loss="cross-entropy" if labels else "mse"),
             fingerprint=fingerprint(digest(source)),
             notes=[*table.notes, problem._described()],
         )
+
+    @property
+    def _target_names(self) -> list[str]:
+        return [target.name for target in self.quantities] or [label.name for label in self.labels]
 
     def _encoded(self, values: HostArray) -> HostArray:
         if self.quantities:
@@ -103,7 +107,7 @@ class TableProblem(Problem):
         return Queries(inputs, ids, table.notes)
 
     def _name_by_position(self, table: Table) -> None:
-        targets = {target.name for target in (*self.quantities, *self.labels)}
+        targets = self._target_names
         layouts = {len(names): names for names in (self.names, [name for name in self.names if name not in targets])}
         if len(table.columns) not in layouts:
             raise DataError(
@@ -114,12 +118,13 @@ class TableProblem(Problem):
             column.name = name
 
     def state(self) -> dict[str, Any]:
-        return {**asdict(self), "encoder": self.encoder.state()}
+        return {**asdict(self), "encoder": self.encoder.state(), "bends": self.bends._asdict()}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         parts: dict[str, Any] = {
             "encoder": Encoder.from_state(state["encoder"]),
+            "bends": Bends(**state["bends"]),
             "quantities": [Quantity(**target) for target in state["quantities"]],
             "labels": [Label(**target) for target in state["labels"]],
         }
@@ -130,8 +135,10 @@ class TableProblem(Problem):
             raise ArgumentError(f"A table is trained with --model mlp, not {recipe.model!r}, which is for images.")
         counts = [len(label.classes) for label in self.labels]
         outputs = len(self.quantities) or max(counts) * len(counts)
-        embedding = RowEmbedding(np.array(self.knots), self.encoder.cardinalities)
-        network = table_network(embedding, outputs, recipe.hidden, dropout=recipe.dropout)
+        first = RowEmbedding(
+            self.encoder.quantities, self.encoder.cardinalities, self.bends, boost_for(recipe.optimizer)
+        )
+        network = Sequential(first, *mlp(first.out_features, outputs, recipe.hidden, dropout=recipe.dropout))
         return network.append(JointClasses(counts)) if len(counts) > 1 else network
 
     def _logits(self, outputs: HostArray) -> list[HostArray]:
@@ -142,8 +149,7 @@ class TableProblem(Problem):
         return np.stack([target.decode(outputs[:, at]) for at, target in enumerate(self.quantities)], axis=1)
 
     def decode(self, outputs: HostArray, probabilities: bool) -> Columns:
-        targets: list[Quantity | Label] = [*self.quantities, *self.labels]
-        suffixes = [f"_{target.name}" for target in targets] if len(targets) > 1 else [""]
+        suffixes = [f"_{name}" for name in self._target_names] if len(self._target_names) > 1 else [""]
         if self.quantities:
             if probabilities:
                 raise ArgumentError("This model predicts a quantity, so it has no class probabilities.")

@@ -1,20 +1,45 @@
-"""The defaults for every table."""
+"""The one recipe for all tables. It looks only at their size; benchmarks/tables.py measures it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import numpy as np
 
-from gradcore import nn
-from gradcore.models import mlp
-from gradcore.models.tabular import RowEmbedding
+from gradcore.core.backend import HostArray
+from gradcore.models.tabular import Bends
 from gradcore.training.recipe import Recipe
 
 VALIDATION = 0.15
+LR, WEIGHT_DECAY, DROPOUT = 5e-3, 0.1, 0.1
 
 
-def default_recipe(rows: int, *, classes: bool) -> Recipe:
-    return Recipe(hidden=(128, 128), loss="cross-entropy" if classes else "mse", lr=5e-3, dropout=0.1)
+def default_recipe(rows: int, *, loss: str = "mse", batch_size: int | None = None) -> Recipe:
+    batch_size = batch_size or (64 if rows < 1_200 else 128 if rows < 30_000 else 256 if rows < 300_000 else 512)
+    # A small table gets more epochs, for enough steps. A large one has had enough after fewer.
+    epochs = max(min(800 // -(-rows // batch_size), 300), min(100, 5_000_000 // rows), 10)
+    return Recipe(
+        hidden=(128, 128) if rows < 30_000 else (256, 256),
+        dropout=DROPOUT,
+        loss=loss,
+        lr=LR,
+        weight_decay=WEIGHT_DECAY,
+        epochs=epochs,
+        batch_size=batch_size,
+    )
 
 
-def table_network(embedding: RowEmbedding, outputs: int, hidden: Sequence[int], *, dropout: float) -> nn.Sequential:
-    return nn.Sequential(embedding, *mlp(embedding.out_features, outputs, hidden, dropout=dropout))
+def default_bends(quantities: HostArray, rows: HostArray) -> Bends:
+    """Knots at quantiles of some rows. More rows bear finer and freer curves, and very many columns get none."""
+    columns = quantities.shape[1]
+    if not 0 < columns <= 256:
+        return Bends()
+    pieces = min(max(len(rows) // 50, 8), 48, 2048 // columns)
+    sample = quantities[rows[:: len(rows) // 100_000 + 1]]
+    knots = [np.unique(found) for found in np.quantile(sample, np.linspace(0, 1, pieces + 1), 0, method="nearest").T]
+    most = max(2, *map(len, knots))
+    padded = [np.pad(found, (0, most - len(found)), "edge").tolist() for found in knots]
+    return Bends(padded, min(len(rows) ** 0.5 / 10, 12))
+
+
+def boost_for(optimizer: str) -> float:
+    """Plain gradient steps would grow by the square of a boost, and diverge."""
+    return 1 if optimizer.startswith("sgd") else 15

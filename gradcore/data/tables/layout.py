@@ -63,7 +63,8 @@ class Layout:
 
     def _find_header(self) -> tuple[int, int]:
         wanted = set(map(fold, self.names))
-        best, widths = (0, 0, -self._first_wide_row()), []
+        best = (0, 0, -self._first_wide_row())
+        widths: list[int] = []
         for position, (_, cells) in enumerate(self._top):
             filled = _filled(cells)
             matches = len(wanted.intersection(map(fold, filled)))
