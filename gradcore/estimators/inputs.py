@@ -1,0 +1,90 @@
+"""From what an estimator is given to the rows that its network takes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from gradcore.core import devices
+from gradcore.core.backend import Backend, HostArray
+from gradcore.core.errors import GradcoreWarning
+from gradcore.data.tables import limits
+from gradcore.data.tables.encoder import Encoder
+from gradcore.data.tables.reading import read_table
+from gradcore.data.tables.scaling import robust_scale, scaled
+from gradcore.data.tables.table import Format, Table
+
+
+def home_of(data: Any) -> Backend:
+    """The backend of the GPU that an array is on, and otherwise the CPU's."""
+    if devices.is_array(data) and (backend := devices.backend_of(data)).device.type in devices.kinds():
+        return backend
+    return devices.backend_for("cpu")
+
+
+def on_host(data: Any) -> Any:
+    home = home_of(data)
+    return data if home is devices.backend_for("cpu") else home.to_host(home.accept(data))
+
+
+def is_mixed(data: Any) -> bool:
+    """Whether this is a DataFrame with text, categories or dates."""
+    return isinstance(data, pd.DataFrame) and any(dtype.kind not in "biuf" for dtype in data.dtypes)
+
+
+def checked(estimator: Any, data: Any, *, reset: bool, as_table: bool) -> Any:
+    """A DataFrame or a dense array, after scikit-learn's checks of the columns' names and number."""
+    data = on_host(data)
+    if as_table:
+        validate_data(estimator, data, reset=reset, skip_check_array=True)
+        return data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+    floats = [np.float64, np.float32]
+    data = validate_data(estimator, data, reset=reset, dtype=floats, accept_sparse="csr", ensure_all_finite="allow-nan")
+    if sparse.issparse(data):
+        limits.require_at_most(limits.CELLS, data.shape[0] * data.shape[1], "cells")
+        return data.toarray()
+    return data
+
+
+class ArrayInputs:
+    """Every column is a quantity. One that had gaps in training gets a second, which marks them."""
+
+    cardinalities: Sequence[int] = ()
+    notes: Sequence[str] = ()
+
+    def __init__(self, data: HostArray, rows: HostArray) -> None:
+        self._center, self._spread = robust_scale(data[rows[:: len(rows) // 100_000 + 1]])
+        self._gapped = np.flatnonzero(np.isnan(data)[rows].any(axis=0))
+
+    def encode(self, data: HostArray, *, warn: bool) -> HostArray:
+        parts = [scaled(data, self._center, self._spread), np.isnan(data[:, self._gapped])]
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+class FrameInputs:
+    """The columns have the types that `gradcore train` would give them, but the dtype `category` is believed."""
+
+    def __init__(self, frame: pd.DataFrame, rows: HostArray) -> None:
+        self._names = frame.columns
+        table = self._table(frame)
+        declared = [c for c, dtype in zip(table.columns, frame.dtypes, strict=True) if dtype == "category"]
+        self._encoder = Encoder.fit(table, table.columns, rows, categorical=declared)
+        self.cardinalities, self.notes = self._encoder.cardinalities, table.notes
+
+    def _table(self, frame: pd.DataFrame) -> Table:
+        table = read_table(frame.set_axis(self._names, axis=1), (), Format())
+        table.notes.clear()
+        return table
+
+    def encode(self, frame: pd.DataFrame, *, warn: bool) -> HostArray:
+        table = self._table(frame)
+        inputs = self._encoder.encode(table)
+        if warn and (news := [note for note in table.notes if note not in self.notes]):
+            warnings.warn(" ".join(news), GradcoreWarning, stacklevel=4)
+        return inputs

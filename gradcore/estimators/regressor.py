@@ -1,0 +1,94 @@
+"""`MLPRegressor`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_array
+
+from gradcore.core.backend import HostArray
+from gradcore.core.errors import DataError, ShapeError
+from gradcore.core.tensor import Tensor
+from gradcore.data.tables.targets import Quantity
+from gradcore.estimators.base import Perceptron
+from gradcore.estimators.inputs import home_of, on_host
+from gradcore.nn import functional as F
+from gradcore.training import metrics
+from gradcore.training.objective import Loss
+from gradcore.training.rows import Rows
+
+
+def _poisson(logarithms: Tensor, counts: Tensor) -> Tensor:
+    return logarithms.exp() - counts * logarithms
+
+
+@dataclass(eq=False, repr=False)
+class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
+    """A perceptron for one or more quantities. It scales its inputs and targets itself, and takes gaps as NaN.
+
+    docs/reference/estimators.md explains each parameter.
+    """
+
+    _: KW_ONLY
+    loss: str = "squared_error"
+
+    _LOSSES: ClassVar[Mapping[str, Loss]] = {
+        "squared_error": partial(F.mse_loss, reduction="none"),
+        "absolute_error": partial(F.l1_loss, reduction="none"),
+        "huber": partial(F.huber_loss, reduction="none"),
+        "poisson": _poisson,
+    }
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch at `learning_rate_init`. The first call's rows set the scales."""
+        return self._fit(Rows(X, y, sample_weight), None, fresh=not self._fitted, partial=True)
+
+    def predict(self, X: Any) -> Any:
+        """The targets in their own units, on the device of `X`."""
+        amounts = self._decoded(self._outputs(X))
+        return home_of(X).from_host(amounts[:, 0] if self.n_outputs_ == 1 else amounts)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets."""
+        return float(r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+    def _checked_targets(self, y: Any) -> HostArray:
+        values: HostArray = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
+        if self.loss == "poisson" and values.min() < 0:
+            raise DataError(f"The Poisson loss is for counts and rates, and y has {values.min()}. Use another loss.")
+        return values.reshape(len(values), -1)
+
+    def _learn_targets(self, y: HostArray, rows: HostArray) -> None:
+        self.n_outputs_, self._logarithmic = y.shape[1], self.loss == "poisson"
+        self._targets = [Quantity.fit("y", column) for column in y[rows].T]
+        if self._logarithmic:
+            self._targets = [Quantity("y", 0.0, target.mean or 1.0) for target in self._targets]
+
+    def _encoded(self, y: HostArray) -> HostArray:
+        if y.shape[1] != self.n_outputs_:
+            raise ShapeError(f"y has {y.shape[1]} targets, and the first fit had {self.n_outputs_}.")
+        if self._logarithmic != (self.loss == "poisson"):
+            raise DataError("Training cannot go on after a change to or from the Poisson loss. Fit anew.")
+        return np.stack([target.encode(column) for target, column in zip(self._targets, y.T, strict=True)], axis=1)
+
+    def _linked(self, outputs: HostArray) -> HostArray:
+        return np.exp(outputs) if self._logarithmic else outputs
+
+    def _decoded(self, outputs: HostArray) -> HostArray:
+        columns = zip(self._targets, self._linked(outputs).T, strict=True)
+        return np.stack([target.decode(column) for target, column in columns], axis=1)
+
+    def _score(self, outputs: HostArray, rows: Rows) -> float:
+        return metrics.regression(self._linked(outputs), rows.targets, rows.weights)["r2"]
