@@ -161,7 +161,7 @@ def reduce(combine: str, x: Symbol, axes: Sequence[int], keepdims: bool) -> Symb
     kept_shape = tuple([1 if axis in axes else n for axis, n in enumerate(x.shape)])
     shape = kept_shape if keepdims else tuple([n for axis, n in enumerate(x.shape) if axis not in axes])
     if not x.size:
-        return constant(combine == "multiply", x.dtype, shape)
+        return constant(combine in ("multiply", "minimum"), x.dtype, shape)
     if kept_shape == x.shape:
         return reshape(x, shape)
     order = memory_order([x.layout], [axis for axis, n in enumerate(x.shape) if n > 1])

@@ -92,6 +92,7 @@ REDUCTIONS = [
     function("prod", (exactly([[2.0, 0, 3], [0, 0, 4], [1, 2, -3]]),), 1),
     function("any", TRUTHS, 1),
     function("all", TRUTHS, 0, keepdim=True),
+    Case("all/empty", lambda lib, x: (x.all(0), x.any(0), x.sum(0), x.prod(0)), (normal(0, 2),), constant=(0,)),
     function("count_nonzero", WHOLE[:1], 0),
     function("cumsum", CUBE, 1),
     Case("cumprod", lambda lib, x: (lib.cumprod(x, 1), x.relu().cumprod(0)), ANY),
