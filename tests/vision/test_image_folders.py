@@ -105,3 +105,11 @@ def test_a_folder_without_images_says_what_it_holds(tmp_path):
     (tmp_path / "table.csv").touch()
     with pytest.raises(DataError, match=r"holds no PNG or JPEG .* table\.csv"):
         read_sets(str(tmp_path))
+
+
+def test_two_levels_that_could_each_be_the_classes_are_refused(tmp_path):
+    write_pictures(tmp_path / "a", COLOUR, ["seg_test/cat", "seg_test/dog", "seg_train/cat", "seg_train/dog"])
+    with pytest.raises(DataError, match="could be seg_test, seg_train or cat, dog"):
+        read_sets(str(tmp_path / "a"))
+    write_pictures(tmp_path / "b", COLOUR, ["cat/images", "cat/tabby", "dog/images", "dog/pug"])
+    assert read_sets(str(tmp_path / "b")).train.labels.tolist() == ["cat", "cat", "dog", "dog"]

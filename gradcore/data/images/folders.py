@@ -67,7 +67,20 @@ def _by_part(folder: Path, pictures: Sequence[Path]) -> dict[str, list[_Picture]
             f"The images in {folder} have no classes. Put each in a folder named for its class, as in "
             f"{folder / 'cat' / pictures[0].name} or {folder / 'train' / 'cat' / pictures[0].name}."
         )
+    _refuse_two_groupings(folder, parts["train"])
     return parts
+
+
+def _refuse_two_groupings(folder: Path, pictures: Sequence[_Picture]) -> None:
+    """In `set_a/cat`, `set_a/dog`, `set_b/cat` and `set_b/dog`, either level could be the classes."""
+    inner: dict[str, set[str]] = {}
+    for path, label in pictures:
+        inner.setdefault(label, set()).add(path.parent.name)
+    if len(inner) > 1 and len(shared := sorted(set.intersection(*inner.values()))) > 1:
+        raise DataError(
+            f"In {folder}, the classes could be {', '.join(list(inner)[:3])} or {', '.join(shared[:3])}. Keep each "
+            "class's images directly in its folder, and name any folders above those train, val and test."
+        )
 
 
 def read_class_folders(folder: Path) -> ImageSets:
