@@ -6,6 +6,8 @@ import csv
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -32,7 +34,9 @@ def write_columns(file: TextIO, columns: Mapping[str, Any]) -> None:
 
 
 def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
-    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+    # A pipe or a device is written to, not replaced.
+    destination = nullcontext(Path(path)) if Path(path).exists() and not Path(path).is_file() else replacing(path)
+    with destination as partial, partial.open("w", newline="", encoding="utf-8") as file:
         write_columns(file, columns)
 
 

@@ -17,7 +17,7 @@ import gradcore
 from gradcore.core.errors import ArgumentError, DataError, GradcoreError, GradcoreWarning
 from gradcore.core.random import Generator
 from gradcore.data.samplers import shuffled
-from gradcore.nn import Module
+from gradcore.distributed import DataParallel
 from gradcore.optim import Optimizer
 from gradcore.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gradcore.training import progress, signals
@@ -62,7 +62,7 @@ class Position:
 class Fit:
     """One call of `Trainer.fit`."""
 
-    model: Module
+    parallel: DataParallel
     optimizer: Optimizer
     scheduler: LRScheduler | None
     stepper: Stepper
@@ -78,23 +78,25 @@ class Fit:
     position: Position
 
     def __post_init__(self) -> None:
-        self.environment |= {"version": gradcore.__version__, "machine": platform.machine()}
+        self.model, self._world = self.parallel.model, self.parallel.world
+        self.environment |= {"version": gradcore.__version__, "machine": platform.machine(), "ranks": self._world.size}
         #: The best epoch's weights, or else the last whole epoch's.
         self._kept = Snapshot(self.model)
         self._keeps_best = self.settings.restore_best and self.scorer is not None
         self._noise, self._stretch = Generator(), 1
         self._clock = self._save_at = time.perf_counter()
-        self._mass = float(self.examples.masses.sum())
+        self._mass = float(self.examples.masses.sum()) / self._world.size
 
     def load(self, state: Mapping[str, Any]) -> None:
         self.model.load_state_dict(state["kept"])
         self._kept.take()
         self.model.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        self.parallel.load_optimizer_state(state["optimizer"])
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
         vars(self.position).update(state["position"])
         before = state["environment"]
+        self.position.total *= before["ranks"] / self._world.size
         changes = [f"{k} {before[k]} to {now}" for k, now in self.environment.items() if before.get(k, now) != now]
         if changes and not self.position.finished:
             notice = f"Resuming with a change of {', '.join(changes)}: the result may differ from an unbroken run's."
@@ -103,7 +105,9 @@ class Fit:
     def run(self, show_progress: bool) -> None:
         at, batches = self.position, self.stepper.batches
         self._noise.set_state({"seed": self.seed + 1, "draws": at.draws})
-        bar = progress.bar(self.settings.epochs * batches, len(at.history) * batches + at.batch, show_progress)
+        bar = progress.bar(
+            self.settings.epochs * batches, len(at.history) * batches + at.batch, show_progress and not self._world.rank
+        )
         try:
             with signals.deferred(self.folder is not None) as received, self._noise.use(), bar as show:
                 self._save()
@@ -111,10 +115,13 @@ class Fit:
                     self._advance()
                     if show is not None:
                         show(len(at.history) * batches + at.batch, self._caption())
-                    if self.folder is not None and (received or at.finished or self._clock >= self._save_at):
+                    # Clocks and signals differ between ranks, which must all take the same turn.
+                    wishes = self._world.gather((self._stretch, self._clock >= self._save_at, max(received, default=0)))
+                    self._stretch, due, signal = map(max, zip(*wishes, strict=True))
+                    if due or signal or at.finished:
                         self._save()
-                    if received:
-                        raise signals.leave(received[0])
+                    if signal:
+                        raise signals.leave(signal)
         finally:
             if self._keeps_best and at.history:
                 self._kept.restore()
@@ -166,7 +173,7 @@ class Fit:
             self.scheduler.step(scores[settings.monitor])
         at.history.append(record)
         at.batch, at.total = 0, 0.0
-        told_to_stop = self.after_epoch(record)
+        told_to_stop = any(self._world.gather(self.after_epoch(record)))
         at.finished = told_to_stop or len(at.history) == settings.epochs or at.waited == settings.patience
 
     def _require_finite_weights(self) -> None:
@@ -201,7 +208,7 @@ class Fit:
         state = {
             "model": self.model.state_dict(),
             "kept": self._kept.tensors,
-            "optimizer": self.optimizer.state_dict(),
+            "optimizer": self.parallel.optimizer_state(),
             "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
             "position": vars(at),
             "environment": self.environment,

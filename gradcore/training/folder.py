@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from gradcore.core.errors import ArgumentError, DataError, StateError
 from gradcore.core.files import replacing
+from gradcore.distributed import World
 from gradcore.serialization import load, save
 from gradcore.training.csvfile import as_columns, save_columns
 
 FORMAT_VERSION = 1
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def on_first_rank(method: F) -> F:
+    """Only rank 0 touches the folder. The others get its result, or its error."""
+
+    @functools.wraps(method)
+    def shared(self: Folder, *args: Any) -> Any:
+        return self._world.on_first(lambda: method(self, *args))
+
+    return cast(F, shared)
 
 
 def _checksum(content: Mapping[str, Any]) -> str:
@@ -52,10 +66,12 @@ class Folder:
     kind: ClassVar[str]
     files: ClassVar[tuple[str, ...]]
 
-    def __init__(self, path: str | os.PathLike[str], *, resume: bool = False, overwrite: bool = False) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, resume: bool = False, overwrite: bool = False, world: World | None = None
+    ) -> None:
         if resume and overwrite:
             raise ArgumentError(f"A {self.kind} can be resumed or overwritten, not both.")
-        self.path, self.resume, self.overwrite = Path(path), resume, overwrite
+        self.path, self.resume, self.overwrite, self._world = Path(path), resume, overwrite, world or World()
         if self.path.exists() and not self.path.is_dir():
             raise ArgumentError(f"{self.path} is a file. A {self.kind} needs a folder.")
 
@@ -64,9 +80,13 @@ class Folder:
             raise DataError(f"{self.path} is not the folder of a {self.kind}: it has no {self.files[0]}.")
         return read_json(self.path / self.files[0])
 
+    @on_first_rank
     def resumed(self) -> dict[str, Any] | None:
         """The description of the work to go on with, or None if it starts afresh."""
-        found = [name for name in self.files if (self.path / name).exists()]
+        return self._resumed()
+
+    def _resumed(self) -> dict[str, Any] | None:
+        found = [path.name for pattern in self.files for path in self.path.glob(pattern)]
         if not found or self.overwrite:
             return None
         if not self.resume:
@@ -92,29 +112,30 @@ class Folder:
     @contextmanager
     def claimed(self, description: Mapping[str, Any]) -> Iterator[None]:
         """Lock the folder, and begin the work in it or check that it is the work already there."""
+        with ExitStack() as held:
+            self._claim(held, description)
+            yield
+
+    @on_first_rank
+    def _claim(self, held: ExitStack, description: Mapping[str, Any]) -> None:
         import filelock
 
         self.path.mkdir(parents=True, exist_ok=True)
-        # The system releases the lock however the process ends.
-        lock = filelock.FileLock(self.path / ".lock")
         try:
-            lock.acquire(blocking=False)
+            # The system releases the lock however the process ends.
+            held.enter_context(filelock.FileLock(self.path / ".lock", blocking=False))
         except filelock.Timeout:
-            raise StateError(
-                f"Another process is writing to {self.path}. Wait for it, or use another folder."
-            ) from None
-        try:
-            stored = self.resumed()
-            if stored is not None:
-                self.require_same(stored, description)
-            for name in reversed(self.files):
-                for stale in [*self.path.glob(f".{name}.*.partial"), *[self.path / name] * (stored is None)]:
-                    stale.unlink(missing_ok=True)
-            if stored is None:
-                write_json(self.path / self.files[0], description)
-            yield
-        finally:
-            lock.release()
+            raise StateError(f"Another process is writing to {self.path}. Wait, or use another folder.") from None
+        stored = self._resumed()
+        if stored is not None:
+            self.require_same(stored, description)
+        # The description goes last, so that no crash leaves its files beside another's.
+        stale = [f".{name}.*.partial" for name in self.files] + list(reversed(self.files)) * (stored is None)
+        for pattern in stale:
+            for path in self.path.glob(pattern):
+                path.unlink()
+        if stored is None:
+            write_json(self.path / self.files[0], description)
 
 
 class RunFolder(Folder):
@@ -123,6 +144,7 @@ class RunFolder(Folder):
     kind = "run"
     files = ("run.json", "checkpoint.safetensors", "model.safetensors", "history.csv", "curves.png")
 
+    @on_first_rank
     def checkpoint(self) -> dict[str, Any] | None:
         path = self.path / "checkpoint.safetensors"
         if not path.exists():
@@ -139,9 +161,11 @@ class RunFolder(Folder):
             raise DataError(f"{self.path} has no model.safetensors. If its training was cut short, resume it.")
         return load(self.path / "model.safetensors")
 
+    @on_first_rank
     def save(self, state: Mapping[str, Any]) -> None:
         save({"run": _checksum(self.description()), **state}, self.path / "checkpoint.safetensors")
 
+    @on_first_rank
     def publish(self, weights: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
         if history:
             save(weights, self.path / "model.safetensors")
@@ -149,6 +173,7 @@ class RunFolder(Folder):
             columns = {name: values for name, values in as_columns(history).items() if name != "seconds"}
             save_columns(self.path / "history.csv", columns)
 
+    @on_first_rank
     def draw(self, history: Sequence[Mapping[str, Any]], best_epoch: int | None) -> None:
         if history:
             from gradcore.training import plots

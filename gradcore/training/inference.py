@@ -15,6 +15,7 @@ from gradcore.core.context import changed
 from gradcore.core.errors import CompileError, DTypeError, ShapeError
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
+from gradcore.distributed import World
 from gradcore.nn import Module
 from gradcore.ops import clone
 
@@ -107,21 +108,23 @@ class Compilable:
 
 
 class Predictor:
-    """The model's outputs in evaluation mode, for the same rows again and again."""
+    """The model's outputs in evaluation mode, for the same rows again and again. The ranks share the work."""
 
-    def __init__(self, model: Module, inputs: list[Tensor], seen: Probe, compiled: bool) -> None:
-        self._model, self._rows = model, len(inputs[0])
+    def __init__(self, model: Module, inputs: list[Tensor], seen: Probe, compiled: bool, world: World) -> None:
+        self._model, self._rows, self._world = model, len(inputs[0]), world
         self._forward = Compilable(model, compiled, demanded=False)
-        self._size = seen.chunk_rows(self._rows)
+        self._size = seen.chunk_rows(-(-self._rows // world.size))
         # The last chunk starts early enough to be whole.
-        self._starts = [min(start, self._rows - self._size) for start in range(0, self._rows, self._size)]
-        self._chunks = [[part[start : start + self._size] for part in inputs] for start in self._starts]
+        starts = [min(start, self._rows - self._size) for start in range(0, self._rows, self._size)]
+        self._chunks = {n: [part[n : n + self._size] for part in inputs] for n in starts[world.rank :: world.size]}
         self._generator, self._like = Generator(), seen.outputs
 
     @np.errstate(all="ignore")
     def __call__(self) -> HostArray:
         outputs = np.empty((self._rows, *self._like.shape[1:]), self._like.dtype.numpy)
         with in_mode(self._model, False), changed(grad_enabled=False, generator=self._generator.manual_seed(0)):
-            for start, chunk in zip(self._starts, self._chunks, strict=True):
-                outputs[start : start + self._size] = self._forward.run(*chunk).numpy()
+            own = {start: self._forward.run(*chunk).numpy() for start, chunk in self._chunks.items()}
+        for chunks in self._world.gather(own):
+            for start, values in chunks.items():
+                outputs[start : start + self._size] = values
         return outputs

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from gradcore.core.files import replacing
@@ -34,4 +39,35 @@ def curves(path: Path, history: Sequence[Mapping[str, float]], best_epoch: int |
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
         axes.legend(frameon=False, loc="lower right" if title == "accuracy" else "upper right")
+    _save(figure, path)
+
+
+def heatmap(path: Path, scores: Mapping[Any, float | None], best: Any, metric: str) -> None:
+    """A panel for each optimizer and schedule, from scores by `(optimizer, schedule, lr, weight_decay)`."""
+    optimizers, schedules, rates, decays = (list(dict.fromkeys(axis)) for axis in zip(*scores, strict=True))
+    unit, label = (100, "validation error (%)") if metric == "error" else (1, "validation RMSE")
+    values = np.array(list(scores.values()), float).reshape(len(optimizers), len(schedules), len(rates), -1) * unit
+    finite = values[np.isfinite(values)] if best else np.zeros(1)
+    # A few hopeless cells would otherwise squeeze all the others into one colour.
+    low, high = finite.min(), min(finite.max(), finite.min() + 4 * (np.median(finite) - finite.min()) or np.inf)
+    norm = Normalize(low, high if high > low else low + 1)
+    colours = colormaps["viridis_r"].with_extremes(bad="0.85")
+    size = len(optimizers) * (0.72 * len(decays) + 1.0) + 1.6, len(schedules) * (0.45 * len(rates) + 1.0) + 0.8
+    figure = Figure(figsize=(max(size[0], 5.0), max(size[1], 2.8)), layout="constrained")
+    panels = figure.subplots(len(schedules), len(optimizers), squeeze=False)
+    for (row, column), axes in np.ndenumerate(panels):
+        grid = values[column, row]
+        image = axes.imshow(grid, cmap=colours, norm=norm, origin="lower", aspect="auto")
+        for (y, x), value in np.ndenumerate(grid):
+            is_best = (optimizers[column], schedules[row], rates[y], decays[x]) == best
+            text = "diverged" if np.isnan(value) else f"{value:,.0f}" if 1e3 <= value < 1e7 else f"{value:.3g}"
+            ink = "white" if norm(value) > 0.5 else "black"
+            axes.text(x, y, "★" * is_best + text, ha="center", va="center", fontsize=8, color=ink)
+            if is_best or (np.isfinite(value) and value == np.nanmin(grid)):
+                axes.add_patch(Rectangle((x - 0.47, y - 0.46), 0.94, 0.92, fill=False, edgecolor="crimson", lw=2))
+        axes.set_xticks(range(len(decays)), [f"{decay:.3g}" for decay in decays], fontsize=8)
+        axes.set_yticks(range(len(rates)), [f"{rate:.3g}" for rate in rates], fontsize=8)
+        axes.set(title=f"{optimizers[column]}, {schedules[row]}", xlabel="weight decay", ylabel="learning rate")
+    figure.colorbar(image, ax=panels, label=label, extend="max" if finite.max() > high else "neither")
+    figure.supxlabel("Boxed: the best of a panel.  ★: the best of all.", fontsize=9)
     _save(figure, path)

@@ -39,6 +39,8 @@ class Recipe:
     batch_size: int = 128
     #: The pieces that a batch is run in, to save memory.
     accumulate: int = 1
+    #: The validation score that decides which epoch is best: "loss", or the name of a metric.
+    monitor: str = "loss"
     #: Stop after this many epochs without a better validation score. None trains to the end.
     patience: int | None = None
     #: End with the weights of the best epoch, not the last.

@@ -6,6 +6,7 @@ start of the epoch, at weight zero. They add nothing to the loss, and they give 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,10 +18,9 @@ from gradcore.core.autograd import evaluate
 from gradcore.core.backend import HostArray
 from gradcore.core.op import wrap
 from gradcore.core.primitives import Array, Namespace
-from gradcore.nn import Module
-from gradcore.nn.utils import clip_grad_norm_
+from gradcore.core.tensor import Tensor
+from gradcore.distributed import DataParallel
 from gradcore.ops import zeros
-from gradcore.optim import Optimizer
 from gradcore.training.inference import Compilable
 from gradcore.training.objective import Examples, Objective
 from gradcore.training.settings import Settings
@@ -31,65 +31,65 @@ def _fetch(xp: Namespace, cursor: Array, order: Array, weights: Array, scales: A
     return weight, scale, *[xp.take(column, rows, axis=0) for column in columns]
 
 
-def _tally(xp: Namespace, cursor: Array, total: Array, finite: Array, loss: Array) -> Any:
+def _next(xp: Namespace, cursor: Array) -> Array:
+    return cursor + 1
+
+
+def _tally(xp: Namespace, total: Array, finite: Array, loss: Array) -> tuple[Array, Array]:
     total = total + xp.astype(loss, xp.float64)
-    return cursor + 1, total, finite + xp.astype(xp.abs(total) < math.inf, xp.int64)
+    return total, finite + xp.astype(xp.abs(total) < math.inf, xp.int64)
 
 
 class Stepper:
-    """An epoch is `batches` steps, and a step is `accumulate` pieces."""
+    """An epoch is `batches` steps. In each, every rank runs its share of the batch in `accumulate` pieces."""
 
     def __init__(
-        self,
-        model: Module,
-        objective: Objective,
-        optimizer: Optimizer,
-        examples: Examples,
-        settings: Settings,
-        compiled: bool,
+        self, parallel: DataParallel, objective: Objective, examples: Examples, settings: Settings, compiled: bool
     ) -> None:
-        self._model, self._objective, self._optimizer, self._examples = model, objective, optimizer, examples
+        self._parallel, self._objective, self._examples = parallel, objective, examples
         self._clip_norm, self._columns = settings.clip_norm, [examples.targets, *examples.inputs]
         self._batch_size, self.batches = min(settings.batch_size, len(examples)), settings.batches(len(examples))
-        self._pieces = min(settings.accumulate, self._batch_size)
+        self._pieces, self._ranks = min(settings.accumulate, self._batch_size), parallel.world.size
         self._uniform = np.ptp(examples.weights) == 0 and np.ptp(examples.masses) == 0
         self._piece = Compilable(self._run_piece, compiled, demanded=bool(settings.compile))
-
-        like, shape = next(model.parameters()), (self.batches * self._pieces, -(-self._batch_size // self._pieces))
-        self._backend = like._backend
-        self._plan = [
-            zeros(shape, dtype=dtypes.int64, device=like.device),
-            zeros(shape, dtype=like.dtype, device=like.device),
-            zeros(shape[:1], dtype=like.dtype, device=like.device),
-        ]
-        #: The next piece, the epoch's loss so far, and the pieces after which that was still finite.
-        self._counters = [zeros(1, dtype=d, device=like.device) for d in (dtypes.int64, dtypes.float64, dtypes.int64)]
         #: For each piece's slots: the position in the epoch's order, and whether it is more than filling.
-        self._slots, self._real = self._lay_out(shape)
+        self._slots, self._real = self._lay_out(parallel.world.rank)
+
+        like, shape = next(parallel.model.parameters()), self._slots.shape
+        self._backend, make = like._backend, functools.partial(zeros, device=like.device)
+        #: For each piece: its rows, their weights, and the factor that turns their sum into a part of the batch's mean.
+        self._plan = make(shape, dtype=dtypes.int64), make(shape, dtype=like.dtype), make(shape[0], dtype=like.dtype)
+        self._cursor, self._earlier_pieces = make(1, dtype=dtypes.int64), make((), dtype=like.dtype)
+        #: The epoch's loss so far, and the batches after which that was still finite.
+        self._total, self._finite = make(1, dtype=dtypes.float64), make(1, dtype=dtypes.int64)
         self.begun = False
 
     @property
     def compiled(self) -> bool:
         return self._piece.compiled
 
-    def _lay_out(self, shape: tuple[int, int]) -> tuple[HostArray, HostArray]:
-        within = np.arange(self._pieces * shape[1])
+    def _lay_out(self, rank: int) -> tuple[HostArray, HostArray]:
+        # However a batch is divided, no piece is a lone row.
+        width = max(-(-self._batch_size // (self._pieces * self._ranks)), min(self._batch_size, 2))
+        within = np.arange(self._pieces * width) + rank * self._pieces * width
         slots = np.arange(self.batches)[:, None] * self._batch_size + within
         real = (within < self._batch_size) & (slots < len(self._examples))
-        return (slots % len(self._examples)).reshape(shape), real.reshape(shape)
+        return (slots % len(self._examples)).reshape(-1, width), real.reshape(-1, width)
 
     def begin_epoch(self, order: HostArray, batch: int, total: float) -> None:
-        """Visit the rows in `order`, from a given batch and with a given loss so far."""
+        """Visit the rows in `order`, from a given batch and with a given `total` so far."""
         rows, examples = order[self._slots], self._examples
-        values = [rows]
+        self._put(self._plan[0], rows)
         if not self.begun or not self._uniform:
             masses = np.add.reduceat(examples.masses[order], np.arange(0, len(order), self._batch_size))
-            scales = np.repeat(1 / np.where(masses > 0, masses, 1), self._pieces)
-            values += [examples.weights[rows] * self._real, scales]
-        self.begun, first = True, batch * self._pieces
-        counts = [np.array([value]) for value in (first, total, first)]
-        for tensor, value in (*zip(self._plan, values, strict=False), *zip(self._counters, counts, strict=True)):
-            tensor._write(self._backend.from_host(value.astype(tensor.dtype.numpy, copy=False)))
+            self._put(self._plan[1], examples.weights[rows] * self._real)
+            self._put(self._plan[2], np.repeat(self._ranks / np.where(masses > 0, masses, 1), self._pieces))
+        for counter, value in ((self._cursor, batch * self._pieces), (self._total, total), (self._finite, batch)):
+            self._put(counter, value)
+        self.begun = True
+
+    def _put(self, tensor: Tensor, values: Any) -> None:
+        tensor._write(self._backend.from_host(np.asarray(values, tensor.dtype.numpy)))
 
     def run(self, start: int, stop: int, after_step: Callable[[], object] | None) -> None:
         """Train on the epoch's batches from `start` up to `stop`, without waiting for the device."""
@@ -105,27 +105,31 @@ class Stepper:
                 after_step()
 
     def total(self) -> float:
-        """The weighted sum of the losses in this epoch."""
-        return float(self._counters[1].item())
+        """The weighted sum of the losses in this epoch, averaged over the ranks."""
+        return float(self._total.item())
 
     def finite_batches(self) -> int:
-        return int(self._counters[2].item()) // self._pieces
+        return int(self._finite.item())
 
     def _run_piece(self, first: bool = True, last: bool = True, counted: int | None = None) -> None:
-        backend, counters = self._backend, self._counters
-        fetched = evaluate(backend, _fetch, [t._read() for t in (counters[0], *self._plan, *self._columns)], {})
+        backend, parallel, cursor = self._backend, self._parallel, self._cursor
+        fetched = evaluate(backend, _fetch, [t._read() for t in (cursor, *self._plan, *self._columns)], {})
         weights, scale, targets, *inputs = (wrap(array, backend) for array in fetched)
-        if first:
-            self._optimizer.zero_grad()
-        outputs = self._model(*inputs)
+        cursor._write(evaluate(backend, _next, (cursor._read(),), {}))
+        if first and parallel.optimizer is not None:
+            parallel.optimizer.zero_grad()
+        outputs = parallel(*inputs)
         if counted is not None:
             outputs, targets = outputs[:counted], targets[:counted]
         loss = self._objective.total(outputs, targets, weights)
         loss.backward(scale)
-        tallies = evaluate(backend, _tally, [t._read() for t in (*counters, loss)], {})
-        for counter, value in zip(counters, tallies, strict=True):
-            counter._write(value)
-        if last:
-            if self._clip_norm is not None:
-                clip_grad_norm_(self._optimizer._parameters(), self._clip_norm)
-            self._optimizer.step()
+        if not first:
+            loss = self._earlier_pieces + loss.detach()
+        if not last:
+            self._earlier_pieces._write(loss._read())
+            return
+        # The scale has already weighted this rank's rows, so the ranks count alike.
+        loss = parallel.step(loss, 1.0, self._clip_norm)
+        total, finite = evaluate(backend, _tally, (self._total._read(), self._finite._read(), loss._read()), {})
+        self._total._write(total)
+        self._finite._write(finite)

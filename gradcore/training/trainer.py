@@ -17,6 +17,7 @@ from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
 from gradcore.data.splits import draw_seed, split_rows
+from gradcore.distributed import DataParallel, World
 from gradcore.nn import Module
 from gradcore.optim import AdamW, Optimizer
 from gradcore.optim.groups import plain
@@ -60,6 +61,8 @@ class Trainer:
         device: DeviceLike = None,
         compile: bool | None = None,
         progress: bool = True,
+        world: World | None = None,
+        shard: bool = False,
     ) -> None:
         if not isinstance(model, Module) or not list(model.parameters()):
             raise DTypeError(f"A Trainer takes an nn.Module that has parameters, not this {type(model).__name__}.")
@@ -87,7 +90,7 @@ class Trainer:
             )
         self._loss, self._metrics, self._callbacks, self._progress = loss, metrics, list(callbacks), progress
         self._seeds = None if seed is None else Generator().manual_seed(seed)
-        self._position = Position()
+        self._world, self._shard, self._position = world or World(), shard, Position()
         #: Whether the latest fit ran compiled.
         self.compiled = False
 
@@ -126,7 +129,7 @@ class Trainer:
             held_out = validation
         else:
             raise ArgumentError("validation is a share of the rows, such as 0.1, or the pair (inputs, targets).")
-        folder = None if out is None else RunFolder(out, resume=resume, overwrite=overwrite)
+        folder = None if out is None else RunFolder(out, resume=resume, overwrite=overwrite, world=self._world)
         self._fit(Rows(inputs, targets, sample_weight), held_out, class_weight, folder)
         return self.history
 
@@ -134,12 +137,12 @@ class Trainer:
         """The mean loss and the metrics, in evaluation mode."""
         with self._looking_at(inputs) as (parts, seen):
             objective = Objective(self._loss, seen.outputs, targets)
-            return self._scorer(objective, objective.examples(parts, targets, sample_weight), seen, 1)()
+            return self._scorer(objective, objective.examples(parts, targets, sample_weight), seen, 1, World())()
 
     def predict(self, inputs: Inputs) -> HostArray:
         """The model's outputs in evaluation mode, as a NumPy array."""
         with self._looking_at(inputs) as (parts, seen):
-            return self._predictor(parts, seen, 1)()
+            return self._predictor(parts, seen, 1, World())()
 
     @contextmanager
     def _looking_at(self, inputs: Inputs) -> Iterator[tuple[list[Tensor], Probe]]:
@@ -148,12 +151,12 @@ class Trainer:
             parts = placed_inputs(inputs, next(self.model.parameters()))
             yield parts, probe(self.model, parts)
 
-    def _predictor(self, inputs: list[Tensor], seen: Probe, passes: int) -> Predictor:
+    def _predictor(self, inputs: list[Tensor], seen: Probe, passes: int, world: World) -> Predictor:
         repays = self._settings.compile is not False and seen.repays_inference(passes, len(inputs[0]))
-        return Predictor(self.model, inputs, seen, repays and can_compile(seen.outputs))
+        return Predictor(self.model, inputs, seen, repays and can_compile(seen.outputs), world)
 
-    def _scorer(self, objective: Objective, examples: Examples, seen: Probe, passes: int) -> Scorer:
-        return Scorer(self._predictor(examples.inputs, seen, passes), objective, examples, self._metrics)
+    def _scorer(self, objective: Objective, examples: Examples, seen: Probe, passes: int, world: World) -> Scorer:
+        return Scorer(self._predictor(examples.inputs, seen, passes, world), objective, examples, self._metrics)
 
     def _fit(
         self,
@@ -165,7 +168,7 @@ class Trainer:
     ) -> None:
         """`description` tells this run from any other. By default it is worked out from the arguments."""
         settings, stored = self._settings, None if folder is None else folder.resumed()
-        seed = draw_seed(self._seeds)
+        seed = self._world.broadcast(draw_seed(self._seeds))
         seed = stored["seed"] if stored and self._seeds is None else seed
         with self._looking_at(rows.inputs) as (inputs, seen), ExitStack() as stack:
             objective = Objective(self._loss, seen.outputs, rows.targets)
@@ -197,13 +200,16 @@ class Trainer:
             stack.enter_context(_keeping_groups(self.optimizer))
 
             self._position = Position()
+            parallel = DataParallel(self.model, self.optimizer, shard=self._shard, world=self._world)
             fit = Fit(
-                model=self.model,
+                parallel=parallel,
                 optimizer=self.optimizer,
                 scheduler=self._schedule(self.optimizer, steps),
-                stepper=Stepper(self.model, objective, self.optimizer, examples, settings, wanted),
+                stepper=Stepper(parallel, objective, examples, settings, wanted),
                 examples=examples,
-                scorer=None if held_out is None else self._scorer(objective, held_out, seen, settings.epochs),
+                scorer=None
+                if held_out is None
+                else self._scorer(objective, held_out, seen, settings.epochs, self._world),
                 settings=settings,
                 seed=seed,
                 folder=folder,

@@ -1,0 +1,4 @@
+from gradcore.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+"""train, predict, sweep and info."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import platform
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gradcore
+from gradcore import distributed
+from gradcore.cli import options, output
+from gradcore.compiler import cache
+from gradcore.core import devices
+from gradcore.core.errors import ArgumentError
+from gradcore.training import DivergenceError, job, run_sweep
+from gradcore.training.csvfile import save_columns, write_columns
+from gradcore.training.folder import RunFolder
+from gradcore.training.problem import DataOptions
+
+app = typer.Typer(
+    help="Train neural networks on tables and images.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+_TRAIN = options.DATA | options.RECIPE
+_SWEEP = _TRAIN | options.AXES
+
+Source = Annotated[str, typer.Argument(metavar="DATA", help="A table, images, or a data set's name, such as digits.")]
+Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N, or auto for a GPU if any.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the work that is in the folder.")]
+
+
+def _device(name: str) -> devices.device:
+    return distributed.init().device(devices.best_available() if name == "auto" else name)
+
+
+def _default_folder(parent: str, source: str, latest: bool) -> Path:
+    """The first of NAME, NAME-2 and so on that is free, or with `latest`, the last that is not."""
+    name = re.sub(r"[^\w-]+", "_", Path(source).absolute().name.lstrip(".").partition(".")[0]) or "data"
+    folders = (Path(parent, name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    pairs = itertools.pairwise(itertools.chain([Path(parent, name)], folders))
+    return next(before if latest else folder for before, folder in pairs if not folder.exists())
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gradcore {gradcore.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+@options.taking(_TRAIN)
+def train(
+    data: Source,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run folder. By default a new one in runs/.")
+    ] = None,
+    device: Device = "cpu",
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run that is in the folder.")] = False,
+    overwrite: Overwrite = False,
+    shard: Annotated[bool, typer.Option("--shard-optimizer", help="Divide the optimizer's state among ranks.")] = False,
+    as_json: Json = False,
+    **typed: Any,
+) -> None:
+    """Train a model, and keep it in a run folder. An option that is left out is chosen to suit the data."""
+    with output.reporting("Go on with --resume --out {}") as folders:
+        world = distributed.init()
+        path = out or world.on_first(lambda: _default_folder("runs", data, resume or overwrite))
+        folders.append(path)
+        folder = RunFolder(path, resume=resume, overwrite=overwrite, world=world)
+        report = job.train(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
+        how = "compiled" if report["compiled"] else "eagerly"
+        lines = [
+            f"Trained for {report['epochs']} epochs on {report['device']}, {how}, in {report['seconds']:.1f} s.",
+            *(f"{part.capitalize()}: {output.scores(report[part])}" for part in ("validation", "test") if report[part]),
+            f"Predict with: {options.command_line(['gradcore', 'predict', str(path), 'DATA'], {})}",
+        ]
+        output.result(report, lines, as_json)
+
+
+@app.command()
+@options.taking(options.READING)
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that gradcore train wrote.")],
+    data: Source,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The CSV file to write. By default stdout.")] = None,
+    device: Device = "cpu",
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
+    **typed: Any,
+) -> None:
+    """Write a prediction for each row of the data, in order, as CSV."""
+    with output.reporting():
+        if out is not None:
+            if out.resolve() in [path.resolve() for path in (Path(data), *map(run.joinpath, RunFolder.files))]:
+                raise ArgumentError(f"The predictions would replace {out}. Give --out another file.")
+            if not out.parent.is_dir():
+                raise ArgumentError(f"There is no folder {out.parent} to write {out.name} in. Make it first.")
+        if distributed.init().rank:
+            return
+        reading = DataOptions(**options.given(options.READING, typed))
+        columns = job.predict(RunFolder(run), data, reading, _device(device), probabilities, output.note)
+        if out is not None:
+            save_columns(out, columns)
+            return
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        write_columns(sys.stdout, columns)
+        sys.stdout.flush()
+
+
+@app.command()
+@options.taking(_SWEEP)
+def sweep(
+    data: Source,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The sweep's folder. By default in sweeps/.")] = None,
+    device: Device = "cpu",
+    seeds: Annotated[int, typer.Option(metavar="N", help="Train each cell with this many seeds.")] = 1,
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Cells at a time. By default one a core.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Changes nothing: a sweep always goes on.")] = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    **typed: Any,
+) -> None:
+    """Train every combination of optimizers, schedules, rates and decays, and draw their validation scores."""
+    with output.reporting("The same command goes on with {}") as folders:
+        if resume and overwrite:
+            raise ArgumentError("A sweep can be resumed or overwritten, not both.")
+        world = distributed.init()
+        path = out or world.on_first(lambda: _default_folder("sweeps", data, latest=True))
+        folders.append(path)
+        settings = {"seeds": seeds, "jobs": jobs, "device": _device(device), "overwrite": overwrite, "world": world}
+        found = run_sweep(data, path, note=output.note, **settings, **options.given(_SWEEP, typed))
+        if found.best is None:
+            raise DivergenceError(f"Every cell diverged, as {path / 'results.csv'} records. Try lower rates.")
+        best = typed | found.best._asdict() | {"device": None if device == "cpu" else device}
+        if found.best.optimizer not in job.DECOUPLED:
+            best["fully_decoupled"] = None
+        command = options.command_line(["gradcore", "train", data], best)
+        score, diverged = found.scores[found.best] or 0.0, list(found.scores.values()).count(None)
+        report = {"out": str(path), "cells": len(found.scores), "diverged": diverged, "metric": found.metric}
+        report |= {"score": score, "best": found.best._asdict(), "command": command}
+        lines = [
+            f"Wrote {path / 'results.csv'} and {path / 'heatmap.png'}.",
+            *[f"{diverged} of {len(found.scores)} cells diverged."] * bool(diverged),
+            f"The best has the validation {output.scores({found.metric: score})}. Train it with:",
+            command,
+        ]
+        output.result(report, lines, as_json)
+
+
+@app.command()
+def info(as_json: Json = False) -> None:
+    """Show the devices, the compiler, versions and the cache."""
+    with output.reporting():
+        facts = {"gradcore": gradcore.__version__, "python": platform.python_version()}
+        for kind in devices.kinds():
+            facts |= devices.package(kind).describe()
+        for name in ("numpy", "pandas", "scikit-learn", "pillow", "pyarrow", "mpi4py"):
+            facts[name] = next((found.version for found in metadata.distributions(name=name)), "not installed")
+        size = sum(entry.stat().st_size for entry in cache.folder().glob("*.*"))
+        facts["cache"] = f"{cache.folder()} ({size / 2**20:.1f} of {cache.MOST_BYTES >> 20} MiB)"
+        output.result(facts, [f"{name:<14}{fact}" for name, fact in facts.items()], as_json)

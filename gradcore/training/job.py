@@ -1,0 +1,212 @@
+"""From a data source and a few options to a trained run folder, and from a run folder to predictions."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from importlib import import_module
+from typing import Any, TypeVar
+
+from gradcore import nn, optim
+from gradcore.core.devices import DeviceLike, backend_for
+from gradcore.core.errors import ArgumentError, DataError
+from gradcore.core.random import Generator
+from gradcore.distributed import World
+from gradcore.optim.checks import require_choice
+from gradcore.training import schedules
+from gradcore.training.folder import Folder, RunFolder
+from gradcore.training.problem import Columns, Data, DataOptions, Problem
+from gradcore.training.recipe import Recipe
+from gradcore.training.rows import Rows
+from gradcore.training.trainer import Trainer
+
+T = TypeVar("T", Recipe, DataOptions)
+#: Hears of what was decided, a line at a time.
+Note = Callable[[str], object]
+
+#: In the order that they are asked. Each is imported only then, since tables need pandas.
+_KINDS = {"images": ("image_problem", "ImageProblem"), "table": ("table_problem", "TableProblem")}
+OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
+    "adamw": optim.AdamW,
+    "adam": optim.Adam,
+    "sgdw": optim.SGDW,
+    "sgd": optim.SGD,
+    "rmsprop": optim.RMSprop,
+    "adagrad": optim.Adagrad,
+}
+DECOUPLED = ("adamw", "sgdw")
+_REGRESSION_LOSSES: dict[str, Callable[[], nn.Module]] = {"mse": nn.MSELoss, "huber": nn.HuberLoss, "l1": nn.L1Loss}
+
+
+def _problem_class(kind: str) -> type[Problem]:
+    module, name = _KINDS[kind]
+    return getattr(import_module(f"gradcore.training.{module}"), name)  # type: ignore[no-any-return]
+
+
+def _with(defaults: T, options: Mapping[str, Any]) -> T:
+    """Those of the options that are fields of `defaults`. JSON has turned tuples into lists."""
+    own = {field.name: options[field.name] for field in fields(defaults) if field.name in options}
+    return replace(defaults, **{name: tuple(v) if isinstance(v, list) else v for name, v in own.items()})
+
+
+def _optimizer(recipe: Recipe, model: nn.Module) -> optim.Optimizer:
+    require_choice("Training", "optimizer", recipe.optimizer, *OPTIMIZERS)
+    settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
+    if recipe.optimizer in DECOUPLED:
+        settings["fully_decoupled"] = recipe.fully_decoupled or recipe.normalized_decay
+    elif recipe.fully_decoupled:
+        raise ArgumentError(
+            f"--fully-decoupled is for adamw and sgdw. The decay of {recipe.optimizer} is an L2 penalty."
+        )
+    if recipe.optimizer in ("sgd", "sgdw"):
+        settings["momentum"] = recipe.momentum
+    return OPTIMIZERS[recipe.optimizer](model.parameters(), **settings)
+
+
+def _loss(recipe: Recipe, rows: Rows) -> nn.Module:
+    if rows.targets.dtype.kind != "f":
+        require_choice("Predicting classes", "loss", recipe.loss, "cross-entropy")
+        return nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
+    require_choice("Predicting a quantity", "loss", recipe.loss, *_REGRESSION_LOSSES)
+    if recipe.label_smoothing or recipe.balance_classes:
+        raise ArgumentError("--label-smoothing and --balance-classes are for classes, and this target is a quantity.")
+    return _REGRESSION_LOSSES[recipe.loss]()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Data that has been read, and the recipe for it."""
+
+    source: str
+    kind: str
+    options: DataOptions
+    recipe: Recipe
+    data: Data
+
+    @classmethod
+    def read(cls, source: str, given: Mapping[str, Any], folder: Folder, note: Note) -> Job:
+        """`given` overrules the data's defaults. Work that is resumed keeps its options and its preprocessing."""
+        if unknown := given.keys() - {field.name for field in (*fields(Recipe), *fields(DataOptions))}:
+            raise ArgumentError(f"There is no option {min(unknown)!r}. The options are those of gradcore train.")
+        stored, learned = folder.resumed(), None
+        if stored is not None:
+            if "problem" not in stored:
+                raise DataError(f"{folder.path} was written by Trainer.fit. Resume it from the same Python code.")
+            folder.require_same(stored, {"settings": given})
+            given, kind = {**given, **stored["settings"]}, stored["kind"]
+            learned = _problem_class(kind).from_state(stored["problem"])
+        elif not (kind := next((kind for kind in _KINDS if _problem_class(kind).accepts(source)), None)):
+            raise DataError(f"{source} is a folder, and holds no images. For a table, name its file.")
+        options = _with(DataOptions(), given)
+        data = _problem_class(kind).read(source, options, learned)
+        job = cls(source, kind, options, _with(data.recipe, given), data)
+        if stored is not None:
+            folder.require_same(stored, {"data": data.fingerprint})
+        for line in data.notes:
+            note(line)
+        return job
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "data": self.data.fingerprint,
+            "settings": asdict(self.options) | asdict(self.recipe),
+            "kind": self.kind,
+            "problem": self.data.problem.state(),
+        }
+
+    def trainer(self, seed: int, device: DeviceLike, **others: Any) -> Trainer:
+        recipe = self.recipe
+        with Generator().manual_seed(seed).use():
+            model = self.data.problem.build_model(recipe).to(device)
+        restarts = {"restart_period": recipe.restart_period, "restart_mult": recipe.restart_mult}
+        return Trainer(
+            model,
+            _loss(recipe, self.data.train),
+            _optimizer(recipe, model),
+            epochs=recipe.epochs,
+            batch_size=recipe.batch_size,
+            schedule=schedules.named(recipe.schedule, recipe.epochs, normalized=recipe.normalized_decay, **restarts),
+            accumulate=recipe.accumulate,
+            clip_norm=recipe.clip_norm,
+            metrics=self.data.problem.metrics,
+            monitor=recipe.monitor,
+            patience=recipe.patience,
+            restore_best=recipe.restore_best,
+            seed=seed,
+            # A command is run again and again, and from the second time its kernels come from the cache.
+            compile=True,
+            **others,
+        )
+
+    def fit(self, trainer: Trainer, folder: RunFolder, description: Mapping[str, Any]) -> dict[str, Any]:
+        """Train, and score the weights that training ends with."""
+        data = self.data
+        trainer._fit(
+            data.train, data.validation, "balanced" if self.recipe.balance_classes else None, folder, description
+        )
+        last = trainer.best_epoch if self.recipe.restore_best and trainer.best_epoch else len(trainer.history)
+        record = trainer.history[last - 1]
+        return {
+            "compiled": trainer.compiled,
+            "epochs": len(trainer.history),
+            "best_epoch": trainer.best_epoch,
+            "validation": {name[4:]: value for name, value in record.items() if name.startswith("val_")},
+            "test": data.test and trainer.evaluate(data.test.inputs, data.test.targets),
+        }
+
+
+def require_stated_decay(given: Mapping[str, Any]) -> None:
+    if (given.get("fully_decoupled") or given.get("normalized_decay")) and "weight_decay" not in given:
+        raise ArgumentError(
+            "--fully-decoupled and --normalized-decay change what the decay means, so they need a --weight-decay. "
+            "The paper uses --normalized-decay --weight-decay 0.025."
+        )
+
+
+def train(
+    source: str, given: Mapping[str, Any], folder: RunFolder, device: DeviceLike, note: Note, world: World, shard: bool
+) -> dict[str, Any]:
+    """The report of `gradcore train`."""
+    started, backend = time.perf_counter(), backend_for(device)
+    if folder.resumed() is not None:
+        note(f"Resuming the run in {folder.path}.")
+    else:
+        require_stated_decay(given)
+        if folder.resume:
+            note(f"There is no run in {folder.path} yet, so this one starts from the beginning.")
+    job = Job.read(source, given, folder, note)
+    trainer = job.trainer(job.options.seed, device, world=world, shard=shard)
+    outcome = job.fit(trainer, folder, job.description())
+    held_out = "test" if outcome["test"] else "validation"
+    return {
+        "run": str(folder.path),
+        "device": str(backend.device),
+        "ranks": world.size,
+        "rows": job.data.rows,
+        "seconds": round(time.perf_counter() - started, 3),
+        "held_out": held_out,
+        "metrics": {name: value for name, value in outcome[held_out].items() if name != "loss"},
+        **outcome,
+    }
+
+
+def predict(
+    folder: RunFolder, source: str, options: DataOptions, device: DeviceLike, probabilities: bool, note: Note
+) -> Columns:
+    stored = folder.description()
+    if "problem" not in stored:
+        raise DataError(f"{folder.path} was written by Trainer.fit. Load its model.safetensors with gradcore.load.")
+    problem = _problem_class(stored["kind"]).from_state(stored["problem"])
+    with Generator().use():
+        model = problem.build_model(_with(Recipe(), stored["settings"]))
+    model.load_state_dict(folder.weights())
+    trainer = Trainer(model, device=device)
+    queries = problem.read_queries(source, options)
+    for line in queries.notes:
+        note(line)
+    predictions = problem.decode(trainer.predict(queries.inputs), probabilities)
+    return {f"{name} (input)" if name in predictions else name: v for name, v in queries.names.items()} | dict(
+        predictions
+    )
