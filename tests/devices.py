@@ -1,16 +1,18 @@
 """The backend matrix. A target is a device, and whether functions are compiled on it."""
 
+import os
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import array_api_strict
-import pytest
 
 import gradcore
 from tests import needs
-from tests.cuda import standin
+from tests.cuda import shim, standin
 
 TARGETS = ["numpy", "numpy-compiled", "strict", "standin", "cuda", "cuda-compiled"]
+# A C++ compilation for every recording is too slow for CI, where tests/cuda runs the tables in batches instead.
+TARGETS += ["shim-compiled"] * bool(os.environ.get("GRADCORE_TEST_SHIM"))
 EAGER = [name for name in TARGETS if not name.endswith("-compiled")]
 
 
@@ -38,7 +40,10 @@ def opened(name):
     elif library == "standin":
         with standin.installed():
             yield Target(gradcore.device("cuda:0"), False)
+    elif library == "shim":
+        with shim.installed():
+            yield Target(gradcore.device("cuda:0"), True)
     else:
         if not gradcore.cuda.is_available():
-            pytest.skip("there is no GPU")
+            needs.missing("gpu", "there is no GPU")
         yield Target(gradcore.device("cuda:0"), bool(mode))

@@ -5,12 +5,14 @@ Importing it loads no CuPy and starts no driver; asking for a device does.
 
 from __future__ import annotations
 
+from gradcore.compiler.program import Program
 from gradcore.core.errors import DeviceError
 from gradcore.core.primitives import Array
 from gradcore_cuda import gpu
 from gradcore_cuda.backend import CudaBackend
+from gradcore_cuda.plan import Plan
 
-__all__ = ["backend", "backend_of", "count", "describe"]
+__all__ = ["backend", "backend_of", "count", "describe", "source"]
 
 _backends: dict[int, CudaBackend] = {}
 
@@ -37,3 +39,7 @@ def describe() -> dict[str, str]:
     except DeviceError as reason:
         return {"cuda": f"none: {reason}"}
     return {f"cuda:{index}": gpu.Gpu(index).describe() for index in range(gpus)} | {"cupy": cupy.__version__}
+
+
+def source(program: Program) -> str:
+    return Plan(program).listing()

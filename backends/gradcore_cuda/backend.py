@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+from gradcore.compiler.program import Program
 from gradcore.core.arena import Arena
-from gradcore.core.backend import Backend, Block, HostArray
+from gradcore.core.backend import Backend, Block, Executable, HostArray
 from gradcore.core.devices import device
 from gradcore.core.dtypes import dtype
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula
+from gradcore_cuda import toolchain
+from gradcore_cuda.cublas import Cublas
+from gradcore_cuda.executable import CudaExecutable
 from gradcore_cuda.faults import Faults
 from gradcore_cuda.gpu import ALIGNMENT, Gpu
 from gradcore_cuda.primitives import CupyPrimitives
@@ -107,3 +111,14 @@ class CudaBackend(Backend):
 
     def place(self, block: Block, offset: int, shape: Shape, dtype: dtype) -> Array:
         return self.cupy.ndarray(shape, dtype.numpy, block + offset)
+
+    @cached_property
+    def cublas(self) -> Cublas:
+        return Cublas(self.gpu)
+
+    def require_compiler(self) -> None:
+        toolchain.require(self.cupy.cuda.nvrtc)
+
+    def load(self, program: Program, state: Sequence[Array]) -> Executable:
+        with self.gpu.lock, self.gpu.active():
+            return CudaExecutable(self, program, state)

@@ -7,7 +7,7 @@ from gradcore_cuda.gpu import Gpu
 
 
 class Faults:
-    """`record` is the `Fault` struct of indexed.cuh. While its first word is set, steps leave their state alone."""
+    """`record` is the `Fault` struct of prelude.cuh. While its first word is set, steps leave their state alone."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu

@@ -6,12 +6,14 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from gradcore.core.errors import DeviceError, OutOfMemoryError
 
 #: What CuPy aligns its own blocks to. It covers cuBLAS's workspaces and any vector load.
 ALIGNMENT = 512
+TOOLKIT_REMEDY = 'run pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for CUDA 12'
 
 _started_in: int | None = None
 
@@ -63,6 +65,13 @@ class Gpu:
         self.stream = self.cupy.cuda.Stream.null
         #: Held while a step is launched or captured, since steps share a cuBLAS handle.
         self.lock = threading.RLock()
+        #: False once capturing a graph has failed.
+        self.captures = True
+
+    @cached_property
+    def capture_stream(self) -> Any:
+        """The default stream cannot be captured. Nothing ever runs on this one."""
+        return self.cupy.cuda.Stream(non_blocking=True)
 
     @contextmanager
     def active(self) -> Iterator[Any]:
@@ -91,9 +100,9 @@ class Gpu:
         with self.active():
             return int(self.cupy.cuda.runtime.memGetInfo()[0] + self.cupy.get_default_memory_pool().free_bytes())
 
-    def architecture(self) -> str:
-        return f"sm_{self.cupy.cuda.Device(self.index).compute_capability}"
+    def capability(self) -> int:
+        return int(self.cupy.cuda.Device(self.index).compute_capability)
 
     def describe(self) -> str:
         properties = self.cupy.cuda.runtime.getDeviceProperties(self.index)
-        return f"{properties['name'].decode()}, {properties['totalGlobalMem'] / 2**30:.0f} GiB, {self.architecture()}"
+        return f"{properties['name'].decode()}, {properties['totalGlobalMem'] / 2**30:.0f} GiB, sm_{self.capability()}"

@@ -1,5 +1,6 @@
 """Arrays as strict as CuPy's: no host operands, no implicit conversion, and indices that wrap."""
 
+import math
 import operator
 
 import numpy as np
@@ -67,7 +68,7 @@ class ndarray:
     @logged("ndarray.__init__")
     def __init__(self, shape, dtype, memptr=None, strides=None):
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
-        self.data = memptr or alloc(int(np.prod(shape)) * self.dtype.itemsize)
+        self.data = memptr or alloc(math.prod(shape) * self.dtype.itemsize)
         self._values = self.data.view(self.shape, self.dtype, strides)
         for name in ("ndim", "size", "itemsize", "nbytes", "strides", "flags"):
             setattr(self, name, getattr(self._values, name))

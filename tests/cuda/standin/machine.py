@@ -14,6 +14,8 @@ _libc.free.argtypes = [ctypes.c_void_p]
 counts = Counter()
 #: (name, number of positional arguments, keywords) of every call, to be held against the real CuPy.
 calls = set()
+#: The size of each live block, by address.
+allocations = {}
 
 
 class Current(threading.local):
@@ -64,13 +66,15 @@ class Memory:
         self.ptr, self.size, self.device_id = address.value, size, current.device
         ctypes.memset(self.ptr, 0xFF, size)
         limits.used += size
+        allocations[self.ptr] = size
 
     @property
     def __array_interface__(self):
         return {"shape": (self.size,), "typestr": "|u1", "data": (self.ptr, False), "version": 3}
 
-    def __del__(self, free=_libc.free, limits=limits):
+    def __del__(self, free=_libc.free, limits=limits, allocations=allocations):
         limits.used -= self.size
+        allocations.pop(self.ptr, None)
         free(self.ptr)
 
 
@@ -126,6 +130,7 @@ class Stream:
 
     by_address = {}  # noqa: RUF012
 
+    @logged("cuda.Stream.__init__")
     def __init__(self, null=False, non_blocking=False):
         self.ptr = 0 if null else 16 * (len(self.by_address) + 1)
         self.by_address[self.ptr] = self

@@ -1,0 +1,142 @@
+"""A plan linked to its memory. A call is two launches: one fills the frame, and one runs the graph."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradcore.compiler.memory import plan_memory
+from gradcore.compiler.program import Access, Check, Program, buffers_of
+from gradcore.core.arena import Arena
+from gradcore.core.backend import Block
+from gradcore.core.primitives import Array
+from gradcore.cuda import get_float32_matmul_precision
+from gradcore_cuda import toolchain
+from gradcore_cuda.gpu import ALIGNMENT
+from gradcore_cuda.graphs import Replay, Work
+from gradcore_cuda.jobs import THREADS, ceil_div
+from gradcore_cuda.plan import FRAME_WORDS, Launch, Plan
+from gradcore_cuda.products import Product
+from gradcore_cuda.schedule import Callback
+
+if TYPE_CHECKING:
+    from gradcore_cuda.backend import CudaBackend
+
+#: Each place in an arena needs a graph of its own. Past this many, a step keeps its temporaries itself.
+_MOST_LINKS = 4
+
+
+class _Frame:
+    """What changes between calls, in device memory: the addresses of arguments and results, and then the scalars."""
+
+    def __init__(self, backend: CudaBackend, module: Any, addresses: int, scalars: int) -> None:
+        pieces = ceil_div(addresses + scalars, FRAME_WORDS)
+        self._host = np.zeros(pieces, [("at", np.int64, FRAME_WORDS)])
+        self._pack = struct.Struct(f"{addresses}Q{scalars}d").pack_into
+        self._kernel = module.get_function("fill_frame")
+        self.memory = backend.allocate(self._host.nbytes)
+        # CuPy passes a NumPy array of one element by value.
+        self._launches = [(self.memory + n * self._host.itemsize, self._host[n : n + 1]) for n in range(pieces)]
+
+    def fill(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
+        self._pack(self._host.data, 0, *[array.data.ptr for array in arrays], *scalars)
+        for arguments in self._launches:
+            self._kernel((1,), (FRAME_WORDS,), arguments)
+
+
+class CudaExecutable:
+    """Build it with its device current. A graph keeps nothing alive, so this holds all that its graphs point to."""
+
+    def __init__(self, backend: CudaBackend, program: Program, state: Sequence[Array]) -> None:
+        self._backend, self._gpu, self._state = backend, backend.gpu, list(state)
+        unaligned = {buffer for buffer in buffers_of(program.kernels, "state") if state[buffer.index].data.ptr % 16}
+        self._plan = Plan(program, unaligned)
+        self._module = toolchain.load(self._gpu, self._plan.source())
+        if any(isinstance(step, Product) for step in self._plan.steps):
+            self._cublas = backend.cublas
+        self._checks = any(isinstance(kernel, Check) for kernel in program.kernels)
+        self._arguments = [buffer.index for buffer in buffers_of(program.kernels, "argument")]
+        self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
+        self._frame = _Frame(backend, self._module, len(self._arguments) + len(self._results), program.scalar_count)
+        self._offsets, self._temporary_bytes = plan_memory([step.accesses for step in self._plan.steps], ALIGNMENT)
+        #: What runs the step, by the address of its temporaries and whether products use TF32.
+        self._links: dict[tuple[int, bool], list[Callable[[], None]]] = {}
+
+    def __call__(self, arguments: Sequence[Array], scalars: Sequence[float], arena: Arena | None) -> list[Array]:
+        gpu = self._gpu
+        with gpu.lock, gpu.active():
+            # All that can run out of memory comes before the first launch, so a failed call changes nothing.
+            results = list(itertools.starmap(gpu.cupy.ndarray, self._results))
+            stretches = self._linked(arena)
+            self._frame.fill([*map(arguments.__getitem__, self._arguments), *results], scalars)
+            for run in stretches:
+                self._backend.faults.unread |= self._checks
+                run()
+        return results
+
+    @cached_property
+    def _own_memory(self) -> Block:
+        return self._gpu.allocate(self._temporary_bytes)
+
+    def _linked(self, arena: Arena | None) -> list[Callable[[], None]]:
+        tf32, temporaries = get_float32_matmul_precision() != "highest", None
+        if arena is not None:
+            block, offset = arena.borrow(self._temporary_bytes)
+            temporaries = block + offset
+        if temporaries is None or (len(self._links) >= _MOST_LINKS and (temporaries.ptr, tf32) not in self._links):
+            temporaries = self._own_memory
+        key = temporaries.ptr, tf32
+        if key not in self._links:
+            self._links[key] = self._link(temporaries, tf32)
+        return self._links[key]
+
+    def _locate(self, temporaries: Block, access: Access) -> Block:
+        """Where an access starts; or for one that moves, its word of the frame."""
+        buffer, frame, first_result = access.buffer, self._frame.memory, len(self._arguments)
+        match buffer.kind:
+            case "argument":
+                return frame + 8 * self._arguments.index(buffer.index)
+            case "result":
+                return frame + 8 * (first_result + buffer.index)
+            case "scalars":
+                return frame + (8 * (first_result + len(self._results)) + access.byte_offset)
+            case "state":
+                return self._state[buffer.index].data + access.byte_offset
+        return temporaries + (self._offsets[buffer] + access.byte_offset)
+
+    def _link(self, temporaries: Block, tf32: bool) -> list[Callable[[], None]]:
+        """External calls are Python, to be run at every step, so each ends one graph and starts another."""
+        cupy, faults, locate = self._gpu.cupy, self._backend.faults, partial(self._locate, temporaries)
+        tables = [launch.table(lambda access: locate(access).ptr, faults.number) for launch in self._plan.launches]
+        words = self._backend.from_host(np.array([*itertools.chain(*tables), 0], np.int64))
+        starts = itertools.accumulate(map(len, tables), initial=0)
+        stretches: list[Callable[[], None]] = []
+        work: list[Work] = []
+        for step in self._plan.steps:
+            if isinstance(step, Callback):
+                views = [cupy.ndarray(x.layout.shape, x.buffer.dtype, locate(x)) for x in step.accesses]
+                stretches.append(partial(step.function, *views))
+                work = []
+                continue
+            if not work:
+                stretches.append(Replay(self._gpu, work))
+            if isinstance(step, Launch):
+                arguments = (
+                    words.data + 8 * next(starts),
+                    np.int32(len(step.jobs)),
+                    np.int32(step.stride),
+                    faults.record,
+                )
+                work.append(partial(_launch, self._module.get_function(step.kernel), step.blocks, arguments))
+            else:
+                work.append(partial(self._cublas.multiply, step, [locate(x).ptr for x in step.accesses], tf32))
+        return stretches
+
+
+def _launch(kernel: Any, blocks: int, arguments: tuple[Any, ...], stream: Any) -> None:
+    kernel((blocks,), (THREADS,), arguments, stream=stream)

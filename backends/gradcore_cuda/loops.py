@@ -1,0 +1,189 @@
+"""CUDA C for a fused loop. Neighbouring threads always walk its innermost axis, so their accesses coalesce."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from math import prod
+
+from gradcore.compiler.expressions import expression, identity, invariant, memory_type, offset, register_type, statement
+from gradcore.compiler.program import Access, Buffer, Instruction, Loop
+from gradcore.core.layout import Layout, Shape, dense
+from gradcore_cuda.jobs import THREADS, Job, braced, ceil_div, lasts, operator, temporary, written
+
+#: The elements in a vector load.
+PACK = 4
+#: A shorter loop waits on latency and not on bandwidth, so it is better off with four times the threads.
+_SHORTEST_PACKED = 1 << 14
+#: About as many blocks as the largest GPUs run at once.
+_ENOUGH_BLOCKS = 1024
+#: A reduction is split over blocks, at the price of a second job, once a thread would take more terms than this.
+_MOST_TERMS = 32
+
+
+def _floor_power(n: int) -> int:
+    return 1 << max(n.bit_length() - 1, 0)
+
+
+class _Writer:
+    """What elementwise loops and reductions print alike."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.indices = [f"i{axis}" for axis in range(len(loop.shape))]
+        layouts = [dense(loop.shape), *loop.positions, *(access.layout for access in loop.accesses)]
+        reach = max(sum(n * abs(s) for n, s in zip(x.shape, x.strides, strict=True)) + abs(x.offset) for x in layouts)
+        # 64-bit division is many times slower, so it is kept for the loops that need it.
+        self.counter, self.index = ("uint32", "int32") if reach < 1 << 31 else ("int64", "int64")
+        self.opening = ["const bool live = !job.fault->subject;"] if any(map(lasts, loop.accesses)) else []
+
+    def decode(self, flat: str, axes: Sequence[int], shape: Shape, names: Sequence[str]) -> list[str]:
+        """The indices along `axes` that a flat position stands for."""
+        lines, scale = [], 1
+        for axis in reversed(axes):
+            value = flat + (f" / {scale}" if scale > 1 else "") + ("" if axis == axes[0] else f" % {shape[axis]}")
+            lines.append(f"const {self.index} {names[axis]} = {value};")
+            scale *= shape[axis]
+        return lines
+
+    def guarded(self, slot: int, store: str) -> str:
+        return f"if (live) {store}" if lasts(self.loop.accesses[slot]) else store
+
+    def statement(self, position: int) -> str:
+        step, line = self.loop.body[position], statement(self.loop, position, self.indices)
+        return self.guarded(step.detail, line) if step.op == "store" else line
+
+
+def _packable(access: Access, unaligned: Collection[Buffer]) -> bool:
+    *outer, inner = access.layout.strides
+    aligned = access.buffer.kind != "argument" and access.buffer not in unaligned
+    return aligned and inner == 1 and not any(n % PACK for n in (access.layout.offset, *outer))
+
+
+def _packed_body(writer: _Writer, unaligned: Collection[Buffer]) -> list[str]:
+    """The work on the `PACK` elements from `pack * PACK` along the innermost axis."""
+    loop, last = writer.loop, len(writer.indices) - 1
+    steady, before, lanes = invariant(loop, last), [], []
+    loads: dict[int, str] = {}
+    stores: dict[int, str] = {}
+    for position, (op, dtype, args, slot) in enumerate(loop.body):
+        if op not in ("load", "store") or not _packable(loop.accesses[slot], unaligned):
+            (before if position in steady else lanes).append(writer.statement(position))
+            continue
+        access = loop.accesses[slot]
+        kind = f"Pack<{memory_type(access.buffer.dtype)}>"
+        place = f"(p{slot} + {offset(access.layout.strides, [*writer.indices[:-1], 'pack * PACK'])})"
+        if op == "load":
+            loads[slot] = f"{kind} pack{slot} = *(const {kind} *){place};"
+            lanes.append(f"const {register_type(dtype)} v{position} = pack{slot}.at[lane];")
+        else:
+            loads.setdefault(slot, f"{kind} pack{slot};")
+            lanes.append(f"pack{slot}.at[lane] = v{args[0]};")
+            stores[slot] = writer.guarded(slot, f"*({kind} *){place} = pack{slot};")
+    lanes.insert(0, f"const {writer.index} i{last} = pack * PACK + lane;")
+    across = ["#pragma unroll", *braced("for (int lane = 0; lane < PACK; lane++)", lanes)]
+    return [*loads.values(), *before, *across, *stores.values()]
+
+
+def _elementwise(loop: Loop, unaligned: Collection[Buffer]) -> Job:
+    writer, shape = _Writer(loop), loop.shape
+    if prod(shape) >= _SHORTEST_PACKED and shape[-1] % PACK == 0:
+        shape, names = (*shape[:-1], shape[-1] // PACK), [*writer.indices[:-1], "pack"]
+        body = _packed_body(writer, unaligned)
+    else:
+        names, body = writer.indices, [writer.statement(position) for position in range(len(loop.body))]
+    lines = [
+        f"const {writer.counter} item = item_of(job);",
+        # The length is not in the source, so one function serves every parameter of a group.
+        f"if (item >= job.words[{len(loop.accesses)}]) return;",
+        *writer.opening,
+        *writer.decode("item", range(len(shape)), shape, names),
+        *body,
+    ]
+    return Job("elementwise", lines, loop.accesses, ceil_div(prod(shape), THREADS), (prod(shape),))
+
+
+def _team_size(along_rows: bool, results: int, terms: int) -> int:
+    """The threads of a block that share one result."""
+    if along_rows:
+        return 1 if terms <= 8 else min(_floor_power(max(min(terms, 32), terms // 8)), THREADS)
+    # Neighbouring threads take neighbouring results: a cache line's worth, or a sector's where blocks would be few.
+    neighbours = min(_floor_power(2 * results - 1), 32 if results * terms >= 1 << 18 else 8)
+    return min(_floor_power(terms // 4), THREADS // neighbours)
+
+
+def _in_two_stages(loop: Loop, parts: int) -> tuple[Loop, Loop]:
+    """The loop with its totals sent to `parts` rows of partial ones, and a loop that totals those."""
+    kept = [axis for axis, gone in enumerate(loop.reduced) if not gone]
+    shape = (parts, *(loop.shape[axis] for axis in kept))
+    strides = dict(zip(kept, dense(shape).strides[1:], strict=True))
+    spread = Layout(loop.shape, tuple(strides.get(axis, 0) for axis in range(len(loop.shape))))
+    first, second = replace(loop, accesses=list(loop.accesses)), Loop(shape, (True, *[False] * len(kept)), [], [], [])
+    for step in loop.body:
+        if step.op == "reduce":
+            (slot, combine), partials, count = step.detail, temporary(step.dtype, shape), len(second.accesses)
+            total, first.accesses[slot] = loop.accesses[slot], written(partials)._replace(layout=spread)
+            layout = total.layout.permute(kept).broadcast_to(shape)
+            second.accesses += [partials, total._replace(layout=layout)]
+            second.body += [
+                Instruction("load", step.dtype, (), count),
+                Instruction("reduce", step.dtype, (count,), (count + 1, combine)),
+            ]
+    return first, second
+
+
+def _reduction(loop: Loop) -> list[Job]:
+    gone = [axis for axis, reduced in enumerate(loop.reduced) if reduced]
+    kept = [axis for axis, reduced in enumerate(loop.reduced) if not reduced]
+    terms, results = (prod(loop.shape[axis] for axis in axes) for axes in (gone, kept))
+    team = _team_size(loop.reduced[-1], results, terms)
+    teams = THREADS // team
+    tiles = ceil_div(results, teams)
+    parts = min(terms // (8 * team), ceil_div(_ENOUGH_BLOCKS, tiles)) if terms > _MOST_TERMS * team else 1
+    later: list[Job] = []
+    if parts > 1:
+        loop, second = _in_two_stages(loop, parts)
+        later = _reduction(second)
+    # How far apart a team's threads are, and the teams' first threads.
+    thread_gap, team_gap = (1, team) if loop.reduced[-1] else (teams, 1)
+    writer, starts, body, totals, ends = _Writer(loop), [], [], [], []
+    for position, (op, dtype, args, detail) in enumerate(loop.body):
+        if op != "reduce":
+            body.append(writer.statement(position))
+            continue
+        (slot, combine), name, kind = detail, f"total{position}", register_type(dtype)
+        starts.append(f"{kind} {name} = {identity(combine, dtype)};")
+        body.append(f"{name} = {expression(combine, dtype, [name, f'v{args[0]}'])};")
+        totals.append(f"{name} = combine<{thread_gap}, {thread_gap * team}>({name}, {operator(combine, dtype, kind)});")
+        place = offset(loop.accesses[slot].layout.strides, writer.indices) + f" + part * {results}" * (parts > 1)
+        ends.append(writer.guarded(slot, f"p{slot}[{place}] = {name};"))
+    counter = writer.counter
+    walk = f"for ({counter} term = part * {team} + member; term < {terms}; term += {parts * team})"
+    body = ["#pragma unroll 4", *braced(walk, [*writer.decode("term", gone, loop.shape, writer.indices), *body])]
+    lines = [
+        f"const {counter} part = job.block / {tiles}, tile = job.block % {tiles};",
+        f"const {counter} member = threadIdx.x / {thread_gap} % {team};",
+        f"const {counter} result = tile * {teams} + threadIdx.x / {team_gap} % {teams};",
+        *writer.opening,
+        *writer.decode("result", kept, loop.shape, writer.indices),
+        *starts,
+        *braced(f"if (result < {results})", body),
+        *totals,
+        *braced(f"if (result < {results} && member == 0)", ends),
+    ]
+    return [Job("reduce", lines, loop.accesses, tiles * parts), *later]
+
+
+def loop_jobs(loop: Loop, unaligned: Collection[Buffer] = ()) -> list[Job]:
+    """`unaligned` is the state that does not start at a multiple of 16 bytes."""
+    return _reduction(loop) if any(loop.reduced) else [_elementwise(loop, unaligned)]
+
+
+def copy_job(source: Access, target: Access, unaligned: Collection[Buffer] = ()) -> Job:
+    """Copy the elements of `source`, in its order, to a dense `target`."""
+    layout, dtype = source.layout.merged(), source.buffer.dtype
+    layout = layout if layout.shape else layout.broadcast_to((1,))
+    filled = dense(layout.shape)._replace(offset=target.layout.offset)
+    accesses = [Access(source.buffer, layout), Access(target.buffer, filled, True)]
+    body = [Instruction("load", dtype, (), 0), Instruction("store", dtype, (0,), 1)]
+    return _elementwise(Loop(layout.shape, (False,) * len(layout.shape), accesses, [], body), unaligned)

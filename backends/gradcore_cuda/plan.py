@@ -1,0 +1,114 @@
+"""A program as CUDA C, and the launches and library calls that run it. Making one needs no GPU."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from gradcore.compiler.expressions import PRELUDE, TUNED
+from gradcore.compiler.program import Access, Buffer, Check, Contraction, External, Kernel, Loop, Program, Scan, Scatter
+from gradcore_cuda.indexed import check_job, scan_job, scatter_jobs
+from gradcore_cuda.jobs import THREADS, Job, braced, moves, named_by_content, temporary, written
+from gradcore_cuda.loops import PACK, copy_job, loop_jobs
+from gradcore_cuda.products import Product, product_steps
+from gradcore_cuda.schedule import Callback, Step, schedule
+
+#: The words that one launch of `fill_frame` carries.
+FRAME_WORDS = 128
+
+
+@cache
+def prelude() -> str:
+    macros = {"THREADS": THREADS, "PACK": PACK, "FRAME_WORDS": FRAME_WORDS, "INLINE": "__device__ __forceinline__"}
+    macros |= {f"{name}_float32": f"{name}f" for name in TUNED}
+    files = (Path(__file__).with_name(name).read_text() for name in ("prelude.cuh", "indexed.cuh"))
+    return "\n".join([*(f"#define {name} {value}" for name, value in macros.items()), "", PRELUDE, *files, ""])
+
+
+class Launch:
+    """Independent jobs as one kernel. prelude.cuh describes its table."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.jobs = jobs
+        self.accesses = [access for job in jobs for access in job.accesses]
+        self.blocks = sum(job.blocks for job in jobs)
+        self.stride = 1 + max(len(job.accesses) + len(job.numbers) for job in jobs)
+        self._functions = sorted({job.function for job in jobs})
+        self.kernel = named_by_content("kernel", self._functions)
+
+    def definition(self) -> str:
+        *others, last = self._functions
+        calls = [f"if (job.function == {number}) return {name}(job);" for number, name in enumerate(others)]
+        header = f"KERNEL {self.kernel}(const int64 *__restrict__ table, int32 jobs, int32 stride, Fault *fault)"
+        return "\n".join(
+            braced(header, ["const Job job = find_job(table, jobs, stride, fault);", *calls, f"{last}(job);"])
+        )
+
+    def table(self, address: Callable[[Access], int], number: Callable[[str], int]) -> list[int]:
+        words = list(itertools.accumulate((job.blocks for job in self.jobs[:-1]), initial=0))
+        for job in self.jobs:
+            record = [self._functions.index(job.function), *map(address, job.accesses)]
+            record += [number(value) if isinstance(value, str) else value for value in job.numbers]
+            words += record + [0] * (self.stride - len(record))
+        return words
+
+
+def _library_call(kernel: Contraction | External, unaligned: Collection[Buffer]) -> Iterator[Step]:
+    """A library takes addresses that do not follow the frame, so arguments and results go through temporaries."""
+    *inputs, result = kernel.accesses
+    staged = temporary(result.buffer.dtype, result.layout.shape) if moves(result.buffer) else result
+    if isinstance(kernel, Contraction):
+        yield from product_steps(replace(kernel, accesses=[*inputs, written(staged)]), unaligned)
+    else:
+        (source,) = inputs
+        if moves(source.buffer):
+            source = temporary(source.buffer.dtype, source.layout.shape)
+            yield copy_job(inputs[0], source)
+        yield Callback([source, written(staged)], kernel.function)
+    if staged is not result:
+        yield copy_job(staged, result)
+
+
+def _steps(kernel: Kernel, unaligned: Collection[Buffer]) -> Sequence[Step]:
+    match kernel:
+        case Loop():
+            return loop_jobs(kernel, unaligned)
+        case Scatter():
+            return scatter_jobs(kernel)
+        case Scan():
+            return [scan_job(kernel)]
+        case Check():
+            return [check_job(kernel)]
+    return list(_library_call(kernel, unaligned))
+
+
+class Plan:
+    """`unaligned` is the state that does not start at a multiple of 16 bytes."""
+
+    def __init__(self, program: Program, unaligned: Collection[Buffer] = ()) -> None:
+        ordered = schedule([step for kernel in program.kernels for step in _steps(kernel, unaligned)])
+        self.steps = [Launch(step) if isinstance(step, list) else step for step in ordered]
+        self.launches = [step for step in self.steps if isinstance(step, Launch)]
+
+    def source(self) -> str:
+        jobs = {job.function: job for launch in self.launches for job in launch.jobs}
+        kernels = {launch.kernel: launch for launch in self.launches}
+        definitions = [job.definition() for job in jobs.values()] + [launch.definition() for launch in kernels.values()]
+        return prelude() + "\n\n".join(definitions)
+
+    def listing(self) -> str:
+        return "\n".join(
+            [self.source(), "", "// The step runs, in order:", *(f"//   {_summary(s)}" for s in self.steps), ""]
+        )
+
+
+def _summary(step: Launch | Product | Callback) -> str:
+    if isinstance(step, Launch):
+        return f"{step.kernel}<<<{step.blocks}, {THREADS}>>>: {', '.join(job.kind for job in step.jobs)}"
+    if isinstance(step, Product):
+        a, b, _ = (access.layout.shape for access in step.accesses)
+        return f"cuBLAS: {a} @ {b}"
+    return "external"
