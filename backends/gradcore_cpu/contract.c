@@ -53,7 +53,9 @@ typedef struct {
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-INLINE int consecutive(const int64_t *offsets, int64_t count) {
+INLINE int vectors_for(int width) { return (width + LANES - 1) / LANES; }
+
+__attribute__((noinline)) static int consecutive(const int64_t *offsets, int64_t count) {
     int64_t differs = 0;
     for (int64_t n = 0; n < count; n++) differs |= offsets[n] - offsets[0] - n;
     return !differs;
@@ -81,7 +83,7 @@ typedef __typeof__(_Generic((real)0, float: (int32_t)0, double: (int64_t)0)) lan
 #endif
 
 // A square of B whose columns lie along memory, as rows of a panel. Past `width`, the last column is repeated.
-INLINE void transpose(real *to, const real *from, const int64_t *across, int width) {
+INLINE void transpose(real *to, int stride, const real *from, const int64_t *across, int width) {
     vector lines[LANES], zipped[LANES];
     UNROLLED for (int n = 0; n < LANES; n++) lines[n] = *(const vector *)(from + across[least(n, width - 1)]);
     UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
@@ -91,7 +93,7 @@ INLINE void transpose(real *to, const real *from, const int64_t *across, int wid
         }
         UNROLLED for (int n = 0; n < LANES; n++) lines[n] = zipped[n];
     }
-    UNROLLED for (int n = 0; n < LANES; n++) *(vector *)(to + n * TILE_COLUMNS) = lines[n];
+    UNROLLED for (int n = 0; n < LANES; n++) *(vector *)(to + n * stride) = lines[n];
 }
 
 // Some columns of B. Row k is a few whole vectors at `start + down[k]`.
@@ -100,20 +102,28 @@ typedef struct {
     const int64_t *down;
 } Panel;
 
+static int64_t packed_down[MOST_VECTORS][BLOCK_DEPTH];
+
+__attribute__((constructor)) static void fill_packed_down(void) {
+    for (int n = 0; n < MOST_VECTORS * BLOCK_DEPTH; n++)
+        packed_down[n / BLOCK_DEPTH][n % BLOCK_DEPTH] = n % BLOCK_DEPTH * (n / BLOCK_DEPTH + 1) * LANES;
+}
+
 static void pack(real *to, const real *b, const int64_t *down, const int64_t *across, int64_t depth, int width) {
+    const int vectors = vectors_for(width), stride = vectors * LANES;
     if (depth >= LANES && consecutive(down, depth)) {
         for (int j = 0; j < width; j += LANES)
             for (int64_t next = 0; next < depth; next += LANES) {
                 const int64_t k = least(next, depth - LANES);
-                transpose(to + k * TILE_COLUMNS + j, b + down[k], across + j, width - j);
+                transpose(to + k * stride + j, stride, b + down[k], across + j, width - j);
             }
         return;
     }
     const int whole = consecutive(across, width) ? width / LANES : 0;
-    for (int64_t k = 0; k < depth; k++, to += TILE_COLUMNS) {
+    for (int64_t k = 0; k < depth; k++, to += stride) {
         const real *row = b + down[k];
         UNROLLED for (int v = 0; v < MOST_VECTORS; v++)
-            ((vector *)to)[v] = v < whole ? ((const vector *)(row + across[0]))[v] : (vector){0};
+            if (v < vectors) ((vector *)to)[v] = v < whole ? ((const vector *)(row + across[0]))[v] : (vector){0};
         for (int j = whole * LANES; j < width; j++) to[j] = row[across[j]];
     }
 }
@@ -168,12 +178,10 @@ static void add_transposed(real *c, int64_t c_stride, const real *tile, int heig
 static void multiply(const Plan *plan, const real *a, const real *b, real *c, int64_t top, int64_t bottom,
                      int64_t left, int64_t right) {
     _Alignas(64) real packed[PACKED], turned[TILE_ROWS * TILE_COLUMNS];
-    int64_t packed_down[BLOCK_DEPTH];
     Panel panels[MOST_PANELS];
     const int64_t passes = (plan->depth + BLOCK_DEPTH - 1) / BLOCK_DEPTH;
     const int64_t block_depth = ((plan->depth + passes - 1) / passes + 15) & ~15;
     const int64_t block_width = least(PACKED / block_depth / TILE_COLUMNS, MOST_PANELS) * TILE_COLUMNS;
-    for (int k = 0; k < block_depth; k++) packed_down[k] = k * TILE_COLUMNS;
     for (int64_t start = left; start < right; start += block_width) {
         const int64_t stop = least(start + block_width, right);
         for (int64_t k = 0; k < plan->depth; k += block_depth) {
@@ -185,7 +193,7 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
                 if (compact && width % LANES == 0 && consecutive(plan->b_column + j, width)) {
                     panels[n] = (Panel){b + plan->b_column[j], down};
                 } else {
-                    panels[n] = (Panel){packed + (j - start) * depth, packed_down};
+                    panels[n] = (Panel){packed + (j - start) * depth, packed_down[vectors_for(width) - 1]};
                     pack(packed + (j - start) * depth, b, down, plan->b_column + j, depth, width);
                 }
             }
@@ -202,7 +210,7 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
                     real *to = plan->swapped ? turned : c + i * plan->columns + j;
                     const int64_t stride = plan->swapped ? TILE_COLUMNS : plan->columns, first = plan->swapped || !k;
                     UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
-                        if (vectors == (width + LANES - 1) / LANES)
+                        if (vectors == vectors_for(width))
                             tile(vectors, rows, plan->a_depth + k, panels[n], depth, to, stride, height, width, first);
                     if (plan->swapped) add_transposed(c + j * plan->rows + i, plan->rows, turned, height, width, !k);
                 }

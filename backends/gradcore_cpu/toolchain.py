@@ -17,6 +17,8 @@ from gradcore.core.backend import CannotCompile
 
 # No -ffast-math and no contraction: NaN and inf survive, and a value recomputed in two kernels is the same in both.
 FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")
+# These passes turn a chain of selects into branches, which gcc then fails to vectorise.
+_GCC_FLAGS = ("-fno-tree-pre", "-fno-thread-jumps")
 _LINKAGE = ("-fwrapv", "-fno-strict-aliasing", "-w", "-pipe", "-fPIC", "-shared", "-pthread")
 _REMEDY = "install a C compiler such as gcc or clang, or name one in CC"
 
@@ -48,6 +50,7 @@ def _probe(compiler: str, user_flags: str) -> Toolchain | None:
             return None
         if macros.returncode == 0 and "__VERSION__" in macros.stdout:
             version = macros.stdout.partition("__VERSION__")[2].partition("\n")[0].strip('" ')
+            command += () if "__clang__" in macros.stdout else _GCC_FLAGS
             return Toolchain(command, f"{compiler} {version}", macros.stdout)
     return None
 
