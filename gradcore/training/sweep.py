@@ -32,6 +32,8 @@ class SweepResults:
     scores: dict[Cell, float | None]
     #: The cell with the least score, or None if all diverged.
     best: Cell | None
+    #: Each row's records of its epochs, as in `Trainer.history`.
+    histories: list[list[dict[str, float]]]
 
 
 def run_sweep(
@@ -123,7 +125,8 @@ def _ranked(results: Mapping[Trial, Result], job: Job) -> SweepResults:
         if all(scores)
     }
     scores = {cell: means[cell][0] if cell in means else None for cell in by_cell}
-    return SweepResults(rows, metric, scores, min(means, key=means.__getitem__, default=None))
+    best = min(means, key=means.__getitem__, default=None)
+    return SweepResults(rows, metric, scores, best, [result["history"] for result in results.values()])
 
 
 def _write(path: Path, found: SweepResults) -> None:
