@@ -27,17 +27,22 @@ _either = Op(lambda xp, a, b: a | b, name="add")
 _both = Op(lambda xp, a, b: a & b, name="mul")
 
 
+def _times(x: Operand, alpha: Operand) -> Operand:
+    # A tensor's value cannot be read while recording.
+    return x if not isinstance(alpha, Tensor) and alpha == 1 else x * alpha
+
+
 @method("add", "__add__")
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
-    operands = promoted("add", input, other if alpha == 1 else other * alpha)
+    operands = promoted("add", input, _times(other, alpha))
     return (_either if dtype_of(operands) is dtypes.bool_ else _add)(*operands)
 
 
 @method("sub", "__sub__")
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
-    return _sub(*numeric("sub", input, other if alpha == 1 else other * alpha))
+    return _sub(*numeric("sub", input, _times(other, alpha)))
 
 
 @method("mul", "__mul__")
