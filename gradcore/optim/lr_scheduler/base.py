@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from gradcore.core.context import context, refuse_while_recording
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
+from gradcore.optim.checks import require_range
 from gradcore.optim.optimizer import Optimizer
 
 
@@ -91,6 +92,9 @@ class LRScheduler:
                 f"The optimizer now has {len(groups)} parameter groups, which is not what this {type(self).__name__} "
                 "was built for. Build the scheduler after add_param_group."
             )
+        # A later rate may never be used, as after a run's last batch, so the optimizer is left to refuse that.
+        for rate in rates if self._is_initial else ():
+            require_range(type(self).__name__, "its first rate", rate)
         self._last_lr = list(map(float, rates))
         for group, rate in zip(groups, self._last_lr, strict=True):
             group["lr"] = rate
