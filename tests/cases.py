@@ -4,9 +4,11 @@ import importlib
 import pkgutil
 import zlib
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 import gradcore
 from tests import tables
@@ -100,8 +102,11 @@ class Case:
     def results(self, lib, dtype, device="cpu", prepare=lambda function: function, arrays=None):
         run, inputs, _ = self.step(lib, dtype, device, arrays)
         lib.manual_seed(0)
-        results = prepare(run)(*inputs)
-        return {kind: [None if x is None else x.detach().numpy() for x in found] for kind, found in results.items()}
+        return as_arrays(prepare(run)(*inputs))
+
+
+def as_arrays(results):
+    return {kind: [None if x is None else x.detach().numpy() for x in found] for kind, found in results.items()}
 
 
 def _weights(lib, like, salt):
@@ -111,6 +116,49 @@ def _weights(lib, like, salt):
 def all_cases():
     modules = [importlib.import_module(f"tests.tables.{found.name}") for found in pkgutil.iter_modules(tables.__path__)]
     return [case for module in modules for case in getattr(module, "CASES", ())]
+
+
+def batches(cases, size=50):
+    """Test parameters of several rows each, named by their first and last."""
+    groups = [cases[start : start + size] for start in range(0, len(cases), size)]
+    return [pytest.param(group, id=f"{group[0]} to {group[-1]}") for group in groups]
+
+
+def results_together(cases, dtype, device, prepare):
+    """Each row's `results`, from one function, so that they share a run of the compiler and their common kernels."""
+    runs, inputs, _ = zip(*[case.step(gradcore, dtype, device) for case in cases], strict=True)
+    generators = [gradcore.Generator().manual_seed(0) for _ in cases]
+
+    def run_all(inputs):
+        results = []
+        for run, tensors, generator in zip(runs, inputs, generators, strict=True):
+            with generator.use():
+                results.append(run(*tensors))
+        return results
+
+    return [as_arrays(results) for results in prepare(run_all)(inputs)]
+
+
+@contextmanager
+def naming(case):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"In the row {case}.")
+        raise
+
+
+def assert_rows_agree_with_numpy(cases, dtype, device, prepare):
+    try:
+        together = results_together(cases, dtype, device, prepare)
+    except Exception:
+        for case in cases:  # Find the row to blame.
+            with naming(case):
+                case.results(gradcore, dtype, device, prepare)
+        raise
+    for case, actual in zip(cases, together, strict=True):
+        with naming(case):
+            assert_same(actual, case.results(gradcore, dtype), dtype)
 
 
 def assert_same(actual, expected, dtype, values=True):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradcore
-from tests.cases import all_cases, assert_same
+from tests.cases import all_cases, as_arrays, assert_rows_agree_with_numpy, assert_same, batches
 
 CASES = all_cases()
 each_case = pytest.mark.parametrize("case", CASES, ids=str)
@@ -36,11 +36,10 @@ def test_gradient_matches_finite_differences(case):
     assert total_after_moving(0.0)[1] == pytest.approx(measured, rel=1e-5, abs=1e-6)
 
 
-@each_case
+@pytest.mark.parametrize("cases", batches(CASES))
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
-def test_every_backend_agrees_with_numpy(case, dtype, target):
-    actual = case.results(gradcore, dtype, target.device, target.prepare)
-    assert_same(actual, case.results(gradcore, dtype), dtype)
+def test_every_backend_agrees_with_numpy(cases, dtype, target):
+    assert_rows_agree_with_numpy(cases, dtype, target.device, target.prepare)
 
 
 @each_case
@@ -49,5 +48,5 @@ def test_same_inside_an_arena(case):
     run, inputs, _ = case.step(gradcore, "float32")
     gradcore.manual_seed(0)
     with gradcore.Arena(1 << 12).scope():
-        actual = {kind: [None if x is None else x.numpy() for x in found] for kind, found in run(*inputs).items()}
+        actual = as_arrays(run(*inputs))
     assert_same(actual, expected, "float32")

@@ -16,7 +16,7 @@ def function(name, *args, inputs, smooth=True, random=False, **options):
 
 
 def both(module_name, function_name, inputs, random=False, **options):
-    """A layer and its function. They generate the same code, so the pair is compiled once."""
+    """A layer and its function."""
     return [
         layer(module_name, inputs=inputs, random=random, **options),
         function(function_name, inputs=inputs, random=random, **options),
