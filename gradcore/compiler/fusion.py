@@ -44,6 +44,7 @@ class Group:
         self.bit = 1 << number
         #: Groups that must run before it, each with whether they could share its loop instead.
         self.needs: dict[Group, bool] = {}
+        self.followers: list[Group] = []
         #: The bits of everything that must run before it, directly or not.
         self.ancestors = 0
         self.merged_into: Group | None = None
@@ -108,7 +109,7 @@ def _can_merge(a: Group, b: Group) -> bool:
     return True
 
 
-def _merge(a: Group, b: Group, groups: list[Group]) -> None:
+def _merge(a: Group, b: Group) -> None:
     a.nodes += b.nodes
     a.cuts, a.reduction, b.merged_into = a.cuts | b.cuts, a.reduction or b.reduction, a
     needs, a.needs = [*a.needs.items(), *b.needs.items()], {}
@@ -117,9 +118,13 @@ def _merge(a: Group, b: Group, groups: list[Group]) -> None:
             a.needs[need] = shareable and a.needs.get(need, True)
     a.bit |= b.bit
     a.ancestors = (a.ancestors | b.ancestors) & ~a.bit
-    for group in groups:
-        if group.ancestors & a.bit:
-            group.ancestors |= a.ancestors | a.bit
+    a.followers += b.followers
+    stale = list(a.followers)
+    while stale:
+        group = stale.pop().current()
+        if group is not a and a.ancestors & ~group.ancestors:
+            group.ancestors |= a.ancestors
+            stale += group.followers
 
 
 def _candidates(nodes: list[Node], group_of: dict[Node, Group]) -> Iterator[tuple[Group, Group]]:
@@ -154,7 +159,6 @@ def _is_worth_sharing(ref: Ref) -> bool:
 
 def _in_order(groups: list[Group], position: dict[Node, int]) -> list[Group]:
     """A valid order that stays as close to the program's as it can."""
-
     waiting = {group: {need.current() for need in group.needs} - {group} for group in groups}
     # A write to state runs as soon as it can, which frees its value.
     due = {
@@ -200,9 +204,10 @@ def fuse(nodes: list[Node], kept: set[Node]) -> list[Group]:
     for group in groups:
         for need in group.needs:
             group.ancestors |= need.ancestors | need.bit
+            need.followers.append(group)
     for first, second in _candidates(nodes, group_of):
         if _can_merge(first := first.current(), second := second.current()):
-            _merge(first, second, groups)
+            _merge(first, second)
     groups = [group for group in groups if group.merged_into is None]
     for group in groups:
         group.nodes.sort(key=position.__getitem__)

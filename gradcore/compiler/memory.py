@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from gradcore.compiler.program import Access, Buffer
 
 
@@ -17,18 +19,15 @@ def plan_memory(steps: Sequence[Iterable[Access]], alignment: int) -> tuple[dict
         for access in accesses:
             if access.buffer.kind == "temporary":
                 lifetimes[access.buffer] = lifetimes.get(access.buffer, (now, now))[0], now
-    offsets: dict[Buffer, int] = {}
-    # For each step, the byte ranges in use during it.
-    taken: list[list[tuple[int, int]]] = [[] for _ in steps]
-    total = 0
-    for buffer in sorted(lifetimes, key=lambda buffer: -buffer.nbytes):
-        first, last = lifetimes[buffer]
-        size, offset = -(-buffer.nbytes // alignment) * alignment, 0
-        for start, end in sorted(set().union(*taken[first : last + 1])):
-            if offset + size <= start:
-                break
-            offset = max(offset, end)
-        offsets[buffer], total = offset, max(total, offset + size)
-        for ranges in taken[first : last + 1]:
-            ranges.append((offset, offset + size))
-    return offsets, total
+    buffers = sorted(lifetimes, key=lambda buffer: -buffer.nbytes)
+    first, last = np.array([lifetimes[buffer] for buffer in buffers], np.int64).reshape(-1, 2).T
+    starts, ends = np.zeros((2, len(buffers)), np.int64)
+    for n, buffer in enumerate(buffers):
+        size = -(-buffer.nbytes // alignment) * alignment
+        live = np.flatnonzero((first[:n] <= last[n]) & (last[:n] >= first[n]))
+        live = live[starts[live].argsort()]
+        # Where the gap before each live buffer begins, and then the open end.
+        gaps = np.maximum.accumulate(np.append(0, ends[live]))
+        starts[n] = gaps[np.append(gaps[:-1] + size <= starts[live], True).argmax()]
+        ends[n] = starts[n] + size
+    return dict(zip(buffers, starts.tolist(), strict=True)), int(ends.max(initial=0))
