@@ -64,7 +64,7 @@ class TableProblem(Problem):
             bends=default_bends(inputs[:, : encoder.quantities], train),
             quantities=[] if labels else [Quantity.fit(c.name, values[train, at]) for at, c in enumerate(columns)],
             labels=labels,
-            names=[column.name for column in table.columns],
+            names=[column.name for column in table.columns[: _filled_width(table)]],
             header=options.header,
             missing=list(options.missing),
             decimal=options.decimal or (min(table.decimal_marks) if len(table.decimal_marks) == 1 else None),
@@ -108,13 +108,19 @@ class TableProblem(Problem):
 
     def _name_by_position(self, table: Table) -> None:
         targets = self._target_names
-        layouts = {len(names): names for names in (self.names, [name for name in self.names if name not in targets])}
-        if len(table.columns) not in layouts:
+        layouts = {
+            len(names): names for names in (list(self.names), [name for name in self.names if name not in targets])
+        }
+        # An empty last column may be a gap in every row, or only a separator at the end of each line.
+        fitting = [names for width, names in layouts.items() if _filled_width(table) <= width <= len(table.columns)]
+        if not fitting or fitting[0][: len(fitting[-1])] != fitting[-1]:
             raise DataError(
-                f"The table has no header and {counted(len(table.columns), 'column')}. The training table had "
-                f"{max(layouts)}, or {min(layouts)} without the target. Give the same columns in the same order."
+                f"The table has no header and {counted(len(table.columns), 'column')}"
+                f"{', of which the last is empty' if fitting else ''}. The training table had {max(layouts)}, or "
+                f"{min(layouts)} without the target. Give the same columns in the same order, and write a gap as NA."
             )
-        for column, name in zip(table.columns, layouts[len(table.columns)], strict=True):
+        del table.columns[len(fitting[0]) :]
+        for column, name in zip(table.columns, fitting[0], strict=True):
             column.name = name
 
     def state(self) -> dict[str, Any]:
@@ -171,6 +177,12 @@ class TableProblem(Problem):
 
 def _format(options: DataOptions) -> Format:
     return Format(**{name: getattr(options, name) for name in Format.__dataclass_fields__})
+
+
+def _filled_width(table: Table) -> int:
+    """The number of columns up to the last that is not blank."""
+    numbered = reversed(list(enumerate(table.columns, 1)))
+    return next((width for width, column in numbered if not column.is_text or (column.values != "").any()), 0)
 
 
 def _target_columns(table: Table, names: Sequence[str]) -> list[Column]:

@@ -12,7 +12,7 @@ from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
 from gradcore.data.tables.numbers import Quantities
 from gradcore.data.tables.table import MISSING_QUANTITY, Column, Table
-from gradcore.data.tables.words import quoted, words
+from gradcore.data.tables.words import fold, quoted, words
 
 _CLOCK = (
     r"(?P<hour>[01]?\d|2[0-4])[:.](?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
@@ -28,6 +28,9 @@ _TIME_OF_DAY = re.compile(rf"^(?!\d+\.\d+$){_CLOCK}$")
 _NAMED_MONTH = ("%d {} %Y", "{} %d %Y", "%d {} %y", "{} %d %y", "{} %Y")
 _CERTAIN = ("%Y %m %d", "%Y %m", "%m %Y", *(form.format(month) for form in _NAMED_MONTH for month in ("%b", "%B")))
 _ORDERS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y")}
+_FLOURISH = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|(?<=\bsep)t\b|[年月日]")
+#: Only in a column with such a name are bare numbers suspected of being dates.
+_DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "dob"}
 _SPREADSHEET_1970 = 25569
 
 
@@ -39,18 +42,18 @@ class Dates(NamedTuple):
 
 def looks_like_dates(column: Column) -> bool:
     """A quick look at some values, which spares free text the full reading."""
-    if _numbered_days(column) is not None:
+    if _DATE_WORDS.intersection(words(column.name)) and _numbered_days(column) is not None:
         return True
     present = column.values[~column.among(MISSING_QUANTITY)] if column.is_text else column.values[:0]
-    sample = [text.lower() for text in present[:: len(present) // 100 + 1].tolist()]
+    sample = list(map(_plain, present[:: len(present) // 100 + 1].tolist()))
     return 2 * sum(bool(_MOMENT.match(text) or _TIME_OF_DAY.match(text)) for text in sample) > len(sample)
 
 
 def read_dates(table: Table, column: Column, usual_order: str | None = None) -> Dates:
     if (numbered := _numbered_days(column)) is not None:
-        table.note(f"Column {quoted(column.name)} holds dates as numbers. If it does not, pass --numeric.")
+        table.note(f"Column {quoted(column.name)} holds dates as numbers. If it does not, train with --numeric.")
         return Dates(Quantities.of(column, numbered))
-    texts = pd.Series(column.texts.astype(object)).str.lower()
+    texts = _plain_texts(column)
     parts = texts.str.extract(_MOMENT)
     certain, readings = _days(parts["day"], _CERTAIN), _readings(parts["day"])
     order = _order(table, column, readings, usual_order)
@@ -62,10 +65,17 @@ def read_dates(table: Table, column: Column, usual_order: str | None = None) -> 
     return Dates(Quantities.of(column, days), order)
 
 
+def _plain(text: str) -> str:
+    """`Sept 3rd` as `sep 3`, and `2024年1月3日` as `2024-1-3`."""
+    return _FLOURISH.sub(lambda found: "-" if found[0] in "年月" else "", fold(text))
+
+
+def _plain_texts(column: Column) -> pd.Series[str]:
+    return pd.Series(list(map(_plain, column.texts.tolist())), dtype=object)
+
+
 def _numbered_days(column: Column) -> HostArray | None:
-    """In a column that is named a date, a spreadsheet's serial numbers, or numbers such as 20240131."""
-    if not {"date", "datetime", "timestamp", "datum", "fecha"}.intersection(words(column.name)):
-        return None
+    """A spreadsheet's serial numbers, or numbers such as 20240131."""
     numbers = np.fmin(column.numerals.point, column.numerals.comma)
     known = numbers[~np.isnan(numbers)]
     if 2 * len(known) <= (~column.among(MISSING_QUANTITY)).sum():
@@ -111,7 +121,7 @@ def _order(table: Table, column: Column, readings: dict[str, HostArray], usual: 
         return "day-first"
     for other in table.columns if not shown else ():
         if other is not column and other.is_text and looks_like_dates(other):
-            days = pd.Series(other.values.astype(object)).str.lower().str.extract(_MOMENT)["day"]
+            days = _plain_texts(other).str.extract(_MOMENT)["day"]
             shown |= _orders_shown(_readings(days[days.str.contains(r"[-/]", na=False)]))
     if len(shown) == 1:
         return min(shown)

@@ -13,7 +13,7 @@ from gradcore.core.errors import DataError
 from gradcore.data.tables import inference
 from gradcore.data.tables.features import Category, Date, Feature, Number
 from gradcore.data.tables.table import Column, Table
-from gradcore.data.tables.words import listed, quoted, suggestion
+from gradcore.data.tables.words import counted, listed, name_key, quoted, suggestion
 
 _KINDS: dict[str, type[Feature]] = {"number": Number, "date": Date, "category": Category}
 
@@ -53,7 +53,8 @@ class Encoder:
         ]
         if not features:
             raise DataError(
-                f"No column is left to learn from{': ' if left_out else ''}{listed(left_out)}. "
+                f"No column is left to learn from in {counted(len(rows), 'training row')}"
+                f"{': ' if left_out else ''}{listed(left_out)}. "
                 "--numeric or --categorical keeps a column."
             )
         for heading, kind in (("Numbers", Number), ("Dates", Date), ("Categories", Category)):
@@ -65,7 +66,8 @@ class Encoder:
         for marker in filter(None, (inference.suspected_marker(column, rows) for column in numbers)):
             table.note(f"{marker} is frequent and far below the rest. If it marks gaps, pass --missing={marker}.")
         ids = [column.name for column, reason in decided.items() if reason == inference.ID]
-        return cls(sorted(features, key=lambda feature: isinstance(feature, Category)), ids)
+        # By name, so that the order of a file's columns does not change the model.
+        return cls(sorted(features, key=lambda feature: (isinstance(feature, Category), name_key(feature.name))), ids)
 
     @property
     def names(self) -> list[str]:
@@ -81,11 +83,14 @@ class Encoder:
 
     def encode(self, table: Table) -> HostArray:
         """A float32 row for each of the table's, with columns matched by name."""
-        if absent := [name for name in self.names if name not in table]:
-            known = {table[name] for name in self.names if name in table}
+        # Where the model has both `x` and `X`, one column cannot stand for the two.
+        known = {table[name]: name for name in self.names if name in table}
+        known |= {table[name]: name for name in self.names if name in table and table[name].name == name}
+        if absent := [name for name in self.names if name not in known.values()]:
             others = [column.name for column in table.columns if column.name and column not in known]
             hint = f" {suggestion(absent[0], others).replace('The columns', 'Its other columns')}" if others else ""
-            raise DataError(f"The model needs {listed(map(quoted, absent))}, which the table does not have.{hint}")
+            needed, reading = listed(map(quoted, absent)), "".join(f" {note}" for note in table.notes[:1])
+            raise DataError(f"The model needs {needed}, which the table does not have.{hint}{reading}")
         inputs = np.empty((len(table), sum(feature.width for feature in self.features)), np.float32)
         for position, values in enumerate(part for feature in self.features for part in feature.encode(table)):
             inputs[:, position] = values

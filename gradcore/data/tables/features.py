@@ -35,6 +35,14 @@ def _readable(table: Table, column: Column, found: Quantities, kind: str, strays
     return found.values
 
 
+def _report_new_gaps(table: Table, column: Column, gaps: HostArray, treatment: str) -> None:
+    if gaps.any():
+        table.note(
+            f"Column {quoted(column.name)} has no value in {counted(int(gaps.sum()), 'row')}, first in row "
+            f"{table.row_numbers[np.argmax(gaps)]}; these {treatment}."
+        )
+
+
 @dataclass(frozen=True)
 class Number:
     name: str
@@ -54,6 +62,8 @@ class Number:
         column = table[self.name]
         found = in_unit(column, read_numbers(table, column), self.unit)
         values = _readable(table, column, found, f"numbers in {self.unit}" if self.unit else "numbers", self.strays)
+        if not self.has_gaps:
+            _report_new_gaps(table, column, np.isnan(values) & ~found.unreadable, "get the training rows' median")
         return [scaled(values, *self.scale), np.isnan(values)][: self.width]
 
 
@@ -72,7 +82,10 @@ class Date:
 
     def encode(self, table: Table) -> list[HostArray]:
         column = table[self.name]
-        days = _readable(table, column, read_dates(table, column, self.order).days, "dates", self.strays)
+        found = read_dates(table, column, self.order).days
+        days = _readable(table, column, found, "dates", self.strays)
+        if not self.has_gaps:
+            _report_new_gaps(table, column, np.isnan(days) & ~found.unreadable, "get the training rows' median")
         parts = [scaled(part, *self.scales[name]) for name, part in date_parts(days).items() if name in self.scales]
         return [*parts, np.isnan(days)][: self.width]
 
@@ -88,7 +101,9 @@ class Category:
     def encode(self, table: Table) -> list[HostArray]:
         column = table[self.name]
         codes = level_codes(column, self.levels) + 1
-        unknown = (codes == 0) & ~column.among(MISSING)[column.codes]
+        blank = column.among(MISSING)[column.codes]
+        _report_new_gaps(table, column, (codes == 0) & blank, "count as an unknown level")
+        unknown = (codes == 0) & ~blank
         if unknown.any():
             table.note(
                 f"Column {quoted(self.name)} has a level that is rare or absent in the training rows in "

@@ -10,6 +10,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,8 @@ from gradcore.data.tables.table import Format, as_text
 from gradcore.data.tables.words import quoted
 
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+#: What spreadsheets write. Among all the encodings there are, a few accents fit dozens equally well.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 
 
 class Sheet(NamedTuple):
@@ -57,8 +60,11 @@ def text_sheet(path: Path, format: Format) -> Sheet:
     separator = _separator(lines) if format.sep is None else _SEPARATOR_NAMES.get(format.sep, format.sep)
     if len(separator) != 1 or separator in '"\r\n':
         raise ArgumentError(f"--sep is one character, such as ';', or the word tab, not {format.sep!r}.")
+    limits.require_at_most(limits.CELLS, data.count(separator.encode()), "cells")
     lines.seek(0)
-    description = f"separator {separator!r}" + ("" if encoding in ("ascii", "utf-8") else f", encoding {encoding}")
+    description = f"separator {separator!r}"
+    if encoding not in ("ascii", "utf-8"):
+        description += f", encoding {encoding}" + ("" if format.encoding else ", a guess that --encoding overrules")
     return Sheet(_rows(lines, separator), separator, description)
 
 
@@ -78,7 +84,7 @@ def _bytes(path: Path) -> bytes:
 
 def _encoding(path: Path, data: bytes, given: str | None) -> str:
     if given is None:
-        best = charset_normalizer.from_bytes(data, preemptive_behaviour=False).best()
+        best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
         if best is None:
             raise DataError(f"{path} does not look like text. If it is, name its encoding with --encoding.")
         given = best.encoding
@@ -92,7 +98,7 @@ def _encoding(path: Path, data: bytes, given: str | None) -> str:
 
 
 def _separator(lines: io.TextIOWrapper) -> str:
-    sample = "".join(islice(io.StringIO(lines.read(1 << 14), newline=None), 60))
+    sample = "".join(islice(io.StringIO(lines.read(1 << 14).replace("\0", ""), newline=None), 60))
     if declared := re.match(r'"?sep=(.)"?\n', sample):
         return declared[1]
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample.strip() else None
@@ -100,9 +106,24 @@ def _separator(lines: io.TextIOWrapper) -> str:
 
 
 def _rows(lines: io.TextIOWrapper, separator: str) -> Iterator[list[str]]:
+    record: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for line in lines:
+            # Exports of fixed width pad their cells with NULs.
+            record.append(line.replace("\0", ""))
+            yield record[-1]
+
     # The csv module, unlike pandas, tells a row that is short from one that ends in blanks.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader = parse(recorded())
     try:
-        yield from reader
+        for row in reader:
+            # A stray quote is harmless within a line. Across lines, it would swallow the rows up to the next one.
+            if len(record) > 1:
+                next(parse(record, strict=True))
+            record.clear()
+            yield row
     except csv.Error as error:
-        raise DataError(f"Cannot read line {reader.line_num}: {error}. Is a quote left open above it?") from None
+        first = reader.line_num - len(record) + 1
+        raise DataError(f"Cannot read the row that starts in line {first}: {error}. Is a quote left open?") from None

@@ -16,7 +16,7 @@ from gradcore.data.tables import limits
 from gradcore.data.tables.files import Sheet
 from gradcore.data.tables.numerals import is_number
 from gradcore.data.tables.table import MISSING_QUANTITY, Column, Format, Table
-from gradcore.data.tables.words import counted, fold, listed, quoted, suggestion
+from gradcore.data.tables.words import counted, fold, listed, name_key, quoted, suggestion
 
 #: A row's number, and its cells.
 Row: TypeAlias = tuple[int, list[str]]
@@ -62,16 +62,16 @@ class Layout:
         return next((position for position, found in enumerate(wide) if found), 0)
 
     def _find_header(self) -> tuple[int, int]:
-        wanted = set(map(fold, self.names))
+        wanted = set(map(name_key, self.names))
         best = (0, 0, -self._first_wide_row())
         widths: list[int] = []
         for position, (_, cells) in enumerate(self._top):
             filled = _filled(cells)
-            matches = len(wanted.intersection(map(fold, filled)))
+            matches = len(wanted.intersection(map(name_key, filled)))
             # A name can also be a value. A row of values has others as wide above it, or fractions in it.
             as_wide = sum(width >= len(filled) > 1 for width in widths)
             if matches and as_wide < 3:
-                numbers = [cell for cell in filled if is_number(cell) and fold(cell) not in wanted]
+                numbers = [cell for cell in filled if is_number(cell) and name_key(cell) not in wanted]
                 fractions = all(map(is_number, self.names)) and not all(map(str.isdecimal, numbers))
                 if not (numbers and as_wide) and not fractions:
                     best = max(best, (matches, len(filled), -position))
@@ -88,9 +88,9 @@ class Layout:
         name, header = self.names[0], self._header()
         candidates = header if self._start else [cell for _, cells in self._top[:1] for cell in cells]
         return DataError(
-            f"There is no column {quoted(name)} ({self.sheet.description}). {suggestion(name, candidates)} "
-            + ("If the file has no header, pass --no-header. " if any(map(is_number, header)) else "")
-            + ("If it has another separator, pass --sep." if len(header) == 1 and self.sheet.separator else "")
+            f"There is no column {quoted(name)} ({self.sheet.description}). {suggestion(name, candidates)}"
+            + (" If the file has no header, pass --no-header." if any(map(is_number, header)) else "")
+            + (" If it has another separator, pass --sep." if len(header) == 1 and self.sheet.separator else "")
         )
 
     def table(self) -> Table:
@@ -111,17 +111,24 @@ class Layout:
         columns = [Column.joined(column) for column in zip(*parts, strict=True)]
         if self._empty_rows:
             self._notes.append(f"Skipped {counted(self._empty_rows, 'empty row')}.")
-        notes = [f"Read {counted(count, 'row')} ({self.sheet.description}).", *self._notes]
-        return Table(columns, np.concatenate(numbers), self.format, self.sheet.separator, notes)
+        table = Table(columns, np.concatenate(numbers), self.format, self.sheet.separator, self._notes)
+        if table.ends_in_totals():
+            table.note(f"Skipped row {table.row_numbers[-1]}, which holds the sums of the rows above it.")
+            table.row_numbers = table.row_numbers[:-1]
+            for column in columns:
+                column.codes = column.codes[:-1]
+        table.notes.insert(0, f"Read {counted(len(table), 'row')} ({self.sheet.description}).")
+        return table
 
     def _without_units(self, top: list[Row]) -> list[Row]:
-        """Drop a first row that has words above the columns of numbers, and no number of its own."""
+        """Drop a first row that has words above the columns of numbers and no number of its own, or only dashes."""
         if len(top) < 2 or any(is_number(cell.strip()) for cell in top[0][1]):
             return top
         (number, first), numeric = top[0], _numeric_columns(top[1:21])
         worded = {at for at, cell in enumerate(first) if fold(cell) not in MISSING_QUANTITY}
         bracketed = all(first[at].strip()[0] in "([" for at in worded - numeric)
-        if len(worded & numeric) < (1 if bracketed else max(2, len(numeric) / 2)):
+        dashes = not "".join(_filled(first)).strip("-–—") and len(first) > 1
+        if len(worded & numeric) < (1 if bracketed else max(2, len(numeric) / 2)) and not dashes:
             return top
         self._notes.append(
             f"Skipped row {number}, which holds units or names: {listed(map(quoted, _filled(first)), 4)}."
@@ -136,16 +143,17 @@ class Layout:
             yield last.popleft()
         data = top[:-1][:50]
         numeric = _numeric_columns(data)
+        margin = min((at for _, cells in top for at, cell in enumerate(cells) if cell.strip()), default=0)
         while len(last) > 1:
             (number, cells), gap = last[-1], last[-1][0] - last[-2][0] > 1
             filled = _filled(cells)
             at = next(at for at, cell in enumerate(cells) if cell.strip())
             label = fold(filled[0]).rstrip(":")
             is_level = any(fold(other[at]) == label for n, other in data if n != number and at < len(other))
-            is_total = _SUMMARY.fullmatch(label) and not is_level and all(map(is_number, filled[1:]))
-            apart = gap or at in numeric or len(cells) < len(top[0][1])
+            is_total = _SUMMARY.fullmatch(label) and all(map(is_number, filled[1:]))
+            apart = (gap and at <= margin) or at in numeric or len(cells) < len(top[0][1])
             is_remark = len(filled) == 1 and apart and not is_number(filled[0]) and label not in MISSING_QUANTITY
-            if len(top[0][1]) == 1 or not (is_total or is_remark):
+            if len(top[0][1]) == 1 or is_level or not (is_total or is_remark):
                 break
             self._notes.append(f"Skipped row {number}, a total or remark below the table: {quoted(filled[0])}.")
             last.pop()

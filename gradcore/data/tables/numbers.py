@@ -46,7 +46,7 @@ def _decimal_mark(table: Table, column: Column) -> str:
     plain = set() if has_commas or table.separator == ";" else {"."}
     marks = column.numerals.marks or table.decimal_marks or set(table.usual_decimal or plain)
     example = table.cite(column, ambiguous[column.codes])
-    if len(marks) != 1:
+    if len(marks) != 1 or (not column.numerals.marks and _groups_thousands(column, min(marks))):
         raise DataError(
             f"Column {quoted(column.name)} has {example}, whose mark could be a decimal mark or separate thousands. "
             "Say which the decimal mark is, with --decimal . or --decimal ,"
@@ -54,6 +54,13 @@ def _decimal_mark(table: Table, column: Column) -> str:
     if has_commas and marks == {"."}:
         table.note("Commas in numbers separate thousands: 1,234 is 1234. If not, pass --decimal ,")
     return min(marks)
+
+
+def _groups_thousands(column: Column, mark: str) -> bool:
+    """Whether a column such as 972, 1.046 and 1.360 speaks against `mark` as its decimal mark."""
+    numerals = column.numerals
+    marked = numerals.ambiguous & (np.strings.find(column.values, mark) >= 0)
+    return bool(marked.sum() >= 5 and (numerals.point[~numerals.ambiguous] >= 100).any())
 
 
 def units(column: Column, rows: HostArray | slice = slice(None)) -> Counter[str]:

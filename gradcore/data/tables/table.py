@@ -13,7 +13,7 @@ import pandas as pd
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.data.tables.numerals import Numerals, read_numeral, read_numerals
-from gradcore.data.tables.words import fold, quoted, suggestion
+from gradcore.data.tables.words import fold, name_key, quoted, suggestion
 
 TEXT = np.dtypes.StringDType()
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -126,24 +126,34 @@ class Table:
         return {mark for found in numerals if found.valid.mean() >= 0.5 for mark in found.marks}
 
     @cached_property
-    def _by_folded_name(self) -> dict[str, list[Column]]:
+    def _by_key(self) -> dict[str, list[Column]]:
         index: dict[str, list[Column]] = {}
         for column in self.columns:
-            index.setdefault(fold(column.name), []).append(column)
+            index.setdefault(name_key(column.name), []).append(column)
         return index
 
     def __contains__(self, name: str) -> bool:
-        return fold(name) in self._by_folded_name
+        return name_key(name) in self._by_key
 
     def __getitem__(self, name: str) -> Column:
-        """The column of a name. Case counts only where it tells two columns apart."""
+        """The column of a name. Case and spacing count only where they tell two columns apart."""
         if name not in self:
             raise DataError(f"There is no column {quoted(name)}. {suggestion(name, [c.name for c in self.columns])}")
-        alike = self._by_folded_name[fold(name)]
+        alike = self._by_key[name_key(name)]
+        alike = [column for column in alike if fold(column.name) == fold(name)] or alike
         found = [column for column in alike if column.name == name] or alike
         if len(found) > 1:
             raise DataError(f"{len(found)} columns are named {quoted(name)}. Give each a name of its own.")
         return found[0]
+
+    def ends_in_totals(self) -> bool:
+        """Whether most of the last row's numbers are the sums of those above them."""
+        votes = []
+        for column in self.columns:
+            if column.numerals.valid[column.codes[-1]]:
+                readings = (values[column.codes] for values in column.numerals[:2])
+                votes.append(any(map(_ends_in_sum, readings)))
+        return 2 * sum(votes) > len(votes)
 
     def note(self, line: str) -> None:
         if line not in self.notes:
@@ -153,6 +163,12 @@ class Table:
         """The first cell among the rows that `where` marks, for a message."""
         row = int(np.argmax(where))
         return f"{quoted(as_text(column.values[column.codes[row]]))} in row {self.row_numbers[row]}"
+
+
+@np.errstate(all="ignore")
+def _ends_in_sum(values: HostArray) -> bool:
+    terms, last = values[:-1][np.abs(values[:-1]) > 0], values[-1]
+    return len(terms) >= 5 and abs(last) > np.abs(terms).max() and abs(terms.sum() - last) <= 1e-4 * abs(last)
 
 
 def as_text(cell: Any) -> str:

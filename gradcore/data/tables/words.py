@@ -13,6 +13,11 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def name_key(name: str) -> str:
+    """What the spellings of one column's name share: `body_mass`, `Body Mass` and `BodyMass`."""
+    return re.sub("[ _]", "", fold(name))
+
+
 def words(name: str) -> list[str]:
     """The words of a name such as `PassengerId` or `order_date`."""
     return re.findall(r"[^\W_]+|#", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
