@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gradcore.core.backend import HostArray
 from gradcore.core.layout import dense
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.storage import Storage
 from gradcore.core.tensor import Tensor, over
 
@@ -15,13 +16,17 @@ class Gather:
 
     def __init__(self, tensors: Sequence[Tensor], order: HostArray) -> None:
         orders = {backend: backend.from_host(order) for backend in {tensor._backend for tensor in tensors}}
-        self._columns = [(t._backend, t._backend.xp.take, row_major(t)._read(), orders[t._backend]) for t in tensors]
+        self._columns = [(t._backend, row_major(t)._read(), orders[t._backend]) for t in tensors]
 
     def __call__(self, start: int, stop: int) -> list[Tensor]:
         return [
-            over(Storage(take(array, order[start:stop], axis=0)), backend)
-            for backend, take, array, order in self._columns
+            over(Storage(backend.evaluate(_rows, (array, order[start:stop]), {})), backend)
+            for backend, array, order in self._columns
         ]
+
+
+def _rows(xp: Namespace, x: Array, positions: Array) -> Array:
+    return xp.take(x, positions, axis=0)
 
 
 def row_major(tensor: Tensor) -> Tensor:
@@ -29,4 +34,4 @@ def row_major(tensor: Tensor) -> Tensor:
     array, backend = tensor._read(), tensor._backend
     if tensor._array is not None and backend.strides(array) == dense(tensor.shape).strides:
         return tensor
-    return over(Storage(backend.settle(backend.xp.copy(array), None)), backend)
+    return over(Storage(backend.settle(backend.evaluate(lambda xp: xp.copy(array), (), {}), None)), backend)

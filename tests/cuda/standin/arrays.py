@@ -43,8 +43,9 @@ def _wrapped(values, operands):
             return ndarray(
                 values.shape, values.dtype, MemoryPointer(memory, _address(values) - memory.ptr), values.strides
             )
-    if values.size:
-        _launch_on(*operands)
+    if operands and not values.size:  # It may be a view, which stays on its device.
+        return ndarray(values.shape, values.dtype, operands[0].data)
+    _launch_on(*operands)
     return _copy_of(values)
 
 
