@@ -16,7 +16,10 @@ class Collectives:
         self._communicator = communicator
 
     def all_reduce(self, source: HostArray, result: HostArray) -> None:
-        self._communicator.Allreduce(MPI.IN_PLACE if source is result else source, result)
+        # MPI wants all ranks to reduce in place or none, and one may be replaying while another runs eagerly.
+        if source is not result:
+            result[...] = source
+        self._communicator.Allreduce(MPI.IN_PLACE, result)
 
     def reduce_scatter(self, source: HostArray, result: HostArray) -> None:
         self._communicator.Reduce_scatter_block(source, result)

@@ -11,7 +11,7 @@ from gradcore_cuda.backend import CudaBackend
 
 
 class Collectives:
-    """See `gradcore.distributed.world.Collectives`. Each method only queues work, so a CUDA Graph can capture it."""
+    """See `gradcore.distributed.world.Collectives`. Each method only queues work, on the current stream."""
 
     def __init__(self, backend: CudaBackend, communicator: Any) -> None:
         self._cuda = backend.cupy.cuda

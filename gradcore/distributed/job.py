@@ -13,8 +13,8 @@ from types import TracebackType
 from typing import Any, NoReturn
 
 from gradcore.core.devices import get_num_threads, set_num_threads
-from gradcore.core.errors import DeviceError
-from gradcore.distributed.world import World
+from gradcore.core.errors import DeviceError, StateError
+from gradcore.distributed.world import EXIT, World
 
 #: Where launchers put the number of ranks: Open MPI; MPICH and Intel MPI; MVAPICH; srun.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -25,25 +25,30 @@ _GRACE = 2.0
 class _Ending:
     """MPI's own exit waits for every rank, so one that fails has to stop the others, which are waiting for it."""
 
-    def __init__(self, communicator: Any) -> None:
+    def __init__(self, world: World) -> None:
         # A communicator of its own, so that nothing here is matched with a collective of the training step.
-        self._ranks = communicator.Dup()
-        self._exit = sys.exit
+        self._world, self._ranks = world, world._communicator.Dup()
         self.report, self.status = "", 0
-        sys.excepthook, sys.exit = self._note_exception, self._note_exit
+        sys.excepthook = self._note_exception
         atexit.register(self._finish)
 
     def _note_exception(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         self.report = "".join(traceback.format_exception(kind, error, trace)).rstrip()
         self.status = 130 if isinstance(error, KeyboardInterrupt) else 1
 
-    def _note_exit(self, status: Any = None, /) -> NoReturn:
-        self.status = status if isinstance(status, int) else int(status is not None)
-        self._exit(status)
-
     def _finish(self) -> None:
-        if not self.status:
-            return
+        if import_module("mpi4py.MPI").Is_finalized():
+            _tell(self.report)
+        elif self.status:
+            self._stop_everyone()
+        else:
+            try:
+                self._world._meet(EXIT)
+            except StateError:  # The ranks that stayed raise it too, and tell of it.
+                self.status = 1
+                self._stop_everyone()
+
+    def _stop_everyone(self) -> None:
         everyone, deadline = self._ranks.Ibarrier(), time.monotonic() + _GRACE
         while not everyone.Test():
             if time.monotonic() > deadline:
@@ -80,7 +85,7 @@ def _share_cores(machine: Any) -> None:
 def init() -> World:
     """The job's ranks. Without a launcher that is this process alone, and MPI is not loaded.
 
-    From here on, an uncaught exception or a `sys.exit` with an error on one rank ends every rank.
+    From here on, an uncaught exception on one rank ends every rank. So does an exit while the others need that rank.
     """
     global _ending
     launched = _launched_ranks()
@@ -98,7 +103,8 @@ def init() -> World:
             f"The launcher started {launched} processes, and MPI sees {everyone.size}. Use the mpiexec of the MPI "
             "library that mpi4py loads, or give srun the --mpi option that suits it, such as --mpi=pmix."
         )
-    _ending, world = _Ending(everyone), World(everyone.Dup())
+    world = World(everyone.Dup())
+    _ending = _Ending(world)
     _share_cores(world._machine)
     return world
 
@@ -108,5 +114,5 @@ def fail(message: str, status: int = 1) -> NoReturn:
     if _ending is None:
         _tell(message)
     else:
-        _ending.report = message
+        _ending.report, _ending.status = message, status or 1
     sys.exit(status or 1)

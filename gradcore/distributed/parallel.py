@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from gradcore.compiler.trees import map_leaves
 from gradcore.core.autograd import evaluate
-from gradcore.core.context import Watcher, changed, refuse_while_recording
+from gradcore.core.context import Watcher, changed, context, refuse_while_recording
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
 from gradcore.core.op import unwrap, wrap
 from gradcore.core.random import current_generator
@@ -19,7 +20,7 @@ from gradcore.distributed.buckets import buckets_of
 from gradcore.distributed.job import init
 from gradcore.distributed.sharding import Shards, shardable
 from gradcore.distributed.streams import RankStream
-from gradcore.distributed.world import World
+from gradcore.distributed.world import STEP, World
 from gradcore.nn.module import Module
 from gradcore.nn.utils import clip_grad_norm_
 from gradcore.ops.creation import zeros
@@ -95,6 +96,8 @@ class DataParallel:
         `weight` is what this rank's mean loss was divided by: its rows, or the sum of their weights.
         """
         optimizer = self._required_optimizer("step")
+        if not isinstance(max_norm, Tensor | None) and max_norm != math.inf:
+            require_range("DataParallel.step", "max_norm", max_norm)
         if self._shards is None:
             mean = self.average_gradients(loss, weight)
             if max_norm is not None:
@@ -136,8 +139,13 @@ class DataParallel:
     def _weigh(self, loss: Tensor, weight: float | Tensor) -> Tensor:
         """Leave this rank's share of each gradient in the buckets. Average the loss and running statistics."""
         grads = self._own_gradients()
-        if grads or isinstance(weight, Tensor) or weight:  # A rank that skipped its empty share goes by the last step.
-            self._reached = set(grads)
+        # A rank that skipped its empty share goes by the last step.
+        skipped = not grads and not isinstance(weight, Tensor) and not weight
+        self._reached = {p for p in self._reached if p.requires_grad} if skipped else set(grads)
+        if context.recorder is None:
+            self._begin_step()
+        else:
+            context.recorder.scalars(0, self._begin_step)
         running = [x for name, x in self.model.named_buffers() if name.rpartition(".")[2].startswith("running_")]
         backend, arrays = unwrap("DataParallel", (weight, loss, *running))
         reached = [p in self._reached for p in self._trained]
@@ -152,6 +160,11 @@ class DataParallel:
                 slot.zero_()
             p._show_grad(slot if p in self._reached else None)
         return wrap(mean, backend)
+
+    def _begin_step(self) -> tuple[()]:
+        """A replay calls this too, as a source of no scalars, before it runs anything."""
+        self.world._meet(STEP)
+        return ()
 
     def _own_gradients(self) -> dict[Tensor, Tensor]:
         grads = {p: grad for p in self._parameters if p.requires_grad and (grad := p.grad) is not None}

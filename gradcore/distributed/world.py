@@ -9,11 +9,15 @@ from typing import Any, Protocol, TypeVar
 from gradcore.core import devices
 from gradcore.core.backend import Backend
 from gradcore.core.context import refuse_while_recording
-from gradcore.core.errors import ArgumentError, DeviceError, GradcoreError
+from gradcore.core.errors import ArgumentError, DeviceError, GradcoreError, StateError
 from gradcore.core.primitives import Array
 from gradcore.optim.checks import require_count
 
 T = TypeVar("T")
+
+#: What a rank can be waiting in, for the others to join it.
+_MEETINGS = ("a training step", "a broadcast", "a gather or barrier", "its exit")
+STEP, BROADCAST, GATHER, EXIT = range(len(_MEETINGS))
 
 
 class Collectives(Protocol):
@@ -74,12 +78,12 @@ class World:
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value, which must be picklable."""
-        self._refuse_recording()
+        self._meet(BROADCAST)
         return value if self.size == 1 else self._communicator.bcast(value)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in the order of the ranks. Every rank gets the list."""
-        self._refuse_recording()
+        self._meet(GATHER)
         return [value] if self.size == 1 else list(self._communicator.allgather(value))
 
     def barrier(self) -> None:
@@ -99,8 +103,18 @@ class World:
             raise failure
         return outcome[0] if self.rank == 0 else result  # type: ignore[no-any-return]
 
-    def _refuse_recording(self) -> None:
+    def _meet(self, purpose: int) -> None:
+        """Begin an exchange. Ranks that have come for different ones raise, where MPI would leave them waiting."""
         refuse_while_recording("exchange Python values between ranks", "Do it between calls.")
+        if self.size == 1:
+            return
+        purposes = bytearray(self.size)
+        self._communicator.Allgather(bytes([purpose]), purposes)
+        if purposes.count(purpose) < self.size:
+            places = (f"rank {purposes.index(kind)} has reached {_MEETINGS[kind]}" for kind in dict.fromkeys(purposes))
+            raise StateError(
+                f"The ranks have parted: {', and '.join(places)}. Every rank must make the same calls, in order."
+            )
 
     def _collectives_on(self, backend: Backend) -> Collectives:
         if backend not in self._collectives:
