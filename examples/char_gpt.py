@@ -7,15 +7,20 @@ It trains with AdamW, warm-up, cosine decay and gradient clipping. The last tent
 
 import argparse
 import math
+import re
+import sys
 import time
 import unicodedata
-from pathlib import Path
+
+import charset_normalizer
 
 import gradcore
 import gradcore.nn.functional as F
 from gradcore import nn, optim
 
 HEAD_WIDTH = 32
+#: Given every code page to choose from, the detector takes French for Lithuanian.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 class Block(nn.Module):
@@ -107,17 +112,26 @@ def sample(model, prompt, length, temperature=0.8):
     return tokens[0].tolist()
 
 
+def read_text(path):
+    """The characters of a file, with one form for each accent and line ending, and the encoding that they were in."""
+    match = charset_normalizer.from_path(path, cp_isolation=ENCODINGS).best()
+    if match is None:
+        raise ValueError(f"{path} does not look like text in Unicode or Windows-1252. Save it again as UTF-8.")
+    return unicodedata.normalize("NFC", re.sub("\r\n?", "\n", str(match))), match.encoding
+
+
 def run(options):
-    text = unicodedata.normalize("NFC", Path(options.data).read_text(encoding="utf-8-sig"))
+    text, encoding = read_text(options.data)
+    print(f"Read {options.data} as {encoding}.", file=sys.stderr)
     if len(text) < (needed := 10 * (options.context + 1)):
         raise ValueError(f"{options.data} has {len(text)} characters. Give {needed} or more, or a smaller --context.")
     symbols = sorted(set(text))
     codes = {symbol: code for code, symbol in enumerate(symbols)}
-    if unknown := set(options.prompt) - set(symbols):
+    opening = unicodedata.normalize("NFC", options.prompt) or text[0]
+    if unknown := set(opening) - set(symbols):
         raise ValueError(f"--prompt has characters that the text lacks: {sorted(unknown)}.")
     tokens, prompt = (
-        gradcore.tensor([codes[symbol] for symbol in part], device=options.device)
-        for part in (text, options.prompt or text[0])
+        gradcore.tensor([codes[symbol] for symbol in part], device=options.device) for part in (text, opening)
     )
     training, held_out = tokens[: -(len(text) // 10)], tokens[-(len(text) // 10) :]
 
@@ -146,7 +160,7 @@ def count(text):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", required=True, help="a text file in UTF-8")
+    parser.add_argument("--data", required=True, help="a text file")
     parser.add_argument("--prompt", default="", help="how the sample starts")
     parser.add_argument("--sample", type=count, default=400, help="how many characters to sample")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
@@ -161,11 +175,10 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     try:
         run(options)
-    except UnicodeDecodeError as error:
-        parser.error(f"{options.data} is not UTF-8 at byte {error.start}. Save it again as UTF-8.")
     except (gradcore.GradcoreError, OSError, ValueError) as error:
         parser.error(str(error))
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may lack some of the text's characters.
     main()

@@ -1,7 +1,10 @@
 """The MNIST classifier, the autoencoder and the character-level GPT."""
 
 import inspect
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -50,8 +53,30 @@ def test_gpt_learns_a_text_and_continues_it(tmp_path, capsys):
     assert capsys.readouterr().out.endswith("déjà vu\ndéjà vu\n")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_gpt_reads_a_text_however_it_was_saved(tmp_path, encoding):
+    text = "Le café était déjà fermé quand Hélène arriva près de la rivière.\n" * 9
+    (tmp_path / "text").write_text(text, encoding, newline="\r\n")
+    assert char_gpt.read_text(tmp_path / "text")[0] == text
+
+
+def test_gpt_prints_its_sample_in_an_ascii_locale(tmp_path):
+    (tmp_path / "text").write_text("туман" * 30, "utf-8")
+    command = [sys.executable, char_gpt.__file__, "--data", tmp_path / "text", "--steps", "1", "--sample", "1", *SMALL]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii", "GRADCORE_COMPILE": "0"}
+    done = subprocess.run(command, env=ascii_only, capture_output=True, check=True, timeout=120)
+    assert done.stdout.decode().splitlines()[-1][0] == "т"
+
+
 @pytest.mark.parametrize(
-    ("text", "message"), [(b"", "has 0 characters"), (b"d\xe9j\xe0", "as UTF-8"), (b"ab" * 99, "lacks: ['z']")]
+    ("text", "message"),
+    [
+        (b"", "has 0 characters"),
+        (bytes(range(256)), "again as UTF-8"),
+        ("Вечером был туман. ".encode("cp1251") * 9, "again as UTF-8"),
+        (b"ab" * 99, "lacks: ['z']"),
+    ],
+    ids=["empty", "binary", "another code page", "prompt"],
 )
 def test_gpt_explains_unusable_input(tmp_path, capsys, text, message):
     (tmp_path / "text").write_bytes(text)
