@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
+from gradcore.compiler.program import largest_divisor
 from gradcore.core.errors import ArgumentError
 from gradcore.core.layout import Layout, Shape
 from gradcore.core.primitives import Array, Combine, Formula, Primitives
 
 _BITS = {4: np.int32, 8: np.int64}
+#: The float32 terms that are added in plain order.
+_LONGEST_RUN = 64
+#: The elements of a piece whose temporaries stay in the cache, and of an array worth more calls to save time on each.
+_PIECE = 1 << 14
 _add: Formula = np.add.reduce
 _maximum: Formula = np.maximum.reduce
 _minimum: Formula = np.minimum.reduce
@@ -21,14 +28,23 @@ def require_writeable(array: Array) -> None:
         raise ArgumentError("Cannot change a tensor that wraps a read-only array. Copy it with gradcore.tensor.")
 
 
+def _subtotals(x: Array, axis: int) -> Array:
+    """`x` shortened along `axis` by sums that keep their digits: pairwise ones of dense rows, or short runs."""
+    if x.strides[axis] == x.itemsize:
+        return _add(x, axis, None, None, True)
+    run = largest_divisor(x.shape[axis], _LONGEST_RUN)
+    return x if run == 1 else _add(x.reshape(*x.shape[:axis], -1, run, *x.shape[axis + 1 :]), axis + 1)
+
+
 class NumpyPrimitives(Primitives):
     def __init__(self) -> None:
         super().__init__(np)
 
     def sum(self, x: Array, *, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Array:
-        if x.dtype == np.float32 and x.size > 1 << 16 and axis is not None:
+        if x.dtype == np.float32 and x.size > 1 << 16 and axis not in (None, ()):
             # Along an outer axis NumPy adds in plain order, which loses digits over many rows.
-            return _add(x, axis, np.float64, None, keepdims).astype(np.float32)
+            longest = max(normalize_axis_tuple(axis, x.ndim), key=x.shape.__getitem__)
+            return _add(_subtotals(x, longest), axis, np.float64, None, keepdims).astype(np.float32)
         return _add(x, axis, dtype, None, keepdims)
 
     def max(self, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
@@ -53,9 +69,26 @@ class NumpyPrimitives(Primitives):
         # np.where branches on every element, and a ReLU's mask is as good as random.
         return (x.view(_BITS[x.itemsize]) * mask).view(x.dtype)
 
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        if getattr(condition, "size", 1) < _PIECE or (dtype := np.result_type(a, b)).kind != "f":
+            return np.where(condition, a, b)
+        a, b = (np.asarray(x, dtype).view(_BITS[dtype.itemsize]) for x in (a, b))
+        return ((a ^ b) * np.asarray(condition) ^ b).view(dtype)
+
+    def pointwise(self, formula: Formula, x: Array) -> Array:
+        if x.size <= _PIECE:
+            return formula(self, x)
+        flat, result = np.asarray(x).reshape(-1), np.empty(x.size, x.dtype)
+        for start in range(0, x.size, _PIECE):
+            result[start : start + _PIECE] = formula(self, flat[start : start + _PIECE])
+        return result.reshape(x.shape)
+
     def scatter(self, index: Array, values: Array, rows: int, combine: Combine = "add") -> Array:
         result = np.zeros((rows, *values.shape[1:]), values.dtype)
-        getattr(np, combine).at(result, np.asarray(index), np.asarray(values))
+        # `at` is several times faster on single elements than on rows.
+        width = prod(values.shape[1:])
+        elements = np.add.outer(np.asarray(index, np.intp) * width, np.arange(width))
+        getattr(np, combine).at(result.reshape(-1), elements.reshape(-1), np.asarray(values).reshape(-1))
         return result
 
     def windows(self, x: Array, axis: int, size: int, step: int = 1, dilation: int = 1) -> Array:

@@ -78,6 +78,9 @@ class Symbolic:
     def copy(self, x: Symbol) -> Symbol:
         return x.seen(x.layout)
 
+    def pointwise(self, formula: Callable[..., Symbol], x: Symbol) -> Symbol:
+        return formula(self, x)
+
     def keep(self, mask: Symbol, x: Symbol) -> Symbol:
         return elementwise("where", mask, x, 0)
 

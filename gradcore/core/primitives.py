@@ -48,6 +48,10 @@ class Primitives:
         """`x` where `mask` holds and zero elsewhere, even where `x` is not finite."""
         return self.where(mask, x, 0.0)
 
+    def pointwise(self, formula: Formula, x: Array) -> Array:
+        """`formula(xp, x)`, for a long formula that maps each element to one of the same dtype. It may go by pieces."""
+        return formula(self, x)
+
     def update(self, x: Array, key: Key, value: Array) -> Array:
         """A copy of `x` with `x[key]` replaced; `key` holds integers and slices."""
         x = self.copy(x)

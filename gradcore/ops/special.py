@@ -51,7 +51,7 @@ def complementary_error(xp: Namespace, x: Array) -> Array:
     return xp.where(x < 0, 2 - tail, tail)
 
 
-def error_function(xp: Namespace, x: Array) -> Array:
+def _error_function(xp: Namespace, x: Array) -> Array:
     """erf(x). Near zero, 1 - erfc(x) would cancel."""
     near, far = x * _polynomial(x * x, _TAYLOR[: 6 if x.dtype == xp.float32 else 12]), 1 - _tail(xp, x)
     return xp.where(xp.abs(x) < 0.5, near, xp.where(x < 0, -far, far))
@@ -63,8 +63,14 @@ def logistic(xp: Namespace, x: Array) -> Array:
 
 sigmoid = real_function("sigmoid", "1 / (1 + exp(-x)).", logistic, lambda xp, grad, out: grad * (1 - out) * out)
 erf = real_function(
-    "erf", "The error function.", error_function, lambda xp, grad, x: grad * _SLOPE_AT_ZERO * xp.exp(-x * x)
+    "erf",
+    "The error function.",
+    lambda xp, x: xp.pointwise(_error_function, x),
+    lambda xp, grad, x: grad * _SLOPE_AT_ZERO * xp.exp(-x * x),
 )
 erfc = real_function(
-    "erfc", "1 - erf(x).", complementary_error, lambda xp, grad, x: grad * -_SLOPE_AT_ZERO * xp.exp(-x * x)
+    "erfc",
+    "1 - erf(x).",
+    lambda xp, x: xp.pointwise(complementary_error, x),
+    lambda xp, grad, x: grad * -_SLOPE_AT_ZERO * xp.exp(-x * x),
 )

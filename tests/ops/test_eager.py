@@ -137,3 +137,24 @@ def test_the_error_function_keeps_its_digits_near_zero_and_in_the_tail(name, dty
     x = np.concatenate([np.linspace(-6, 9, 1501), [1e-20, -math.inf, math.inf, math.nan]]).astype(dtype)
     expected = [getattr(math, name)(value) for value in x]
     np.testing.assert_allclose(getattr(gradcore, name)(gradcore.tensor(x)).numpy(), expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("shape", [(4096, 33), (4099, 33), (3, 70000), (30, 5, 900)], ids=str)
+def test_large_float32_sums_keep_their_digits(shape):
+    values = np.random.default_rng(0).uniform(100, 101, shape).astype("float32")
+    for dims in (0, -1, (0, -1), (0, 1)):
+        for x in (gradcore.tensor(values), gradcore.tensor(values).transpose(0, -1)):
+            expected = x.numpy().sum(dims, "float64", keepdims=True)
+            np.testing.assert_allclose(x.sum(dims, keepdim=True).numpy(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_arrays_give_what_their_rows_give(dtype):
+    rng = np.random.default_rng(0)
+    x = gradcore.tensor(rng.choice([math.nan, -math.inf, -0.0, *rng.normal(size=50)], (9001, 5)).astype(dtype)).T
+    F = gradcore.nn.functional
+    for f in (gradcore.erf, gradcore.erfc, F.gelu, lambda x: x.where(x > 0, x[..., :1]), lambda x: x.where(x < 1, 2)):
+        by_rows = gradcore.stack([f(row) for row in x]).numpy()
+        np.testing.assert_array_equal(f(x).numpy(), by_rows, strict=True)
+        with gradcore.Arena(1 << 20).scope():
+            np.testing.assert_array_equal(f(x).numpy(), by_rows, strict=True)

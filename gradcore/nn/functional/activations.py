@@ -114,9 +114,13 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _silu(input)
 
 
+def _normal_distribution(xp: Namespace, x: Array) -> Array:
+    return 0.5 * complementary_error(xp, x * -math.sqrt(0.5))
+
+
 @op(keeps=["gate"])
 def _gelu(xp: Namespace, x: Array) -> tuple[Array, Array]:
-    gate = 0.5 * complementary_error(xp, x * -math.sqrt(0.5))
+    gate = xp.pointwise(_normal_distribution, x)
     return x * gate, gate
 
 
