@@ -18,16 +18,17 @@ def _known_start():
     gradcore.manual_seed(0)
     yield
     gradcore.set_default_dtype(gradcore.float32)
+    gradcore.set_float32_matmul_precision("highest")
 
 
-@pytest.fixture(params=devices.TARGETS)
+@pytest.fixture(params=devices.marked(devices.TARGETS))
 def target(request):
     """Every device, eagerly and compiled."""
     with devices.opened(request.param) as opened:
         yield opened
 
 
-@pytest.fixture(params=devices.EAGER)
+@pytest.fixture(params=devices.marked(devices.EAGER))
 def device(request):
     with devices.opened(request.param) as opened:
         yield opened.device

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import array_api_strict
+import pytest
 
 import gradcore
 from tests import needs
 from tests.cuda import shim, standin
 
 TARGETS = ["numpy", "numpy-compiled", "strict", "standin", "cuda", "cuda-compiled"]
-# A C++ compilation for every recording is too slow for CI, where tests/cuda runs the tables in batches instead.
+# A C++ compilation for every recording is too slow for CI, which leaves the shim to tests/cuda.
 TARGETS += ["shim-compiled"] * bool(os.environ.get("GRADCORE_TEST_SHIM"))
 EAGER = [name for name in TARGETS if not name.endswith("-compiled")]
 
@@ -27,8 +28,13 @@ class Target(NamedTuple):
         return gradcore.tensor(data, device=self.device, **options)
 
 
+def marked(names):
+    return [pytest.param(name, marks=[pytest.mark.gpu] * name.startswith("cuda")) for name in names]
+
+
 @contextmanager
 def opened(name):
+    """The pretend GPUs are the second of two, where work that forgets to select its device fails."""
     library, _, mode = name.partition("-")
     if library == "numpy":
         if mode:
@@ -39,10 +45,10 @@ def opened(name):
         yield Target(gradcore.asarray(elsewhere).device, False)
     elif library == "standin":
         with standin.installed():
-            yield Target(gradcore.device("cuda:0"), False)
+            yield Target(gradcore.device("cuda:1"), False)
     elif library == "shim":
         with shim.installed():
-            yield Target(gradcore.device("cuda:0"), True)
+            yield Target(gradcore.device("cuda:1"), True)
     else:
         if not gradcore.cuda.is_available():
             needs.missing("gpu", "there is no GPU")

@@ -39,8 +39,8 @@ class Scorer:
         return {"loss": loss} | metrics.standard(outputs[counted], self._targets[counted], examples.weights[counted])
 
 
-def _is_finite(xp: Namespace, x: Array) -> Array:
-    return xp.sum(x * 0) == 0
+def _is_finite(xp: Namespace, x: Array) -> bool:
+    return bool(xp.sum(x * 0) == 0)
 
 
 class Snapshot:
