@@ -6,9 +6,10 @@ Importing it loads no CuPy and starts no driver; asking for a device does.
 from __future__ import annotations
 
 from gradcore.compiler.program import Program
+from gradcore.core.backend import CannotCompile
 from gradcore.core.errors import DeviceError
 from gradcore.core.primitives import Array
-from gradcore_cuda import gpu
+from gradcore_cuda import gpu, toolchain
 from gradcore_cuda.backend import CudaBackend
 from gradcore_cuda.plan import Plan
 
@@ -38,7 +39,12 @@ def describe() -> dict[str, str]:
         cupy, gpus = gpu.find()
     except DeviceError as reason:
         return {"cuda": f"none: {reason}"}
-    return {f"cuda:{index}": gpu.Gpu(index).describe() for index in range(gpus)} | {"cupy": cupy.__version__}
+    try:
+        nvrtc = toolchain.require(cupy.cuda.nvrtc)
+    except CannotCompile as reason:
+        nvrtc = f"none: {reason}"
+    found = {f"cuda:{index}": gpu.Gpu(index).describe() for index in range(gpus)}
+    return found | {"cupy": cupy.__version__, "nvrtc": nvrtc}
 
 
 def source(program: Program) -> str:

@@ -19,14 +19,19 @@ from gradcore_cuda.executable import CudaExecutable
 from gradcore_cuda.faults import Faults
 from gradcore_cuda.gpu import ALIGNMENT, Gpu
 from gradcore_cuda.primitives import CupyPrimitives
-
-#: CuPy uploads through a pool of pinned buffers, without waiting. The pool never shrinks, so more goes round it.
-_MOST_PINNED_BYTES = 64 << 20
+from gradcore_cuda.uploads import Uploads
 
 
 def _carve(arena: Arena, nbytes: int) -> Block:
     block, offset = arena.carve(nbytes)
     return block + offset
+
+
+def _addresses(array: Array) -> range:
+    """From an array's lowest byte to its highest."""
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return range(array.data.ptr + low, array.data.ptr + high + array.itemsize) if array.size else range(0)
 
 
 class CudaBackend(Backend):
@@ -40,6 +45,7 @@ class CudaBackend(Backend):
         self.gpu = Gpu(index)
         self.cupy = self.gpu.cupy
         self.faults = Faults(self.gpu)
+        self._uploads = Uploads(self.gpu)
         super().__init__(device("cuda", index), CupyPrimitives(self.gpu))
 
     def strides(self, array: Array) -> Shape:
@@ -59,12 +65,10 @@ class CudaBackend(Backend):
         return array
 
     def from_host(self, array: HostArray) -> Array:
-        with self.gpu.active():
-            if array.nbytes <= _MOST_PINNED_BYTES:
-                return self.cupy.array(array, order="C")
-            uploaded = self.cupy.ndarray(array.shape, array.dtype)
-            uploaded.set(array)
-            return uploaded
+        return self._uploads.copy(array)
+
+    def hold(self, array: HostArray) -> Array:
+        return self._uploads.copy(array) if self.has_room(array.nbytes) else self._uploads.pin(array)
 
     def to_host(self, array: Array) -> HostArray:
         self.faults.raise_any()
@@ -93,7 +97,9 @@ class CudaBackend(Backend):
             target[...] = value.copy() if shifted else value
 
     def overlap(self, a: Array, b: Array) -> bool:
-        return bool(self.cupy.may_share_memory(a, b))
+        # Not CuPy's may_share_memory, which takes two imports of the same memory for strangers.
+        first, second = _addresses(a), _addresses(b)
+        return max(first.start, second.start) < min(first.stop, second.stop)
 
     def synchronize(self) -> None:
         with self.gpu.active():

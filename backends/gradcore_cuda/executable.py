@@ -36,7 +36,7 @@ class _Frame:
 
     def __init__(self, backend: CudaBackend, module: Any, addresses: int, scalars: int) -> None:
         pieces = ceil_div(addresses + scalars, FRAME_WORDS)
-        self._host = np.zeros(pieces, [("at", np.int64, FRAME_WORDS)])
+        self._host = np.zeros(pieces, f"V{8 * FRAME_WORDS}")
         self._pack = struct.Struct(f"{addresses}Q{scalars}d").pack_into
         self._kernel = module.get_function("fill_frame")
         self.memory = backend.allocate(self._host.nbytes)

@@ -25,6 +25,24 @@ class CupyPrimitives(Primitives):
     def copy(self, x: Array) -> Array:
         return x.copy()
 
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b  # The function takes a long way round, through Python.
+
+    # CuPy's own two take floor(a / b), so that 1.0 // 0.1 is 10, and a remainder by inf is NaN.
+
+    def remainder(self, a: Array, b: Array) -> Array:
+        rest = self.fmod(a, b)
+        if rest.dtype.kind != "f":
+            return a % b
+        return self.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+    def floor_divide(self, a: Array, b: Array) -> Array:
+        rest = self.fmod(a, b)
+        if rest.dtype.kind != "f":
+            return a // b
+        quotient = self.round((a - rest) / b) - ((rest != 0) & ((rest < 0) != (b < 0)))
+        return self.where(self.zeros_like(rest) == b, a / b, quotient)
+
     def argsort(self, x: Array, *, axis: int = -1, stable: bool = True) -> Array:
         return self._library.argsort(x, axis)  # CuPy's sort is always stable.
 

@@ -79,6 +79,10 @@ class Backend:
         """A copy on this device."""
         return self.xp.asarray(array, copy=True)
 
+    def hold(self, array: HostArray) -> Array:
+        """A copy of a data set that this device can read, even one that it has no room for."""
+        return self.from_host(array)
+
     def to_host(self, array: Array) -> HostArray:
         """The values as a NumPy array, which may share memory."""
         default = self.xp.__array_namespace_info__().default_device()

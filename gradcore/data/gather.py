@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcore.core.backend import HostArray
+from gradcore.core.backend import Backend, HostArray
 from gradcore.core.layout import dense
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.storage import Storage
@@ -35,3 +35,16 @@ def row_major(tensor: Tensor) -> Tensor:
     if tensor._array is not None and backend.strides(array) == dense(tensor.shape).strides:
         return tensor
     return over(Storage(backend.settle(backend.evaluate(lambda xp: xp.copy(array), (), {}), None)), backend)
+
+
+def held(rows: HostArray, backend: Backend) -> Tensor:
+    """Rows that a compiled step can gather from, whether or not its device has room for them."""
+    return over(Storage(backend.hold(rows)), backend)
+
+
+def selected(tensor: Tensor, rows: HostArray) -> Tensor:
+    """A copy of some rows, which may be most of a data set."""
+    backend = tensor._backend
+    if backend.has_room(len(rows) * tensor[:1].numel() * tensor.dtype.itemsize):
+        return Gather([tensor], rows)(0, len(rows))[0]
+    return held(tensor.numpy()[rows], backend)

@@ -49,7 +49,7 @@ class _Pass:
 
 
 class DataLoader:
-    """Iterates over batches. A TensorDataset is put on `device` once, and whole batches are gathered there."""
+    """Iterates over batches. A TensorDataset that fits is put on `device` once, and batches are gathered there."""
 
     def __init__(
         self,
@@ -82,8 +82,10 @@ class DataLoader:
         self._resident: list[Tensor] = []
         plain = type(dataset).__getitem__ is TensorDataset.__getitem__ and collate_fn is None
         if plain and not any(column.requires_grad for column in dataset.tensors):
+            nbytes = sum(column.numel() * column.dtype.itemsize for column in dataset.tensors)
+            home = self._device if backend_for(device).has_room(nbytes) else None
             with changed(arena=None):
-                self._resident = [column.to(self._device) for column in dataset.tensors]
+                self._resident = [column.to(home) for column in dataset.tensors]
 
     def __len__(self) -> int:
         rows = len(self.dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
@@ -128,7 +130,12 @@ class DataLoader:
         rows, size = len(current.order), self.batch_size
         fetch: Callable[[int, int], Any]
         if self._resident:
-            fetch = Gather(self._resident, self._resident_rows(current.order))
+            fetch = gather = Gather(self._resident, self._resident_rows(current.order))
+            if self._device is not None and any(column.device != self._device for column in self._resident):
+
+                def fetch(start: int, stop: int) -> Any:
+                    return [column.to(self._device) for column in gather(start, stop)]
+
         else:
 
             def fetch(start: int, stop: int) -> Any:

@@ -18,9 +18,12 @@ _add = Op(lambda xp, a, b: a + b, lambda xp, grad: grad, lambda xp, grad: grad, 
 _sub = Op(lambda xp, a, b: a - b, lambda xp, grad: grad, lambda xp, grad: -grad, name="sub")
 _mul = Op(lambda xp, a, b: a * b, lambda xp, grad, b: grad * b, lambda xp, grad, a: grad * a, name="mul")
 _div = Op(lambda xp, a, b: a / b, lambda xp, grad, b: grad / b, lambda xp, grad, a, b: -grad * (a / b / b), name="div")
-_floor_divide = Op(lambda xp, a, b: a // b, flat, flat, name="floor_divide")
+_floor_divide = Op(lambda xp, a, b: xp.floor_divide(a, b), flat, flat, name="floor_divide")
 _remainder = Op(
-    lambda xp, a, b: a % b, lambda xp, grad: grad, lambda xp, grad, a, b: -grad * (a // b), name="remainder"
+    lambda xp, a, b: xp.remainder(a, b),
+    lambda xp, grad: grad,
+    lambda xp, grad, a, b: -grad * xp.floor_divide(a, b),
+    name="remainder",
 )
 _neg = Op(lambda xp, x: -x, lambda xp, grad: -grad, name="neg")
 _either = Op(lambda xp, a, b: a | b, name="add")

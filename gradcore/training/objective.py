@@ -17,7 +17,7 @@ from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError, ShapeError
 from gradcore.core.primitives import out_of_range
 from gradcore.core.tensor import Tensor
-from gradcore.data.gather import Gather
+from gradcore.data.gather import selected
 from gradcore.ops import asarray
 from gradcore.training.rows import placed, row_weights
 
@@ -37,7 +37,7 @@ class Examples:
         return len(self.targets)
 
     def select(self, rows: HostArray) -> Examples:
-        *inputs, targets = Gather([*self.inputs, self.targets], rows)(0, len(rows))
+        *inputs, targets = (selected(column, rows) for column in (*self.inputs, self.targets))
         return Examples(inputs, targets, self.weights[rows], self.masses[rows])
 
 

@@ -11,7 +11,7 @@ from gradcore.core.backend import HostArray
 from gradcore.core.devices import is_array
 from gradcore.core.errors import DataError, DTypeError, ShapeError
 from gradcore.core.tensor import Tensor
-from gradcore.data.gather import row_major
+from gradcore.data.gather import held, row_major
 from gradcore.ops import asarray
 
 #: An array or tensor, or a tuple of them for a model that is called as `model(*inputs)`.
@@ -41,7 +41,8 @@ def placed(name: str, values: Any, like: Tensor) -> Tensor:
     rows = asarray(values).detach()
     if not rows.ndim or not len(rows):
         raise ShapeError(f"{name} must have at least one row, and have the shape {rows.shape}.")
-    return row_major(rows.to(like.device, like.dtype if rows.is_floating_point() else None))
+    rows = rows.to(like.dtype) if rows.is_floating_point() else rows
+    return row_major(rows) if rows._backend is like._backend else held(rows.numpy(), like._backend)
 
 
 def placed_inputs(inputs: Inputs, like: Tensor) -> list[Tensor]:
