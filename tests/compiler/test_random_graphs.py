@@ -116,18 +116,24 @@ def graph(seed):
     return Op(flattened)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_graphs_of_primitives(seed):
+def check_graphs(seed, place):
+    """`place` gives the tensor that the compiled function gets for an array."""
     rng = random.Random(seed)
     dtype = rng.choice(["float32", "float32", "float64"])
     graphs = [graph(rng.random()) for _ in range(GRAPHS_PER_TEST)]
-    inputs = [[gradcore.asarray(random_array(rng, dtype)) for _ in range(3)] for _ in graphs]
+    arrays = [[random_array(rng, dtype) for _ in range(3)] for _ in graphs]
+    placed, plain = ([list(map(wrap, three)) for three in arrays] for wrap in (place, gradcore.asarray))
 
     def run(inputs):
         return [function(*arrays) for function, arrays in zip(graphs, inputs, strict=True)]
 
-    for actual, expected in zip(gradcore.compile(run)(inputs), run(inputs), strict=True):
+    for actual, expected in zip(gradcore.compile(run)(placed), run(plain), strict=True):
         assert_close(actual.numpy(), expected.numpy())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_graphs_of_primitives(seed):
+    check_graphs(seed, gradcore.asarray)
 
 
 def mutate(seed, tensors):
@@ -158,18 +164,23 @@ def mutate(seed, tensors):
     return read
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_in_place_programs(seed):
-    def outcome(prepare):
+def check_in_place_program(seed, device):
+    def outcome(prepare, device="cpu"):
         rng = np.random.default_rng(seed)
         size = [2, 5, 19][seed % 3]
-        sets = [[gradcore.tensor(rng.integers(-3, 4, (size, size)) * 1.0) for _ in range(3)] for _ in range(4)]
+        sets = [[rng.integers(-3, 4, (size, size)) * 1.0 for _ in range(3)] for _ in range(4)]
+        sets = [[gradcore.tensor(array, device=device) for array in arrays] for arrays in sets]
         step = prepare(lambda first: [mutate(seed * 4 + n, [first[n], *sets[n][1:]]) for n in range(4)])
         read = [x for _ in range(2) for part in step([tensors[0] for tensors in sets]) for x in part]
         return [x.numpy() for x in read + [x for tensors in sets for x in tensors]]
 
-    for actual, expected in zip(outcome(gradcore.compile), outcome(lambda function: function), strict=True):
+    for actual, expected in zip(outcome(gradcore.compile, device), outcome(lambda step: step), strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_in_place_programs(seed):
+    check_in_place_program(seed, "cpu")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import gradcore_cuda
 from examples import california_housing
 from gradcore import nn
 from gradcore.core.devices import backend_for
+from gradcore.utils.data import DataLoader, TensorDataset
 from tests import needs
 from tests.cuda import standin
 from tests.cuda.standin import counts, limits
@@ -86,6 +87,47 @@ def test_a_bad_label_is_not_wrapped(cupy):
     for label in (4, -1):
         with pytest.raises(gradcore.OutOfRangeError, match=f"{label} is out of range"):
             nn.functional.cross_entropy(logits, gradcore.tensor([0, label], device="cuda"))
+
+
+def test_division_is_as_exact_as_numpys(device):
+    values = np.array([1.0, -1.0, 0.1, -0.1, 0.0, 7.0, 1e9, np.inf, np.nan], "float32")
+    a, b = gradcore.tensor(values[:, None], device=device), gradcore.tensor(values, device=device)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal((a // b).numpy(), values[:, None] // values)
+        np.testing.assert_array_equal((a % b).numpy(), values[:, None] % values)
+        np.testing.assert_array_equal((1 // b).numpy(), 1 // values)
+        np.testing.assert_array_equal((b % 0.1).numpy(), values % 0.1)
+
+
+@pytest.mark.parametrize(("room", "uploads"), [(1 << 20, 2 + 1), (6000, 2 * 10)], ids=["fits", "too large"])
+def test_a_loader_keeps_data_on_the_gpu_if_it_fits_and_else_uploads_each_batch(cupy, room, uploads):
+    x, y = np.arange(1000, dtype="float32").reshape(100, 10), np.arange(100)
+    backend_for("cuda:1")
+    limits.memory = limits.used + room
+    seen = []
+    for rows, labels in DataLoader(TensorDataset(x, y), batch_size=10, shuffle=True, device="cuda:1"):
+        assert rows.device == labels.device == "cuda:1"
+        np.testing.assert_array_equal(rows.numpy(), x[labels.numpy()])
+        seen += labels.tolist()
+    assert sorted(seen) == y.tolist()
+    assert counts["uploads"] == uploads
+
+
+def test_uploads_wait_only_to_bound_the_pinned_memory_in_flight(cupy, monkeypatch):
+    monkeypatch.setattr(gradcore_cuda.uploads, "_WINDOW_BYTES", 4000)
+    waits = []
+    for _ in range(40):
+        gradcore.tensor(np.zeros(100, "float32"), device="cuda")
+        waits.append(counts["waits"])
+    assert waits == [0] * 20 + [1] * 10 + [2] * 10
+    assert gradcore.tensor(np.arange(2000).reshape(2, -1).T, device="cuda")[-1].tolist() == [999, 1999]
+
+
+def test_two_imports_of_the_same_memory_overlap(cupy):
+    array, overlap = cupy.arange(10), backend_for("cuda").overlap
+    memory = cupy.cuda.UnownedMemory(array.data.ptr + 32, 48, array, 0)
+    tail = cupy.ndarray((6,), "int64", cupy.cuda.MemoryPointer(memory, 0))
+    assert [overlap(part, tail) for part in (array[:4], array[:5], array[4::-1], array[5:5])] == [0, 1, 1, 0]
 
 
 def test_an_arena_is_the_real_home_of_results(cupy):

@@ -11,10 +11,10 @@ from gradcore_cuda.executable import CudaExecutable
 from tests import needs
 from tests.cuda import standin
 from tests.cuda.shim import cublas, kernels
-from tests.cuda.shim.kernels import dry_run
+from tests.cuda.shim.kernels import dry_run, sources
 from tests.cuda.standin import machine
 
-__all__ = ["dry_run", "installed"]
+__all__ = ["dry_run", "installed", "sources"]
 
 # Here a program, and its "machine code", are the source itself.
 _FUNCTIONS = {
@@ -47,5 +47,6 @@ def installed():
         patch.setattr(gradcore_cuda.cublas, "_WORKSPACE_BYTES", 1024)
         if kernels.SANITIZING:
             patch.setattr(CudaExecutable, "_locate", _locate_apart)
+        toolchain.load.cache_clear()
+        sources.clear()
         yield cupy
-    toolchain.load.cache_clear()

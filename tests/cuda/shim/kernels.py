@@ -20,8 +20,9 @@ _FLAGS = ["-std=c++20", "-nostdinc++", "-w", "-fPIC", "-shared", "-fwrapv", "-ff
 # Fibers switch stacks behind the sanitizer's back, so it watches the heap and shared memory only.
 _SANITIZE = ["-fsanitize=address,alignment", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
 
-#: The definitions of every module loaded, as an ordered set. Names are hashes of content, so modules never clash.
-definitions = {}
+#: The source of each module loaded since the shim was installed.
+sources = []
+#: Kernels by name. Names are hashes of content, so modules never clash.
 _entries = {}
 _dry = False
 
@@ -52,18 +53,20 @@ def kernel_names(source):
     return re.findall(r"^KERNEL (\w+)", source, re.MULTILINE)
 
 
-def joined(kernels):
-    """One source with these kernels, from whichever modules, and the functions that they call."""
-    called = {name for kernel in kernels for name in re.findall(r"(\w+)\(job\)", definitions[kernel])}
+def _only(kernels, source):
+    """The source with just these kernels, and the functions that they call."""
+    texts = filter(None, source.removeprefix(prelude()).split("\n\n"))
+    definitions = {re.search(r"(\w+)\(", text)[1]: text for text in texts}
+    called = {name for kernel in kernels for name in re.findall(r"(\w+)\(job\)", definitions.get(kernel, ""))}
     return prelude() + "\n\n".join(text for name, text in definitions.items() if name in called or name in kernels)
 
 
-def _entry(name):
-    """Compiling is put off until a launch, and then covers every kernel that is waiting."""
+def _entry(name, module):
+    """Compiling is put off until a launch, and skips the kernels that an earlier module had."""
     if name not in _entries:
         _grid()
-        source = joined({key for key, text in definitions.items() if text.startswith("KERNEL") and key not in _entries})
-        names = kernel_names(source)
+        names = [kernel for kernel in kernel_names(module) if kernel not in _entries]
+        source = _only(names, module)
         entries = "".join(f"\nENTRY({kernel})" for kernel in names)
         library = _build(_read("cuda.h") + source + entries, _FLAGS + _SANITIZE * SANITIZING)
         _entries.update({kernel: library[f"enter_{kernel}"] for kernel in names})
@@ -72,7 +75,7 @@ def _entry(name):
 
 @contextmanager
 def dry_run():
-    """Launches do nothing, so that many steps can be recorded and then compiled together."""
+    """Launches do nothing, for a test that wants only a step's source or its plan."""
     global _dry
     _dry = True
     try:
@@ -95,10 +98,9 @@ def _bytes_of(argument):
 class Module:
     @logged("cuda.Module.load")
     def load(self, cubin):
-        source = cubin.decode()
-        self._kernels, self._device = kernel_names(source), machine.current.device
-        for text in filter(None, source.removeprefix(prelude()).split("\n\n")):
-            definitions[re.search(r"(\w+)\(", text)[1]] = text
+        self._source, self._device = cubin.decode(), machine.current.device
+        self._kernels = kernel_names(self._source)
+        sources.append(self._source)
 
     @logged("cuda.Module.get_function")
     def get_function(self, name):
@@ -113,6 +115,7 @@ class Module:
 
         def run():
             addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-            assert _dry or _grid()(_entry(name), addresses, blocks, threads), f"the threads of {name} diverged"
+            in_step = _dry or _grid()(_entry(name, self._source), addresses, blocks, threads)
+            assert in_step, f"the threads of {name} diverged"
 
         (stream or machine.get_current_stream()).submit(run, "kernels")

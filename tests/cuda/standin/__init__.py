@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 import gradcore_cuda
+from gradcore.compiler import function
 from gradcore.core import devices
 from tests.cuda.standin import arrays, machine
 from tests.cuda.standin.machine import counts, current, limits, logged
@@ -40,6 +41,9 @@ _FUNCTIONS = {
     "cuda.using_allocator": _using_allocator,
     "cuda.get_current_stream": machine.get_current_stream,
     "cuda.Device": machine.Device,
+    "cuda.MemoryPointer": machine.MemoryPointer,
+    "cuda.PinnedMemory": machine.pinned,
+    "cuda.UnownedMemory": machine.UnownedMemory,
     "cuda.runtime.getDeviceCount": lambda: 2,
     "cuda.runtime.memGetInfo": lambda: (limits.memory - limits.used, limits.memory),
     "cuda.runtime.getDeviceProperties": lambda device: {"name": b"Stand-in", "totalGlobalMem": limits.memory},
@@ -63,9 +67,9 @@ def _module(functions):
     cupy.__version__, cupy.__getattr__, cupy.ndarray = "stand-in", _from_numpy, arrays.ndarray
     cupy.cuda = space(Stream=machine.Stream, memory=space(OutOfMemoryError=machine.OutOfMemoryError))
     cupy.cuda.runtime, cupy.cuda.nvrtc = space(), space()
-    for path, function in functions.items():
+    for path, replacement in functions.items():
         *parents, name = path.split(".")
-        setattr(reduce(getattr, parents, cupy), name, logged(path)(function))
+        setattr(reduce(getattr, parents, cupy), name, logged(path)(replacement))
     return cupy
 
 
@@ -101,5 +105,7 @@ def installed(functions=None):
         with as_cupy(_module(_FUNCTIONS | (functions or {}))) as cupy:
             yield cupy
     finally:
-        limits.memory, limits.capture_fails = machine.Limits.memory, False
+        limits.memory = limits.pinned = machine.Limits.memory
+        limits.capture_fails = False
+        function._warned_of.clear()
         current.streams.clear()

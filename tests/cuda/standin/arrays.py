@@ -124,13 +124,22 @@ class ndarray:
         target[key] = value
 
 
-def _forward(name):
-    setattr(ndarray, name, logged(f"ndarray.{name}")(on_device(getattr(np.ndarray, name))))
+def _forward(name, function=None):
+    setattr(ndarray, name, logged(f"ndarray.{name}")(on_device(function or getattr(np.ndarray, name))))
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "rshift", "matmul"):
+def _floor_divide(a, b):
+    """As rough as CuPy's."""
+    return np.floor(a / b) if np.result_type(a, b).kind == "f" else a // b
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor", "rshift", "matmul"):
     _forward(f"__{_name}__")
     _forward(f"__r{_name}__")
+_forward("__floordiv__", _floor_divide)
+_forward("__rfloordiv__", lambda b, a: _floor_divide(a, b))
+_forward("__mod__", lambda a, b: (a - _floor_divide(a, b) * b) * (b != 0))
+_forward("__rmod__", lambda b, a: (a - _floor_divide(a, b) * b) * (b != 0))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"):
     _forward(f"__{_name}__")
 for _name in ("astype", "copy", "fill", "reshape", "transpose"):

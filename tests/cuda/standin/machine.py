@@ -3,6 +3,7 @@
 import ctypes
 import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ _libc = ctypes.CDLL(None)
 _libc.posix_memalign.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t]
 _libc.free.argtypes = [ctypes.c_void_p]
 
-#: "uploads", "downloads", "waits" (for a whole stream), "kernels", "products", "captures" and "graphs".
+#: "uploads", "downloads", "waits", "kernels", "products", "captures" and "graphs".
 counts = Counter()
 #: (name, number of positional arguments, keywords) of every call, to be held against the real CuPy.
 calls = set()
@@ -27,7 +28,7 @@ class Current(threading.local):
 
 
 class Limits:
-    memory = 16 << 30
+    memory = pinned = 16 << 30
     used = 0
     capture_fails = False
 
@@ -64,7 +65,7 @@ class Memory:
         address = ctypes.c_void_p()
         assert _libc.posix_memalign(ctypes.byref(address), 512, max(size, 1)) == 0
         self.ptr, self.size, self.device_id = address.value, size, current.device
-        ctypes.memset(self.ptr, 0xFF, size)
+        ctypes.memset(self.ptr, 0xFF, min(size, 64 << 20))
         limits.used += size
         allocations[self.ptr] = size
 
@@ -76,6 +77,21 @@ class Memory:
         limits.used -= self.size
         allocations.pop(self.ptr, None)
         free(self.ptr)
+
+
+def pinned(size):
+    """Host memory, which takes none of the GPU's."""
+    if size > limits.pinned:
+        raise RuntimeError("cudaErrorMemoryAllocation: out of memory")
+    block = np.empty(size, np.uint8)
+    return SimpleNamespace(ptr=block.ctypes.data, block=block)
+
+
+class UnownedMemory:
+    __array_interface__ = Memory.__array_interface__
+
+    def __init__(self, ptr, size, owner, device_id):
+        self.ptr, self.size, self._owner, self.device_id = ptr, size, owner, device_id
 
 
 class MemoryPointer:
@@ -122,7 +138,8 @@ class Graph:
     def launch(self, stream):
         counts["graphs"] += 1
         for work in self._work:
-            stream.submit(work)
+            work()
+        stream.used = True
 
 
 class Stream:
@@ -136,7 +153,7 @@ class Stream:
         self.by_address[self.ptr] = self
         self.captured, self.waited_for, self.used = None, [], False
 
-    def submit(self, work, kind=None):
+    def submit(self, work, kind):
         counts[kind] += 1
         self.used = True
         if self.captured is None:
@@ -150,14 +167,17 @@ class Stream:
 
     @logged("cuda.Stream.record")
     def record(self):
-        return ("event on", self)
+        return SimpleNamespace(stream=self, synchronize=logged("cuda.Event.synchronize")(self._wait))
 
     @logged("cuda.Stream.wait_event")
     def wait_event(self, event):
-        self.waited_for.append(event[1])
+        self.waited_for.append(event.stream)
 
     @logged("cuda.Stream.synchronize")
     def synchronize(self):
+        self._wait()
+
+    def _wait(self):
         counts["waits"] += 1
 
     @logged("cuda.Stream.begin_capture")

@@ -1,0 +1,161 @@
+"""Sizes and layouts that reach each path of the kernel generator, which the tables' small rows do not."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import gradcore
+from gradcore.core.devices import backend_for
+from gradcore.core.op import Op
+from gradcore.nn import functional as F
+from gradcore_cuda import products
+from tests.compiler import test_random_graphs as graphs
+
+pytestmark = pytest.mark.slow
+
+
+def whole_numbers(*shape, dtype="float32"):
+    """Their sums are exact in any order."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def agreeing_source(function, arrays, device, *, as_state=False):
+    """Hold a compiled function's first launch and its graph to eager NumPy, and give its source."""
+    expected = [x.numpy() for x in function(*map(gradcore.tensor, arrays))]
+    tensors = [gradcore.tensor(array, device=device) for array in arrays]
+    step = gradcore.compile((lambda: function(*tensors)) if as_state else function)
+    arguments = [] if as_state else tensors
+    for _ in range(2):
+        for number, (ours, theirs) in enumerate(zip(step(*arguments), expected, strict=True)):
+            np.testing.assert_array_equal(ours.detach().numpy(), theirs, strict=True, err_msg=f"result {number}")
+    return step.source("cuda")
+
+
+each_home = pytest.mark.parametrize("as_state", [False, True], ids=["arguments", "state"])
+
+
+@each_home
+def test_elementwise_loops(gpu, as_state):
+    def function(x, row, column, odd, small, wide):
+        views = x.T, x[:, 4:], x[:, 1:-3], x[1:], x[:, ::2], x.flip(0), x.flip(1)
+        return x * row + column, x > row, odd * 2, small + small, wide * wide, *(view + 1 for view in views)
+
+    arrays = [whole_numbers(*shape) for shape in [(131, 264), (264,), (131, 1), (16385,)]]
+    arrays += [whole_numbers(16388, dtype=dtype) for dtype in ("int8", "float64")]
+    source = agreeing_source(function, arrays, gpu, as_state=as_state)
+    assert "*(Pack<float32> *)" in source
+    assert ("*(const Pack<int8> *)" in source) == as_state
+
+
+def test_wrapped_memory_need_not_be_aligned(gpu):
+    whole = gradcore.ones(20001, device=gpu)
+    shifted = gradcore.asarray(whole.array[1:])
+    gradcore.compile(lambda: shifted.mul_(3))()
+    assert whole.tolist() == [1] + [3] * 20000
+
+
+@pytest.mark.parametrize("shape", [(100_003,), (3, 9001), (9001, 3), (70, 530), (700, 33), (5000, 8), (37, 41, 43)])
+def test_reductions_along_any_axes(gpu, shape):
+    choices = [axes for n in range(len(shape)) for axes in itertools.combinations(range(len(shape)), n + 1)]
+
+    def function(x, spoiled):
+        reductions = x.sum, x.long().sum, spoiled.amax, x.to(gradcore.int8).amin, (x > 2).any
+        return [*(reduce(axes) for reduce in reductions for axes in choices), x.argmax(0), x.argmin(-1)]
+
+    spoiled = whole_numbers(*shape, dtype="float64")
+    spoiled.flat[[5, -1]] = np.nan
+    agreeing_source(function, [whole_numbers(*shape), spoiled], gpu)
+
+
+def test_running_sums(gpu):
+    def function(line, block):
+        return line.cumsum(0), line.long().cumsum(0), *(block.cumsum(axis) for axis in range(3))
+
+    agreeing_source(function, [whole_numbers(10_007), whole_numbers(3, 700, 5)], gpu)
+
+
+@pytest.mark.parametrize(("count", "rows", "width"), [(1, 3, 2), (65, 300, 1), (5000, 7, 33)])
+def test_a_scatter_adds_in_the_order_of_its_indices(gpu, count, rows, width):
+    rng = np.random.default_rng(0)
+    index, values = rng.integers(rows, size=count), rng.normal(size=(count, width)).astype("float32")
+    expected = np.zeros((rows, width), "float32")
+    np.add.at(expected, index, values)
+    scatter = gradcore.compile(Op(lambda xp, index, values: xp.scatter(index, values, rows)))
+    actual = scatter(*(gradcore.tensor(array, device=gpu) for array in (index, values)))
+    np.testing.assert_array_equal(actual.numpy(), expected)
+
+
+def test_wild_indices_touch_no_memory(gpu):
+    table = gradcore.ones(3, 2, device=gpu, requires_grad=True)
+    step = gradcore.compile(lambda index: F.embedding(index, table).sum().backward())
+    for wild in (3, -1, 1 << 40, -(1 << 62)):
+        step(gradcore.tensor([1, wild], device=gpu))
+        with pytest.raises(gradcore.OutOfRangeError, match=f"{wild} is out of range"):
+            gradcore.cuda.synchronize(gpu)
+
+
+def test_offsets_past_32_bits(gpu):
+    # Only a few pages of it are touched.
+    vast = gradcore.Arena(1, device=gpu).empty((1 << 31) + (1 << 21), gradcore.uint8)
+    spaced = vast[:: 1 << 20]
+    spaced.copy_(gradcore.arange(len(spaced)) % 251)
+    step = gradcore.compile(lambda x: (x + 1, x.sum(), x[gradcore.tensor([-1], device=gpu)]))
+    following, total, last = step(spaced)
+    expected = np.arange(len(spaced)) % 251
+    assert (following.tolist(), total.item(), last.item()) == ((expected + 1).tolist(), expected.sum(), expected[-1])
+    assert "const int64 i0" in step.source("cuda")
+
+
+def test_random_numbers_are_the_cpus(gpu):
+    def draws(device):
+        return gradcore.rand(20_000, device=device), gradcore.randint(1 << 40, (99,), device=device)
+
+    step = gradcore.compile(draws)
+    actual = [x.tolist() for _ in range(3) for x in step(gpu)]
+    gradcore.manual_seed(0)
+    assert actual == [x.tolist() for _ in range(3) for x in draws("cpu")]
+
+
+@each_home
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_of_any_layout(gpu, dtype, as_state):
+    def function(a, b, stack):
+        plain = a @ b, b.T @ a.T, a.T @ a, a @ a.T, a[1:, 2:] @ b[2:, 1:-1]
+        awkward = a[:, ::2] @ b[::2], a.flip(0) @ b, a[:1].expand(4, 6) @ b
+        stacked = stack @ b, stack @ stack.mT, stack.flip(0) @ stack.mT, a @ stack.mT, stack.transpose(0, 1) @ b
+        return *plain, *awkward, *stacked
+
+    arrays = [whole_numbers(*shape, dtype=dtype) for shape in [(5, 6), (6, 7), (3, 4, 6)]]
+    assert "cuBLAS: (3, 4, 6) @ (3, 6, 4)" in agreeing_source(function, arrays, gpu, as_state=as_state)
+
+
+@pytest.mark.parametrize("workspace", [6000, 700])
+def test_a_convolution_in_pieces(gpu, monkeypatch, workspace):
+    monkeypatch.setattr(products, "WORKSPACE_BYTES", workspace)
+    copied, copy = [], products.copy_job
+    monkeypatch.setattr(products, "copy_job", lambda *args: copied.append(args[1].buffer.nbytes) or copy(*args))
+
+    def function(x, weight):
+        x, weight = x.detach().requires_grad_(), weight.detach().requires_grad_()
+        y = F.conv2d(x, weight, padding=1, groups=2)
+        (y * y).sum().backward()
+        return y.detach(), x.grad, weight.grad
+
+    agreeing_source(function, [whole_numbers(3, 4, 6, 5), whole_numbers(6, 2, 3, 3)], gpu)
+    assert max(copied) <= workspace
+
+
+@pytest.mark.parametrize("seed", range(6 + graphs.MORE))
+def test_random_graphs(gpu, seed):
+    def with_the_same_strides(array):
+        backend, base = backend_for(gpu), array if array.base is None else array.base
+        start = backend.from_host(base).data + (array.ctypes.data - base.ctypes.data if array.size else 0)
+        return gradcore.asarray(backend.cupy.ndarray(array.shape, array.dtype, start, array.strides))
+
+    graphs.check_graphs(seed, with_the_same_strides)
+
+
+@pytest.mark.parametrize("seed", range(3 + graphs.MORE))
+def test_random_in_place_programs(gpu, seed):
+    graphs.check_in_place_program(seed, gpu)
