@@ -1,8 +1,11 @@
+import os
+import shutil
+
 import numpy as np
 import pytest
 
 from gradcore.core.errors import DataError
-from gradcore.data.images import read_sets, read_unlabelled
+from gradcore.data.images import holds_images, read_sets, read_unlabelled
 from tests import needs
 from tests.vision.files import noise, picture, write_pictures
 
@@ -42,6 +45,37 @@ def test_strays_are_passed_over(tmp_path):
     sets = read_sets(str(tmp_path))
     assert sets.train.labels.tolist() == LABELS
     assert sets.notes == [f"Passed over 3 stray file(s), such as {tmp_path / '007/Thumbs.db'}."]
+
+
+def test_a_drives_thumbnails_are_not_images_of_the_class(tmp_path):
+    write_pictures(tmp_path, COLOUR, LABELS)
+    write_pictures(tmp_path / "007", COLOUR[:1], ["@eaDir"])
+    np.testing.assert_array_equal(read_sets(str(tmp_path)).train.pixels, COLOUR)
+
+
+def test_an_accent_makes_one_class_however_it_is_stored(tmp_path):
+    write_pictures(tmp_path / "train", COLOUR[:2], ["cafe\u0301", "tea"])
+    write_pictures(tmp_path / "test", COLOUR[2:], ["caf\u00e9", "tea"])
+    sets = read_sets(str(tmp_path))
+    assert sets.train.labels.tolist() == sets.test.labels.tolist() == ["caf\u00e9", "tea"]
+
+
+def test_names_that_are_not_text_become_escapes(tmp_path):
+    try:
+        write_pictures(tmp_path, COLOUR[:2], [os.fsdecode(b"caf\xe9"), "tea"])
+    except (OSError, UnicodeError):
+        pytest.skip("this file system holds only names that are text")
+    assert read_sets(str(tmp_path)).train.labels.tolist() == [r"caf\udce9", "tea"]
+    assert read_unlabelled(str(tmp_path)).files == [r"caf\udce9/000.png", "tea/001.png"]
+
+
+@pytest.mark.parametrize("read", [read_sets, read_unlabelled])
+def test_zipped_images_are_to_be_unpacked(tmp_path, read):
+    write_pictures(tmp_path / "images", COLOUR, LABELS)
+    archive = shutil.make_archive(tmp_path / "images", "zip", tmp_path / "images")
+    assert holds_images(archive)
+    with pytest.raises(DataError, match="Unpack it"):
+        read(archive)
 
 
 def turned_by_exif(path):

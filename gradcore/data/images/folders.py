@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,12 +18,21 @@ _PARTS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+#: Where macOS's archives and Synology's drives keep their own files about each image.
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
+
+
+def as_text(name: str) -> str:
+    """A file's name that any output can hold: bytes that are not text, as old archives leave them, become escapes."""
+    return name.encode("utf-8", "backslashreplace").decode()
 
 
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, in the same order everywhere, without what systems and tools hide in it."""
     with reading(folder, "a folder"):
-        shown = (path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+        shown = (
+            path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _SYSTEM_FOLDERS
+        )
         return sorted(shown, key=lambda path: path.name)
 
 
@@ -52,8 +62,13 @@ class _Picture(NamedTuple):
     label: str
 
 
+def _label(name: str) -> str:
+    """macOS may store an accent apart from its letter, which must not make another class."""
+    return unicodedata.normalize("NFC", as_text(name))
+
+
 def _by_part(folder: Path, pictures: Sequence[Path]) -> dict[str, list[_Picture]]:
-    places = [(path, path.relative_to(folder).parent.parts) for path in pictures]
+    places = [(path, [_label(name) for name in path.relative_to(folder).parent.parts]) for path in pictures]
     # A folder called "train" that holds its images directly is a class, as among vehicles.
     split = any(len(names) > 1 and _PARTS.get(names[0].lower()) == "train" for _, names in places)
     parts: dict[str, list[_Picture]] = {}

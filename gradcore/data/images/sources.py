@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
 from gradcore.data import downloads
 from gradcore.data.images import arrays, cifar, folders, idx, pictures
-from gradcore.data.images.sets import ImageSets
+from gradcore.data.images.sets import ImageSets, reading
 
 _NAMED = ("mnist", "fashion-mnist", "cifar10")
 _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz")
@@ -20,19 +21,28 @@ def _ends(path: Path, *suffixes: str) -> bool:
     return path.name.lower().endswith(suffixes)
 
 
+def _is_zip_of_pictures(path: Path) -> bool:
+    if not (_ends(path, ".zip") and zipfile.is_zipfile(path)):
+        return False
+    with reading(path, "an archive"), zipfile.ZipFile(path) as archive:
+        return any(name.lower().endswith(pictures.SUFFIXES) for name in archive.namelist())
+
+
 def holds_images(source: str) -> bool:
-    """Whether a path or a data set's name is one of images, judged by its name."""
+    """Whether a path or a data set's name is one of images, judged by names alone."""
     if downloads.is_named(source):
         return source in _NAMED
     path = Path(source)
     by_suffix = _ends(path, ".npz", ".npy", *_ARCHIVES, *pictures.SUFFIXES)
-    return by_suffix or path.is_dir() or idx.is_idx(path) or cifar.is_batch(path)
+    return by_suffix or path.is_dir() or idx.is_idx(path) or cifar.is_batch(path) or _is_zip_of_pictures(path)
 
 
 def _existing(source: str) -> Path:
     path = downloads.locate(source)
     if not path.exists():
         raise DataError(f"There is no file or folder {path}.")
+    if _is_zip_of_pictures(path):
+        raise DataError(f"{path} is an archive of images. Unpack it, and give the folder.")
     return path
 
 
@@ -90,8 +100,8 @@ def read_unlabelled(source: str) -> Unlabelled:
     if idx.is_idx(path) or cifar.is_batch(path):
         return Unlabelled((idx.read_idx_pixels if idx.is_idx(path) else cifar.read_batch_pixels)(path), None, notes)
     if path.is_file():
-        return Unlabelled(pictures.read_pictures([path]), [path.name], notes)
+        return Unlabelled(pictures.read_pictures([path]), [folders.as_text(path.name)], notes)
     files = list(folders.files_below(path))
     used = folders.pictures_among(path, files)
-    names = [file.relative_to(path).as_posix() for file in used]
+    names = [folders.as_text(file.relative_to(path).as_posix()) for file in used]
     return Unlabelled(pictures.read_pictures(used), names, folders.passed_over(files, used))
