@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from gradcore.core.errors import ArgumentError
 from gradcore.core.layout import Shape
@@ -104,7 +105,7 @@ def _adaptive_average(rank: int, input: Tensor, output_size: OutputSize) -> Tens
     name = f"adaptive_avg_pool{rank}d"
     require_spatial(name, input, rank)
     lengths = input.shape[-rank:]
-    wanted = list(output_size) if isinstance(output_size, tuple | list) else [output_size] * rank
+    wanted: list[Any] = list(output_size) if isinstance(output_size, tuple | list) else [output_size] * rank
     if len(wanted) == rank:
         wanted = [length if n is None else n for n, length in zip(wanted, lengths, strict=True)]
     axes = list(zip(lengths, per_axis(name, "output_size", wanted, rank), strict=True))
