@@ -24,6 +24,11 @@ from gradcore.training.objective import Loss
 from gradcore.training.rows import Rows
 
 
+def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Halved as in scikit-learn, so that `alpha`, `tol` and SGD's rate mean the same."""
+    return F.mse_loss(outputs, targets, reduction="none") / 2
+
+
 def _poisson(logarithms: Tensor, counts: Tensor) -> Tensor:
     return logarithms.exp() - counts * logarithms
 
@@ -39,7 +44,7 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     loss: str = "squared_error"
 
     _LOSSES: ClassVar[Mapping[str, Loss]] = {
-        "squared_error": partial(F.mse_loss, reduction="none"),
+        "squared_error": _squared_error,
         "absolute_error": partial(F.l1_loss, reduction="none"),
         "huber": partial(F.huber_loss, reduction="none"),
         "poisson": _poisson,

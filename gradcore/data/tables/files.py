@@ -46,7 +46,7 @@ def workbook_sheets(path: Path) -> Iterator[Sheet]:
             workbook = CalamineWorkbook.from_filelike(file)
         for name in workbook.sheet_names:
             sheet = workbook.get_sheet_by_name(name)
-            limits.require_size(sheet.height, sheet.width)
+            limits.require_size(sheet.total_height + 1, sheet.total_width + 1)
             rows = (list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False))
             yield Sheet(rows, None, f"sheet {quoted(name)}")
     except (CalamineError, zipfile.BadZipFile) as error:

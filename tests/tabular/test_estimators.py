@@ -1,0 +1,210 @@
+# ruff: noqa: E402
+import pickle
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gradcore
+from tests import needs
+from tests.cuda import standin
+
+needs.module("sklearn")
+
+from sklearn import neural_network
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from gradcore.estimators import MLPClassifier, MLPRegressor
+
+X = np.random.default_rng(0).normal(size=(120, 3))
+Y = 1000 + 100 * (X[:, 0] - 2 * X[:, 1])
+LABELS = np.where(X[:, 0] > 0, "yes", "no")
+FRAME = pd.DataFrame({"size": X[:, 0], "colour": np.where(X[:, 1] > 0, "red", "blue")})
+PRICES = X[:, 0] + 5 * (X[:, 1] > 0)
+SMALL = {"hidden_layer_sizes": (16,), "max_iter": 30, "learning_rate_init": 0.03, "random_state": 0}
+
+each_kind = pytest.mark.parametrize(
+    ("kind", "y"), [(MLPRegressor, Y), (MLPClassifier, LABELS)], ids=["amounts", "classes"]
+)
+
+
+def small(kind=MLPRegressor, **parameters):
+    return kind(**SMALL | parameters)
+
+
+def expected_failures(estimator):
+    reason = "Unlike a weight, a repeated row moves the quantiles that scale the inputs, and gets its own dropout."
+    return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [MLPRegressor(max_iter=20), MLPClassifier(max_iter=20)], expected_failed_checks=expected_failures
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@each_kind
+def test_it_learns_and_survives_pickle(kind, y):
+    model = small(kind).fit(X, y)
+    assert model.score(X, y) > 0.95
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(copy.predict(X), model.predict(X))
+    for each in (model, copy):
+        each.partial_fit(X, y)
+    np.testing.assert_array_equal(copy.coefs_[0], model.coefs_[0])
+
+
+def test_random_state_owns_all_randomness():
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], gradcore.get_rng_state()
+
+    def predictions(seed):
+        return MLPRegressor(max_iter=2, early_stopping=True, random_state=seed).fit(X, Y).predict(X).tolist()
+
+    before = states()
+    first = predictions(1)
+    assert predictions(None) != predictions(None)
+    assert states() == before
+    gradcore.manual_seed(5)
+    assert predictions(1) == first != predictions(2)
+
+
+@pytest.mark.slow
+def test_a_parallel_search_over_a_pipeline_equals_a_serial_one():
+    pipeline = make_pipeline(make_column_transformer((OneHotEncoder(), ["colour"]), remainder="passthrough"), small())
+    search = GridSearchCV(pipeline, {"mlpregressor__learning_rate_init": [1e-6, 0.03]}, cv=2, error_score="raise")
+    serial, parallel = (clone(search).set_params(n_jobs=jobs).fit(FRAME, PRICES) for jobs in (1, 2))
+    assert parallel.best_params_ == {"mlpregressor__learning_rate_init": 0.03}
+    assert parallel.best_score_ > 0.95
+    np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (serial, parallel)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "y"), [(MLPRegressor, Y), (MLPClassifier, X[:, 0] > 0)], ids=["amounts", "classes"])
+def test_cupy_in_gives_cupy_out(kind, y):
+    expected = small(kind, max_iter=3).fit(X, y, np.arange(120.0))
+    with standin.installed() as cupy:
+        inputs, targets, weights = map(cupy.asarray, (X, y, np.arange(120.0)))
+        model = small(kind, max_iter=3).fit(inputs, targets, weights)
+        assert next(model.network_.parameters()).device.type == "cuda"
+        for method in ("predict", "predict_proba")[: 1 + (kind is MLPClassifier)]:
+            found = getattr(model, method)(inputs)
+            assert isinstance(found, cupy.ndarray)
+            np.testing.assert_allclose(found.get(), getattr(expected, method)(X), rtol=1e-4, atol=1e-6)
+        assert isinstance(model.predict(X), np.ndarray)
+        assert model.score(inputs, targets) == pytest.approx(expected.score(X, y), abs=1e-4)
+        stored = pickle.dumps(model)
+        np.testing.assert_array_equal(pickle.loads(stored).predict(X), model.predict(X))
+
+
+def test_reordered_names_are_refused():
+    for frame in (FRAME, FRAME.assign(colour=X[:, 1])):
+        with pytest.raises(ValueError, match="same order"):
+            small(max_iter=1).fit(frame, PRICES).predict(frame.iloc[:, ::-1])
+
+
+def test_a_frame_with_text_and_gaps():
+    model = small().fit(FRAME, PRICES)
+    assert model.score(FRAME, PRICES) > 0.95
+    assert "Categories: colour (2)." in model.notes_
+    new = pd.DataFrame({"size": [0.0, 0.0, np.nan], "colour": ["red", "green", "green"]})
+    with pytest.warns(gradcore.GradcoreWarning, match="in 2 rows, such as 'green'") as heard:
+        found = model.predict(new)
+    assert len(heard) == 1
+    assert np.isfinite(found).all()
+    assert found[0] == pytest.approx(model.predict(new[:1])[0])
+
+
+def test_a_gap_in_an_array_can_be_learned_from():
+    gapped = np.where(X[:, :1] > 0, np.nan, X[:, 1:2])
+    assert small(MLPClassifier).fit(gapped, LABELS).score(gapped, LABELS) > 0.95
+
+
+def test_rows_count_by_their_weights():
+    flat, y = np.zeros((100, 1)), np.arange(100) % 2
+    assert small().fit(flat, y, 1 + 2 * y).predict(flat[:1]) == pytest.approx(0.75, abs=0.03)
+    shares = small(MLPClassifier, class_weight={0: 1, 1: 3}).fit(flat, y).predict_proba(flat[:1])
+    assert shares[0] == pytest.approx([0.25, 0.75], abs=0.03)
+
+
+def test_a_row_of_weight_zero_is_absent():
+    weighted = small().fit(np.r_[X, X * 50], np.r_[Y, -Y], np.repeat([1, 0], 120))
+    np.testing.assert_array_equal(weighted.predict(X), small().fit(X, Y).predict(X))
+
+
+@pytest.mark.parametrize(("loss", "centre"), [("squared_error", 3), ("poisson", 3), ("absolute_error", 1)])
+def test_each_loss_finds_its_centre(loss, centre):
+    flat, y = np.zeros((60, 1)), np.tile([1, 1, 1, 1, 11], 12)
+    assert small(loss=loss, max_iter=60).fit(flat, y).predict(flat[:1]) == pytest.approx(centre, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"batch_norm": True, "batch_size": 17, "max_iter": 8},
+        {"dropout": 0.1, "activation": "tanh", "loss": "brier"},
+        {"solver": "sgd", "learning_rate_init": 0.1, "learning_rate": "adaptive", "embed_numbers": True},
+    ],
+    ids=str,
+)
+def test_other_networks_learn(parameters):
+    assert small(MLPClassifier, **parameters).fit(X, LABELS).score(X, LABELS) > 0.9
+
+
+def test_several_targets_and_labels():
+    assert small().fit(X, X[:, :2] * [1, 1e6]).score(X, X[:, :2] * [1, 1e6]) > 0.95
+    assert small(MLPClassifier).fit(X, X > 0).score(X, X > 0) > 0.85
+
+
+def test_validation_rows_stop_training_and_choose_the_epoch():
+    model = small(n_iter_no_change=3).fit(X, Y, X_val=X, y_val=2000 - Y)
+    assert model.n_iter_ == len(model.validation_scores_) == 4
+    assert model.score(X, 2000 - Y) == pytest.approx(model.best_validation_score_, abs=1e-4)
+    assert model.best_validation_score_ == model.validation_scores_[0]
+
+
+def test_warm_starts_go_on_where_the_last_fit_ended():
+    options = {"shuffle": False, "learning_rate": "constant"}
+    twice = small(max_iter=2, warm_start=True, **options).fit(X, Y).fit(X, Y)
+    np.testing.assert_array_equal(twice.predict(X), small(max_iter=4, **options).fit(X, Y).predict(X))
+    assert len(twice.loss_curve_) == 4
+
+
+def test_partial_fit_learns_classes_that_come_apart():
+    model = small(MLPClassifier)
+    with pytest.raises(ValueError, match="classes must be passed"):
+        model.partial_fit(X, LABELS)
+    for _ in range(10):
+        for label in ("no", "yes"):
+            model.partial_fit(X[label == LABELS], LABELS[label == LABELS], classes=["yes", "no"])
+    assert model.score(X, LABELS) > 0.85
+    with pytest.raises(ValueError, match="maybe"):
+        model.partial_fit(X[:1], ["maybe"])
+
+
+def test_a_step_with_alpha_is_scikit_learns():
+    shared = {"hidden_layer_sizes": (4,), "solver": "sgd", "momentum": 0, "alpha": 30.0, "batch_size": 120}
+    y = (Y - Y.mean()) / Y.std()
+    ours = MLPRegressor(**shared, weight_decay=0, learning_rate_init=0.1, random_state=0).partial_fit(X, y)
+    inputs = ours._inputs.encode(X, warn=False).astype(float)
+    theirs = neural_network.MLPRegressor(**shared, learning_rate_init=0.1).partial_fit(inputs, y)
+    theirs.coefs_, theirs.intercepts_ = ([a.astype(float) for a in part] for part in (ours.coefs_, ours.intercepts_))
+    for mine, other in zip(ours.partial_fit(X, y).coefs_, theirs.partial_fit(inputs, y).coefs_, strict=True):
+        np.testing.assert_allclose(mine, other, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "parameter",
+    [{"solver": "lbfgs"}, {"loss": "hinge"}, {"max_iter": 0}, {"dropout": 1}, {"hidden_layer_sizes": (4, 0)}],
+    ids=str,
+)
+def test_a_bad_parameter_is_named(parameter):
+    with pytest.raises(gradcore.ArgumentError, match=next(iter(parameter)).partition("_")[0]):
+        small(**parameter).fit(X, Y)

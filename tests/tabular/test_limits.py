@@ -1,0 +1,67 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gradcore import DataError
+from gradcore.data.tables import layout, limits
+from tests import needs
+from tests.tabular.samples import feature, said, with_column
+
+
+def test_too_many_columns(read):
+    frame = pd.DataFrame(np.ones((2, limits.COLUMNS + 1)))
+    for source in (frame, "y," * limits.COLUMNS + "z\n"):
+        with pytest.raises(DataError, match="more than 5,000 columns"):
+            read.train(source)
+
+
+def test_too_many_bytes_are_not_read(read):
+    with read.path.open("wb") as file:
+        file.truncate(limits.BYTES + 1)
+    with pytest.raises(DataError, match="more than 2,147,483,648 bytes"):
+        read.train(read.path)
+
+
+def test_bytes_are_counted_after_decompression(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "BYTES", 10_000)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"1,2\n" * 10_000))
+    with pytest.raises(DataError, match="more than 10,000 bytes"):
+        read.train(tmp_path / "a.gz")
+
+
+def test_too_many_cells_are_not_parsed(read, monkeypatch):
+    monkeypatch.setattr(limits, "CELLS", 60)
+    monkeypatch.setattr(layout.Layout, "__init__", None)
+    with pytest.raises(DataError, match="more than 60 cells"):
+        read.train(with_column(1, 2))
+
+
+@pytest.mark.parametrize("cells", [["A1", "XFD1048576"], ["XFD1048576"]])
+def test_a_stray_cell_in_the_far_corner_of_a_sheet(read, tmp_path, cells):
+    workbook = needs.module("openpyxl").Workbook()
+    for cell in cells:
+        workbook.active[cell] = "y"
+    workbook.save(tmp_path / "a.xlsx")
+    with pytest.raises(DataError, match="limit"):
+        read.train(tmp_path / "a.xlsx")
+
+
+def test_too_many_classes(read):
+    with pytest.raises(DataError, match="the limit is 1,000"):
+        read.train(with_column(*(f"class {n}" for n in range(1001)), rows=3003), "a")
+
+
+def test_levels_past_the_limit_are_unknown(read, monkeypatch):
+    monkeypatch.setattr(limits, "LEVELS", 2)
+    data = read.train(with_column("red", "red", "blue", "blue", "green"))
+    assert feature(data, "a").levels == ["blue", "red"]
+    assert "in 6 rows, such as 'green'" in said(data)
+
+
+def test_a_table_that_is_read_in_parts(read, monkeypatch):
+    text = with_column("red", "blue", "green", rows=2500)
+    whole = read.train(text)
+    monkeypatch.setattr(layout, "_CELLS_AT_A_TIME", 0)
+    np.testing.assert_array_equal(read.train(text).train.inputs, whole.train.inputs)
