@@ -4,6 +4,7 @@ from gradcore.nn import functional, init, spatial, utils
 from gradcore.nn.activations import (
     ELU,
     GELU,
+    GLU,
     SELU,
     Hardsigmoid,
     Hardswish,
@@ -23,7 +24,16 @@ from gradcore.nn.activations import (
 )
 from gradcore.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from gradcore.nn.embedding import Embedding
-from gradcore.nn.layers import CosineSimilarity, Dropout, Dropout2d, Flatten, Identity, Linear, Unflatten
+from gradcore.nn.layers import (
+    CosineSimilarity,
+    Dropout,
+    Dropout2d,
+    Flatten,
+    Identity,
+    Linear,
+    PairwiseDistance,
+    Unflatten,
+)
 from gradcore.nn.losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -48,6 +58,7 @@ from gradcore.nn.spatial import *  # noqa: F403
 __all__ = [
     "ELU",
     "GELU",
+    "GLU",
     "SELU",
     "BCELoss",
     "BCEWithLogitsLoss",
@@ -83,6 +94,7 @@ __all__ = [
     "ModuleList",
     "NLLLoss",
     "PReLU",
+    "PairwiseDistance",
     "Parameter",
     "ParameterDict",
     "ParameterList",

@@ -185,6 +185,20 @@ class Hardswish(_Activation):
         return F.hardswish(input)
 
 
+class GLU(Module):
+    """The first half along `dim`, times the sigmoid of the second."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.glu(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")
+
+
 class Softmax(Module):
     """Exponentials that sum to 1 along `dim`."""
 

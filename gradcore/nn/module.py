@@ -108,6 +108,8 @@ class Module(Tree):
         self._check_member(name, module, Module)
         setattr(self, name, module)
 
+    register_module = add_module
+
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every submodule, children first, and then on this one."""
         for child in self.children():

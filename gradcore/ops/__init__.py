@@ -1,7 +1,22 @@
 """Tensor operations, each beside its gradient. Importing this package gives Tensor its methods."""
 
 from gradcore.ops import backward, indexing, inplace, printing, underscored  # noqa: F401
-from gradcore.ops.arithmetic import add, addcdiv, addcmul, div, floor_divide, fmod, lerp, mul, neg, remainder, sub
+from gradcore.ops.arithmetic import (
+    add,
+    addcdiv,
+    addcmul,
+    div,
+    divide,
+    floor_divide,
+    fmod,
+    lerp,
+    mul,
+    multiply,
+    neg,
+    remainder,
+    sub,
+    subtract,
+)
 from gradcore.ops.closeness import allclose, equal, isclose, isin
 from gradcore.ops.comparison import eq, ge, gt, le, lt, masked_fill, ne, where
 from gradcore.ops.conversion import clone
@@ -32,7 +47,7 @@ from gradcore.ops.elementwise import (
 from gradcore.ops.exponentials import log_softmax, logaddexp, logsumexp, softmax
 from gradcore.ops.extremes import amax, amin, argmax, argmin, max, min
 from gradcore.ops.finding import bincount, masked_select, nonzero, unique
-from gradcore.ops.gathering import gather, index_add, index_select, scatter, scatter_add, take_along_dim
+from gradcore.ops.gathering import gather, index_add, index_fill, index_select, scatter, scatter_add, take_along_dim
 from gradcore.ops.inspection import finfo, iinfo, is_floating_point, is_tensor, numel
 from gradcore.ops.joining import cat, concat, concatenate, hstack, stack, vstack
 from gradcore.ops.legacy import BoolTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor
@@ -83,6 +98,7 @@ from gradcore.ops.shapes import (
     flatten,
     movedim,
     permute,
+    ravel,
     reshape,
     squeeze,
     t,
@@ -91,9 +107,9 @@ from gradcore.ops.shapes import (
     unsqueeze,
 )
 from gradcore.ops.sorting import argsort, bucketize, median, quantile, searchsorted, sort, topk
-from gradcore.ops.special import erf, erfc, sigmoid
+from gradcore.ops.special import erf, erfc, logit, sigmoid
 from gradcore.ops.splitting import chunk, narrow, select, split, unbind
-from gradcore.ops.statistics import cdist, norm, std, var
+from gradcore.ops.statistics import cdist, dist, norm, std, std_mean, var, var_mean
 
 __all__ = [
     "BoolTensor",
@@ -151,7 +167,9 @@ __all__ = [
     "diag",
     "diagonal",
     "diff",
+    "dist",
     "div",
+    "divide",
     "dot",
     "einsum",
     "empty",
@@ -180,6 +198,7 @@ __all__ = [
     "hstack",
     "iinfo",
     "index_add",
+    "index_fill",
     "index_select",
     "is_floating_point",
     "is_tensor",
@@ -201,6 +220,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logit",
     "logspace",
     "logsumexp",
     "lt",
@@ -218,6 +238,7 @@ __all__ = [
     "movedim",
     "mul",
     "multinomial",
+    "multiply",
     "mv",
     "nan_to_num",
     "nanmean",
@@ -243,6 +264,7 @@ __all__ = [
     "randn",
     "randn_like",
     "randperm",
+    "ravel",
     "reciprocal",
     "relu",
     "remainder",
@@ -268,7 +290,9 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "std_mean",
     "sub",
+    "subtract",
     "sum",
     "t",
     "take_along_dim",
@@ -287,6 +311,7 @@ __all__ = [
     "unique",
     "unsqueeze",
     "var",
+    "var_mean",
     "vstack",
     "where",
     "zeros",

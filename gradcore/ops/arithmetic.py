@@ -42,20 +42,20 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     return (_either if dtype_of(operands) is dtypes.bool_ else _add)(*operands)
 
 
-@method("sub", "__sub__")
+@method("sub", "subtract", "__sub__")
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
     return _sub(*numeric("sub", input, _times(other, alpha)))
 
 
-@method("mul", "__mul__")
+@method("mul", "multiply", "__mul__")
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`."""
     operands = promoted("mul", input, other)
     return (_both if dtype_of(operands) is dtypes.bool_ else _mul)(*operands)
 
 
-@method("div", "__truediv__")
+@method("div", "divide", "__truediv__")
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other` in floating point, or rounded to a whole number by "floor" or "trunc"."""
     if rounding_mode is None:
@@ -112,6 +112,9 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 def neg(input: Tensor) -> Tensor:
     """`-input`."""
     return _neg(*numeric("neg", input))
+
+
+subtract, multiply, divide = sub, mul, div
 
 
 def reflect(name: str, function: Callable[[Any, Any], Tensor]) -> None:

@@ -118,3 +118,13 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
         raise ShapeError(f"index_add got a source {source.shape}; this tensor and index need {wanted}.")
     totals = _total_by_row(movedim(source, axis, 0), rows, rows=input.shape[axis])
     return add(input, movedim(totals, 0, axis), alpha=alpha)
+
+
+@method()
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` throughout the slices that `index` names."""
+    axis = existing_axis("index_fill", input, dim)
+    require_ndim("index_fill", index, 0, 1)
+    rows = checked_index(flatten(index), input.shape[axis], "The index of index_fill", negative=True)
+    named = _total_by_row(rows + 1, rows, rows=input.shape[axis]) > 0
+    return input.masked_fill(reshape(named, len(named), *[1] * (input.ndim - axis - 1)), value)

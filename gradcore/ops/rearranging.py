@@ -34,6 +34,11 @@ def flip(input: Tensor, *each: int | Sequence[int], dims: Sequence[int] = ()) ->
 
 
 @method()
+def __reversed__(self: Tensor) -> Tensor:
+    return flip(self, 0)
+
+
+@method()
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
     """Move elements along `dims`, those that fall off the end coming in at the start; without `dims`, flattened."""
     if dims is None:

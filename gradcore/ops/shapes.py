@@ -105,6 +105,12 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @method()
+def ravel(input: Tensor) -> Tensor:
+    """Every element, in one dense dimension."""
+    return flatten(input).contiguous()
+
+
+@method()
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split one dimension into several. One size may be -1."""
     require_tensor("unflatten", input)

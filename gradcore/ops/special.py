@@ -9,8 +9,11 @@ from functools import cache
 
 import numpy as np
 
+from gradcore.core.op import Op
 from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.elementwise import real_function
+from gradcore.ops.operands import as_floating
 
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _TAYLOR = [_SLOPE_AT_ZERO * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(12)]
@@ -74,3 +77,12 @@ erfc = real_function(
     lambda xp, x: xp.pointwise(complementary_error, x),
     lambda xp, grad, x: grad * -_SLOPE_AT_ZERO * xp.exp(-x * x),
 )
+
+_logit = Op(lambda xp, p: xp.log(p / (1 - p)), lambda xp, grad, p: grad / (p * (1 - p)), name="logit")
+
+
+@method()
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, probabilities are first held that far from 0 and 1."""
+    input = as_floating("logit", input)
+    return _logit(input if eps is None else input.clamp(eps, 1 - eps))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from gradcore.core import dtypes
 from gradcore.core.errors import ArgumentError, ShapeError
@@ -15,7 +16,7 @@ from gradcore.ops.extremes import amax, amin
 from gradcore.ops.operands import Dims, checked_axes, numpy_names, require_floating, require_tensor
 from gradcore.ops.piecewise import abs, sign, signum
 from gradcore.ops.powers import raised
-from gradcore.ops.reductions import count_over, spread, sum
+from gradcore.ops.reductions import count_over, mean, spread, sum
 
 # A square root whose slope at zero is taken as zero, so that constant data gives no NaN.
 _root = Op(lambda xp, x: xp.sqrt(x), lambda xp, grad, out: xp.where(out == 0, 0.0, grad / (2 * out)), name="std")
@@ -106,6 +107,27 @@ def norm(
     if p in (0, 1):
         return sum(abs(input) if p else abs(sign(input)) + input.isnan(), dim, keepdim)
     return _norm(input, p=float(p), axes=checked_axes("norm", dim, input.ndim), keepdim=keepdim)
+
+
+def _with_mean(name: str, statistic: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
+    def both(
+        input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, **options: float
+    ) -> tuple[Tensor, Tensor]:
+        over = None if isinstance(dim, bool) else dim
+        return statistic(input, dim, unbiased, keepdim, **options), mean(input, over, keepdim)
+
+    both.__name__, both.__doc__ = name, f"`{statistic.__name__}` and `mean`, over the same dimensions."
+    return numpy_names(both)
+
+
+var_mean, std_mean = _with_mean("var_mean", var), _with_mean("std_mean", std)
+
+
+@method()
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The p-norm of `input - other`."""
+    require_tensor("dist", input, other)
+    return norm(input - other, p)
 
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:

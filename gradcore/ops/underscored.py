@@ -13,7 +13,7 @@ from gradcore.ops.inplace import update
 _NAMES = """
     abs add addcdiv addcmul ceil clamp clamp_max clamp_min clip cos div exp floor index_add lerp log masked_fill mul
     nan_to_num neg pow reciprocal relu round rsqrt scatter scatter_add sigmoid sign sin sqrt square sub tanh tril triu
-    floor_divide remainder bitwise_and bitwise_or bitwise_xor
+    index_fill floor_divide remainder bitwise_and bitwise_or bitwise_xor
 """
 _OPERATORS = {
     "add": "__iadd__",

@@ -72,6 +72,7 @@ ACTIVATIONS = [
     # PyTorch's own gradient multiplies by a float32 sixth, even in float64.
     *with_twin(both("Hardsigmoid", "hardsigmoid", WIDE), lambda x: (x / 6 + 0.5).clamp(0, 1)),
     *both("Hardswish", "hardswish", WIDE),
+    *both("GLU", "glu", WIDE, dim=0),
     *both("Softmax", "softmax", WIDE, dim=0),
     *both("LogSoftmax", "log_softmax", WIDE, dim=1),
     layer("PReLU", 3, inputs=(normal(2, 3, 4),)),
@@ -121,7 +122,7 @@ LAYERS = [
     function("normalize", inputs=(normal(3, 4, 2),)),
     function("normalize/zero row", p=1, dim=-1, eps=0.1, inputs=(exactly([[0.0, 0.0], [3.0, -1.0]]),)),
     *both("CosineSimilarity", "cosine_similarity", (normal(3, 1, 5), normal(4, 5)), dim=-1),
-    function("pairwise_distance", p=3, keepdim=True, inputs=(normal(3, 5), normal(3, 5))),
+    *both("PairwiseDistance", "pairwise_distance", (normal(3, 5), normal(3, 5)), p=3, keepdim=True),
 ]
 
 

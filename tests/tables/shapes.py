@@ -42,6 +42,7 @@ VIEWS = [
     function("squeeze", THIN),
     function("unsqueeze", ANY, -2),
     function("flatten", CUBE, 1),
+    Case("ravel", lambda lib, x: (lib.ravel(x), x.T.ravel()), ANY),
     function("unflatten", CUBE, 2, (3, -1)),
     function("narrow", CUBE, 2, -4, 3),
     function("select", CUBE, 1, -1),
@@ -62,6 +63,7 @@ COPIES = [
     function("clone", ANY),
     Case("Tensor.contiguous", lambda lib, x: x.T.contiguous().view(-1), ANY),
     function("flip", CUBE, (0, -1)),
+    Case("Tensor.__reversed__", lambda lib, x: reversed(x), ANY),
     Case("roll", lambda lib, x: (lib.roll(x, (1, -2), (0, 1)), x.roll(4)), ANY),
     function("Tensor.repeat", ANY, 2, 1, 3),
     function("Tensor.unfold", CUBE, 1, 2, 1),
@@ -94,6 +96,11 @@ INDEXING = [
     function("take_along_dim", (*ANY, integers(7, 1, 2)), 1),
     Case("index_select", lambda lib, x, i: lib.index_select(x, 1, i), (*CUBE, integers(4, 6))),
     Case("index_add", lambda lib, x, i, y: lib.index_add(x, 1, i, y, alpha=2), (*ANY, integers(3, 5), normal(3, 5))),
+    Case(
+        "index_fill",
+        lambda lib, x, i: (lib.index_fill(x, 1, i, 2), x.clone().index_fill_(2, i, 0)),
+        (*CUBE, exactly([0, -1, 0])),
+    ),
     Case("scatter", lambda lib, x, i, y: (lib.scatter(x, 1, i, y), lib.scatter(x, 1, i, 2.0)), SPARSE),
     Case("scatter_add", lambda lib, x, i, y: lib.scatter_add(x, 1, i, y), (*ANY, integers(3, 3, 5), normal(3, 5))),
 ]

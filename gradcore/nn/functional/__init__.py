@@ -4,6 +4,7 @@ from gradcore.nn.functional import spatial
 from gradcore.nn.functional.activations import (
     elu,
     gelu,
+    glu,
     hardsigmoid,
     hardswish,
     hardtanh,
@@ -57,6 +58,7 @@ __all__ = [
     "elu",
     "embedding",
     "gelu",
+    "glu",
     "group_norm",
     "hardsigmoid",
     "hardswish",

@@ -198,6 +198,15 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return input * ops.tanh(softplus(input))
 
 
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second (Dauphin et al., 2017)."""
+    require_floating("glu", input)
+    if input.size(dim) % 2:
+        raise ShapeError(f"glu cannot halve dimension {dim} of {input.shape}. Its size must be even.")
+    values, gates = ops.chunk(input, 2, dim)
+    return values * ops.sigmoid(gates)
+
+
 def _class_dim(name: str, input: Tensor, dim: int | None) -> int:
     require_tensor(name, input)
     if dim is None and input.ndim > 2:
