@@ -7,7 +7,7 @@ from gradcore.core.devices import DeviceLike
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.checks import require_choice, require_positive, require_sizes
+from gradcore.nn.checks import require_choice, require_numbers, require_positive, require_sizes
 from gradcore.nn.functional.activations import GELU_FORMS, require_bounds
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
@@ -17,6 +17,7 @@ from gradcore.ops.creation import DTypeLike
 class _Activation(Module):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+        require_numbers(self, inplace=inplace)
         self.inplace = inplace
 
 
@@ -39,6 +40,7 @@ class LeakyReLU(_Activation):
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
+        require_numbers(self, negative_slope=negative_slope)
         self.negative_slope = negative_slope
 
     def forward(self, input: Tensor) -> Tensor:
@@ -75,6 +77,7 @@ class ELU(_Activation):
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
+        require_numbers(self, alpha=alpha)
         self.alpha = alpha
 
     def forward(self, input: Tensor) -> Tensor:
@@ -190,6 +193,7 @@ class GLU(Module):
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
+        require_numbers(self, dim=dim)
         self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:
@@ -204,6 +208,7 @@ class Softmax(Module):
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
+        require_numbers(self, dim=dim)
         self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:
@@ -218,6 +223,7 @@ class LogSoftmax(Module):
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
+        require_numbers(self, dim=dim)
         self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Real
+
+import numpy as np
 
 from gradcore.core.errors import ArgumentError
 
@@ -15,6 +18,17 @@ def require_sizes(owner: str, **sizes: object) -> None:
     for name, size in sizes.items():
         if isinstance(size, bool) or not hasattr(size, "__index__") or size.__index__() < 1:
             raise ArgumentError(f"{owner} needs a positive integer for {name}, not {size!r}.")
+
+
+def require_numbers(layer: object, **settings: object) -> None:
+    """Each is a plain number or None. A tensor here is most often the input, given to the class by mistake."""
+    owner = type(layer).__name__
+    for name, value in settings.items():
+        if not isinstance(value, Real | np.bool_ | None):
+            raise ArgumentError(
+                f"{owner} cannot take a {type(value).__name__} for {name}. "
+                f"Make the layer from its settings, then call it on the input: {owner}(...)(x)."
+            )
 
 
 def require_fraction(owner: str, name: str, value: float) -> None:

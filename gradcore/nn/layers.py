@@ -10,7 +10,7 @@ from gradcore.core.devices import DeviceLike
 from gradcore.core.tensor import Tensor, integers
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.checks import require_fraction, require_sizes
+from gradcore.nn.checks import require_fraction, require_numbers, require_sizes
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.creation import DTypeLike, empty
@@ -81,6 +81,7 @@ class Flatten(Module):
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
+        require_numbers(self, start_dim=start_dim, end_dim=end_dim)
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Tensor) -> Tensor:
@@ -110,6 +111,7 @@ class CosineSimilarity(Module):
 
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()
+        require_numbers(self, dim=dim, eps=eps)
         self.dim, self.eps = dim, eps
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
@@ -121,6 +123,7 @@ class PairwiseDistance(Module):
 
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         super().__init__()
+        require_numbers(self, p=p, eps=eps)
         self.norm, self.eps, self.keepdim = p, eps, keepdim
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
