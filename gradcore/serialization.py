@@ -1,7 +1,7 @@
 """Nested state dicts in one safetensors file. Nothing is pickled, so loading a file runs no code.
 
 Tensors are stored under their dotted paths, so a flat state dict is a plain safetensors file. The structure and the
-other values are JSON in the file's metadata, under "gradcore".
+other values are JSON in the file's metadata, under "gradcore", with a checksum of it all.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,6 +70,14 @@ def _decode(encoded: Any, arrays: Mapping[str, HostArray], device: DeviceLike) -
     return encoded
 
 
+def _checksum(structure: Any, arrays: Mapping[str, HostArray]) -> int:
+    names = sorted(arrays)
+    total = zlib.crc32(json.dumps([structure, [(arrays[n].dtype.name, arrays[n].shape) for n in names]]).encode())
+    for name in names:
+        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8), total)
+    return total
+
+
 def save(obj: Any, f: str | os.PathLike[str]) -> None:
     """Write tensors and plain values, nested in dicts, lists and tuples. Only a whole file replaces an old one."""
     import safetensors.numpy
@@ -76,9 +85,10 @@ def save(obj: Any, f: str | os.PathLike[str]) -> None:
     refuse_while_recording("save", "Save after the call.")
     arrays: dict[str, HostArray] = {}
     structure = _encode(obj, "", arrays)
-    metadata = {"format": "pt", "gradcore": json.dumps({"version": FORMAT_VERSION, "structure": structure})}
+    # One key only: safetensors writes several in any order, and equal states should give equal files.
+    header = {"version": FORMAT_VERSION, "structure": structure, "crc32": _checksum(structure, arrays)}
     with replacing(f) as partial:
-        partial.write_bytes(safetensors.numpy.save(arrays, metadata))
+        partial.write_bytes(safetensors.numpy.save(arrays, {"gradcore": json.dumps(header)}))
 
 
 def load(f: str | os.PathLike[str], map_location: DeviceLike = None, *, weights_only: bool = True) -> Any:
@@ -100,6 +110,8 @@ def load(f: str | os.PathLike[str], map_location: DeviceLike = None, *, weights_
         header = json.loads(description)
         if header["version"] > FORMAT_VERSION:
             raise DataError(f"{os.fspath(f)} has format version {header['version']}. Upgrade gradcore to read it.")
+        if header["crc32"] != _checksum(header["structure"], arrays):
+            raise DataError(f"{os.fspath(f)} is damaged: it does not match its checksum. Restore it from a copy.")
         return _decode(header["structure"], arrays, map_location)
     except GradcoreError:
         raise

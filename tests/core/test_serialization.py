@@ -28,10 +28,17 @@ def test_a_flat_state_is_a_plain_safetensors_file(tmp_path):
 
 def test_pickles_and_damaged_files_are_refused(tmp_path):
     gradcore.save({"w": gradcore.ones(100)}, tmp_path / "whole")
-    for content in (pickle.dumps({"w": 1}), (tmp_path / "whole").read_bytes()[:-8], b""):
+    whole = (tmp_path / "whole").read_bytes()
+    for content in (pickle.dumps({"w": 1}), whole[:-8], whole[:-8] + bytes(8), whole.replace(b"F32", b"I32"), b""):
         (tmp_path / "bad").write_bytes(content)
         with pytest.raises(gradcore.DataError, match="bad"):
             gradcore.load(tmp_path / "bad")
+
+
+def test_equal_states_give_equal_files(tmp_path):
+    for n in range(12):
+        gradcore.save({"w": gradcore.ones(2), "empty": gradcore.ones(0, 3), "epoch": 1}, tmp_path / str(n))
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
