@@ -7,6 +7,7 @@ import functools
 import os
 import platform
 import shlex
+import signal
 import subprocess
 import weakref
 from pathlib import Path
@@ -37,7 +38,13 @@ def _host_flags() -> tuple[str, ...]:
 
 
 def _run(command: list[str], source: str = "") -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    # Ctrl-C and a scheduler's SIGTERM reach the compiler too. That is no reason to go on eagerly.
+    if done.returncode == -signal.SIGINT:
+        raise KeyboardInterrupt
+    if done.returncode == -signal.SIGTERM:
+        raise SystemExit(128 + signal.SIGTERM)
+    return done
 
 
 @functools.cache
