@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import io
-import itertools
 import platform
-import re
-import sys
+import shlex
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,12 +12,12 @@ import typer
 
 import gradcore
 from gradcore import distributed
-from gradcore.cli import options, output
+from gradcore.cli import folders, options, output
 from gradcore.compiler import cache
 from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
 from gradcore.training import DivergenceError, job, run_sweep
-from gradcore.training.csvfile import save_columns, write_columns
+from gradcore.training.csvfile import save_columns
 from gradcore.training.folder import RunFolder
 from gradcore.training.problem import DataOptions
 
@@ -44,14 +41,6 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the work t
 
 def _device(name: str) -> devices.device:
     return distributed.init().device(devices.best_available() if name == "auto" else name)
-
-
-def _default_folder(parent: str, source: str, latest: bool) -> Path:
-    """The first of NAME, NAME-2 and so on that is free, or with `latest`, the last that is not."""
-    name = re.sub(r"[^\w-]+", "_", Path(source).absolute().name.lstrip(".").partition(".")[0]) or "data"
-    folders = (Path(parent, name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    pairs = itertools.pairwise(itertools.chain([Path(parent, name)], folders))
-    return next(before if latest else folder for before, folder in pairs if not folder.exists())
 
 
 def _show_version(wanted: bool) -> None:
@@ -82,12 +71,11 @@ def train(
     **typed: Any,
 ) -> None:
     """Train a model, and keep it in a run folder. An option that is left out is chosen to suit the data."""
-    with output.reporting("Go on with --resume --out {}") as folders:
+    with output.reporting(), folders.chosen(out, "runs", data, resume or overwrite, distributed.init()) as path:
         world = distributed.init()
-        path = out or world.on_first(lambda: _default_folder("runs", data, resume or overwrite))
-        folders.append(path)
         folder = RunFolder(path, resume=resume, overwrite=overwrite, world=world)
-        report = job.train(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
+        with output.advising(path, f"Go on with --resume --out {shlex.quote(str(path))}"):
+            report = job.train(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
         how = "compiled" if report["compiled"] else "eagerly"
         lines = [
             f"Trained for {report['epochs']} epochs on {report['device']}, {how}, in {report['seconds']:.1f} s.",
@@ -118,13 +106,10 @@ def predict(
             return
         reading = DataOptions(**options.given(options.READING, typed))
         columns = job.predict(RunFolder(run), data, reading, _device(device), probabilities, output.note)
-        if out is not None:
+        if out is None:
+            output.table(columns)
+        else:
             save_columns(out, columns)
-            return
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        write_columns(sys.stdout, columns)
-        sys.stdout.flush()
 
 
 @app.command()
@@ -141,19 +126,16 @@ def sweep(
     **typed: Any,
 ) -> None:
     """Train every combination of optimizers, schedules, rates and decays, and draw their validation scores."""
-    with output.reporting("The same command goes on with {}") as folders:
+    with output.reporting(), folders.chosen(out, "sweeps", data, True, distributed.init()) as path:
         if resume and overwrite:
             raise ArgumentError("A sweep can be resumed or overwritten, not both.")
         world = distributed.init()
-        path = out or world.on_first(lambda: _default_folder("sweeps", data, latest=True))
-        folders.append(path)
         settings = {"seeds": seeds, "jobs": jobs, "device": _device(device), "overwrite": overwrite, "world": world}
-        found = run_sweep(data, path, note=output.note, **settings, **options.given(_SWEEP, typed))
+        with output.advising(path, f"The same command, without --overwrite, goes on with {path}."):
+            found = run_sweep(data, path, note=output.note, **settings, **options.given(_SWEEP, typed))
         if found.best is None:
             raise DivergenceError(f"Every cell diverged, as {path / 'results.csv'} records. Try lower rates.")
-        best = typed | found.best._asdict() | {"device": None if device == "cpu" else device}
-        if found.best.optimizer not in job.DECOUPLED:
-            best["fully_decoupled"] = None
+        best = found.options | ({} if device == "cpu" else {"device": device})
         command = options.command_line(["gradcore", "train", data], best)
         score, diverged = found.scores[found.best] or 0.0, list(found.scores.values()).count(None)
         report = {"out": str(path), "cells": len(found.scores), "diverged": diverged, "metric": found.metric}

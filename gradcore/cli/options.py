@@ -111,14 +111,14 @@ def given(options: Mapping[str, Option], typed: Mapping[str, Any]) -> dict[str, 
     return values
 
 
-def command_line(words: list[str], typed: Mapping[str, Any]) -> str:
-    """A line for the shell that gives these options again."""
+def command_line(words: list[str], values: Mapping[str, Any]) -> str:
+    """A line for the shell that gives fields these values."""
     words = list(words)
-    for name, value in typed.items():
+    for name, value in values.items():
         if isinstance(value, bool):
             words.append(_flag(name if value else f"no_{name}"))
-        elif value is not None:
-            words += [
-                word for item in (value if isinstance(value, list) else [value]) for word in (_flag(name), str(item))
-            ]
+        elif name in DATA and isinstance(value, tuple):
+            words += [word for item in value for word in (_flag(name), item)]
+        else:
+            words += [_flag(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(value or 0)]
     return shlex.join(words)

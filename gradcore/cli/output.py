@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import json
 import re
 import sys
@@ -10,11 +11,12 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gradcore import distributed
 from gradcore.core.errors import GradcoreError, GradcoreWarning
 from gradcore.training import DivergenceError
+from gradcore.training.csvfile import write_columns
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -40,34 +42,55 @@ def scores(values: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:{',.0f' if 1e4 <= value < 1e15 else '.4g'}}" for name, value in values.items())
 
 
+def table(columns: Mapping[str, Any]) -> None:
+    """CSV on stdout: exact UTF-8 for a file or a pipe, and without control codes for a terminal."""
+    if sys.stdout.isatty():
+        write_columns(lambda line: sys.stdout.write(_printable(line)), columns)
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        write_columns(sys.stdout.write, columns)
+    sys.stdout.flush()
+
+
 @contextmanager
-def reporting(way_on: str = "") -> Iterator[list[Path]]:
-    """Turn warnings and errors into messages. `way_on` says how to go on with the folder that is put in the list."""
-    folders: list[Path] = []
+def advising(folder: Path, way_on: str) -> Iterator[None]:
+    """Say how to go on, if the block is stopped from outside once there is work in the folder."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, OSError) as stop:
+        if any(folder.glob("*.json")):
+            stop.add_note(way_on)
+        raise
 
-    def advice() -> str:
-        return "".join(f" {way_on.format(folder)}" for folder in folders if any(folder.glob("*.json")))
 
+def _fail(cause: BaseException, message: str, status: int) -> NoReturn:
+    distributed.fail(_printable(" ".join([message, *getattr(cause, "__notes__", ())])), status)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Turn warnings and errors into messages. A user's mistake has the status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", GradcoreWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-            yield folders
-    except KeyboardInterrupt:
-        distributed.fail(_printable(f"Interrupted.{advice()}"), 130)
-    except SystemExit as leaving:
-        if leaving.code != 143:
+            yield
+    except KeyboardInterrupt as stop:
+        _fail(stop, "Interrupted.", 130)
+    except SystemExit as stop:
+        if stop.code != 143:
             raise
-        distributed.fail(_printable(f"Terminated.{advice()}"), 143)
+        _fail(stop, "Terminated.", 143)
     except GradcoreError as error:
-        distributed.fail(_printable(f"error: {error}"), 1 if isinstance(error, DivergenceError) else 2)
+        _fail(error, f"error: {error}", 1 if isinstance(error, DivergenceError | MemoryError) else 2)
     except MemoryError as error:
-        distributed.fail(f"error: Out of memory. {error} Try a smaller model or batch.", 1)
+        _fail(error, f"error: Out of memory ({error}). Try a smaller model or batch.", 1)
     except BrokenPipeError:
         raise
     except OSError as error:
-        full = error.errno in _NO_ROOM
-        cause = f"{error.strerror or error}{f': {error.filename}' if error.filename and not full else ''}."
-        distributed.fail(
-            _printable(f"error: {cause}{f' Make room first.{advice()}' if full else ''}"), 1 if full else 2
-        )
+        if error.errno in _NO_ROOM:
+            _fail(error, f"error: {error.strerror}. Make room first.", 1)
+        _fail(error, f"error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 2)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import multiprocessing
 import os
 import shutil
-import signal
 import threading
 import time
 import warnings
@@ -22,9 +21,10 @@ import numpy as np
 
 from gradcore.core.devices import device, get_num_threads, set_num_threads
 from gradcore.core.errors import DeviceError, GradcoreWarning
+from gradcore.training import signals
 from gradcore.training.fitting import DivergenceError
 from gradcore.training.folder import Folder, RunFolder, on_first_rank, read_json, write_json
-from gradcore.training.job import DECOUPLED, Job
+from gradcore.training.job import Job
 
 Result = dict[str, Any]
 
@@ -36,8 +36,7 @@ class Cell(NamedTuple):
     weight_decay: float
 
     def applied_to(self, job: Job) -> Job:
-        decoupled = job.recipe.fully_decoupled and self.optimizer in DECOUPLED
-        return replace(job, recipe=replace(job.recipe, **self._asdict(), fully_decoupled=decoupled))
+        return replace(job, recipe=replace(job.recipe, **self._asdict()))
 
 
 class Trial(NamedTuple):
@@ -59,6 +58,7 @@ class SweepFolder(Folder):
         "cells/*_seed*/run.json",
         "cells/*_seed*/checkpoint.safetensors",
     )
+    scratch = (".inputs/*.npy", "cells/.*_seed*.partial", *(f".{name}.*.partial" for name in files[:3]))
 
     @on_first_rank
     def finished(self, trials: Sequence[Trial]) -> dict[Trial, Result]:
@@ -103,7 +103,6 @@ def _start_worker(job: Job, threads: int, lifeline: Connection) -> None:
 
     global _workers_job
     threading.Thread(target=end_with_parent, daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore", GradcoreWarning)
     set_num_threads(threads)
     _workers_job = _with_inputs(job, lambda _, path: np.load(path, mmap_mode="r"))
@@ -134,12 +133,14 @@ def train_trials(
     try:
         start = _with_inputs(job, stored), max(get_num_threads() // workers, 1), lifeline
         with ProcessPoolExecutor(workers, spawning, _start_worker, start) as pool, parents_end:
-            futures = {pool.submit(_train_in_worker, trial, sweep, where): trial for trial in trials}
+            with signals.withheld_from_children():
+                futures = {pool.submit(_train_in_worker, trial, sweep, where): trial for trial in trials}
             yield from ((futures[future], future.result()) for future in as_completed(futures))
             pool.shutdown()
     except BrokenProcessPool:
         raise DeviceError(
-            "A worker of the sweep died, perhaps for lack of memory. Run the sweep again to go on, with fewer jobs."
+            "A worker of the sweep died. If it lacked memory, run the sweep again with fewer jobs, and it goes on. "
+            'A script must call run_sweep under if __name__ == "__main__".'
         ) from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TextIO
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,10 @@ def _cells(column: Any) -> Iterable[Any]:
     return map(str, column) if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" else map(_cell, column)
 
 
-def write_columns(file: TextIO, columns: Mapping[str, Any]) -> None:
+def write_columns(write: Callable[[str], object], columns: Mapping[str, Any]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    writer = csv.writer(file, lineterminator="\n")
+    # Older Pythons quote a cell that holds a carriage return only if lines end with one.
+    writer = csv.writer(SimpleNamespace(write=lambda line: write(f"{line[:-2]}\n")), lineterminator="\r\n")
     writer.writerow(map(_cell, columns))
     writer.writerows(zip(*map(_cells, columns.values()), strict=True))
 
@@ -36,8 +38,8 @@ def write_columns(file: TextIO, columns: Mapping[str, Any]) -> None:
 def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
     # A pipe or a device is written to, not replaced.
     destination = nullcontext(Path(path)) if Path(path).exists() and not Path(path).is_file() else replacing(path)
-    with destination as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        write_columns(file, columns)
+    with destination as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        write_columns(file.write, columns)
 
 
 def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

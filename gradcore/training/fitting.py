@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import platform
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -13,8 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-import gradcore
-from gradcore.core.errors import ArgumentError, DataError, GradcoreError, GradcoreWarning
+from gradcore.core.errors import GradcoreError, GradcoreWarning
 from gradcore.core.random import Generator
 from gradcore.data.samplers import shuffled
 from gradcore.distributed import DataParallel
@@ -22,7 +20,6 @@ from gradcore.optim import Optimizer
 from gradcore.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gradcore.training import progress, signals
 from gradcore.training.folder import RunFolder
-from gradcore.training.metrics import HIGHER_IS_BETTER
 from gradcore.training.objective import Examples
 from gradcore.training.scoring import Scorer, Snapshot
 from gradcore.training.settings import Settings
@@ -79,7 +76,6 @@ class Fit:
 
     def __post_init__(self) -> None:
         self.model, self._world = self.parallel.model, self.parallel.world
-        self.environment |= {"version": gradcore.__version__, "machine": platform.machine(), "ranks": self._world.size}
         #: The best epoch's weights, or else the last whole epoch's.
         self._kept = Snapshot(self.model)
         self._keeps_best = self.settings.restore_best and self.scorer is not None
@@ -98,7 +94,9 @@ class Fit:
         before = state["environment"]
         self.position.total *= before["ranks"] / self._world.size
         changes = [f"{k} {before[k]} to {now}" for k, now in self.environment.items() if before.get(k, now) != now]
-        if changes and not self.position.finished:
+        if self.position.finished:
+            self.environment = before
+        elif changes:
             notice = f"Resuming with a change of {', '.join(changes)}: the result may differ from an unbroken run's."
             warnings.warn(notice, GradcoreWarning, stacklevel=2)
 
@@ -160,9 +158,7 @@ class Fit:
         record |= {"lr": float(self.optimizer.param_groups[0]["lr"]), "seconds": at.seconds}
         if not math.isfinite(scores["loss"]):
             self._diverged("the validation loss", at.batch)
-        if settings.monitor not in scores:
-            raise ArgumentError(f"There is no {settings.monitor!r} to monitor. The scores are {', '.join(scores)}.")
-        score = scores[settings.monitor] * (-1 if settings.monitor in HIGHER_IS_BETTER else 1)
+        score = settings.badness(scores)
         at.waited = 0 if score < at.best_score - settings.min_delta else at.waited + 1
         improved = score < at.best_score or at.best_epoch is None
         if improved:
@@ -182,13 +178,6 @@ class Fit:
 
     def _diverged(self, what: str, batch: int) -> NoReturn:
         self._kept.restore()
-        for name, inputs in [
-            ("training", self.examples.inputs),
-            ("validation", self.scorer.inputs if self.scorer else []),
-        ]:
-            for part in inputs:
-                if len(bad := np.argwhere(~np.isfinite(part.numpy()))):
-                    raise DataError(f"Row {bad[0, 0]} of the {name} inputs holds NaN or infinity. Fill it, or drop it.")
         kept = "" if self.folder is None else f" The last good checkpoint is in {self.folder.path}."
         with suppress(OSError):
             if self.folder is not None and self.position.history:
@@ -205,6 +194,8 @@ class Fit:
         self._require_finite_weights()
         at, started = self.position, time.perf_counter()
         at.draws = self._noise.get_state()["draws"]
+        if self.stepper.begun:  # Compiling may have failed since.
+            self.environment["compiled"] = self.stepper.compiled
         state = {
             "model": self.model.state_dict(),
             "kept": self._kept.tensors,

@@ -50,7 +50,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = dict(json.loads(path.read_bytes()))
         newer = content["format"] > FORMAT_VERSION
-        whole = content.pop("checksum") == _checksum(content)
+        whole = content.pop("checksum", None) == _checksum(content)
     except (ValueError, KeyError, TypeError):
         newer = whole = False
     if newer:
@@ -65,6 +65,8 @@ class Folder:
 
     kind: ClassVar[str]
     files: ClassVar[tuple[str, ...]]
+    #: What a killed process may have left behind.
+    scratch: ClassVar[tuple[str, ...]]
 
     def __init__(
         self, path: str | os.PathLike[str], *, resume: bool = False, overwrite: bool = False, world: World | None = None
@@ -130,8 +132,7 @@ class Folder:
         if stored is not None:
             self.require_same(stored, description)
         # The description goes last, so that no crash leaves its files beside another's.
-        stale = [f".{name}.*.partial" for name in self.files] + list(reversed(self.files)) * (stored is None)
-        for pattern in stale:
+        for pattern in (*self.scratch, *(reversed(self.files) if stored is None else ())):
             for path in self.path.glob(pattern):
                 path.unlink()
         if stored is None:
@@ -143,6 +144,7 @@ class RunFolder(Folder):
 
     kind = "run"
     files = ("run.json", "checkpoint.safetensors", "model.safetensors", "history.csv", "curves.png")
+    scratch = tuple(f".{name}.*.partial" for name in files)
 
     @on_first_rank
     def checkpoint(self) -> dict[str, Any] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from importlib import import_module
 from typing import Any, TypeVar
@@ -35,7 +35,13 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "rmsprop": optim.RMSprop,
     "adagrad": optim.Adagrad,
 }
-DECOUPLED = ("adamw", "sgdw")
+#: The options that mean something only where another has certain values.
+_NEEDS = {
+    "momentum": ("optimizer", ("sgd", "sgdw")),
+    "fully_decoupled": ("optimizer", ("adamw", "sgdw")),
+    "restart_period": ("schedule", ("restarts",)),
+    "restart_mult": ("schedule", ("restarts",)),
+}
 _REGRESSION_LOSSES: dict[str, Callable[[], nn.Module]] = {"mse": nn.MSELoss, "huber": nn.HuberLoss, "l1": nn.L1Loss}
 
 
@@ -50,16 +56,23 @@ def _with(defaults: T, options: Mapping[str, Any]) -> T:
     return replace(defaults, **{name: tuple(v) if isinstance(v, list) else v for name, v in own.items()})
 
 
+def _applies(option: str, recipe: Recipe) -> bool:
+    return option not in _NEEDS or getattr(recipe, _NEEDS[option][0]) in _NEEDS[option][1]
+
+
+def require_used(given: Mapping[str, Any], recipes: Sequence[Recipe]) -> None:
+    """Refuse an option that would change nothing."""
+    for option, (other, values) in _NEEDS.items():
+        if given.get(option) and not any(_applies(option, recipe) for recipe in recipes):
+            raise ArgumentError(f"--{option.replace('_', '-')} is for --{other} {' or '.join(values)}. Leave it out.")
+
+
 def _optimizer(recipe: Recipe, model: nn.Module) -> optim.Optimizer:
     require_choice("Training", "optimizer", recipe.optimizer, *OPTIMIZERS)
     settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
-    if recipe.optimizer in DECOUPLED:
+    if _applies("fully_decoupled", recipe):
         settings["fully_decoupled"] = recipe.fully_decoupled or recipe.normalized_decay
-    elif recipe.fully_decoupled:
-        raise ArgumentError(
-            f"--fully-decoupled is for adamw and sgdw. The decay of {recipe.optimizer} is an L2 penalty."
-        )
-    if recipe.optimizer in ("sgd", "sgdw"):
+    if _applies("momentum", recipe):
         settings["momentum"] = recipe.momentum
     return OPTIMIZERS[recipe.optimizer](model.parameters(), **settings)
 
@@ -115,6 +128,12 @@ class Job:
             "kind": self.kind,
             "problem": self.data.problem.state(),
         }
+
+    def overruled(self) -> dict[str, Any]:
+        """The options that differ from this data's defaults."""
+        usual = asdict(DataOptions()) | asdict(self.data.recipe)
+        settings = asdict(self.options) | asdict(self.recipe)
+        return {name: v for name, v in settings.items() if v != usual[name] and _applies(name, self.recipe)}
 
     def trainer(self, seed: int, device: DeviceLike, **others: Any) -> Trainer:
         recipe = self.recipe
@@ -177,6 +196,7 @@ def train(
         if folder.resume:
             note(f"There is no run in {folder.path} yet, so this one starts from the beginning.")
     job = Job.read(source, given, folder, note)
+    require_used(given, [job.recipe])
     trainer = job.trainer(job.options.seed, device, world=world, shard=shard)
     outcome = job.fit(trainer, folder, job.description())
     held_out = "test" if outcome["test"] else "validation"
@@ -207,6 +227,5 @@ def predict(
     for line in queries.notes:
         note(line)
     predictions = problem.decode(trainer.predict(queries.inputs), probabilities)
-    return {f"{name} (input)" if name in predictions else name: v for name, v in queries.names.items()} | dict(
-        predictions
-    )
+    names = {f"{name} (input)" if name in predictions else name: values for name, values in queries.names.items()}
+    return {**names, **predictions}

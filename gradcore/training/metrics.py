@@ -6,8 +6,8 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 
-#: The metrics that improve as they grow.
-HIGHER_IS_BETTER = frozenset({"accuracy", "r2"})
+#: Whether each standard score improves as it grows.
+HIGHER_IS_BETTER = {"loss": False, "log_loss": False, "rmse": False, "mae": False, "accuracy": True, "r2": True}
 
 
 def log_softmax(logits: HostArray) -> HostArray:
@@ -22,6 +22,17 @@ def classification(logits: HostArray, labels: HostArray, weights: HostArray | No
     return {
         "accuracy": float(np.average(logits.argmax(axis=1) == labels, weights=weights)),
         "log_loss": float(np.average(-chosen, weights=weights)),
+    }
+
+
+@np.errstate(all="ignore")
+def binary(logits: HostArray, targets: HostArray, weights: HostArray | None = None) -> dict[str, float]:
+    """Accuracy and log loss, where each output is a yes or no of its own."""
+    logits, targets = (x.astype(np.float64).reshape(len(x), -1) for x in (logits, targets))
+    losses = np.logaddexp(0, logits) - logits * targets
+    return {
+        "accuracy": float(np.average(((logits > 0) == (targets > 0.5)).mean(axis=1), weights=weights)),
+        "log_loss": float(np.average(losses.mean(axis=1), weights=weights)),
     }
 
 
@@ -42,7 +53,8 @@ def regression(predictions: HostArray, targets: HostArray, weights: HostArray | 
 def standard(outputs: HostArray, targets: HostArray, weights: HostArray | None = None) -> dict[str, float]:
     """The scores that fit: of classification for a label a row, of regression for floats, and otherwise none."""
     if targets.dtype.kind in "iu" and targets.ndim == 1 and outputs.ndim == 2:
-        return classification(outputs, targets, weights)
+        are_labels = targets.min() >= 0 and targets.max() < outputs.shape[1]
+        return classification(outputs, targets, weights) if are_labels else {}
     if targets.dtype.kind == "f" and targets.shape == outputs.shape:
         return regression(outputs, targets, weights)
     return {}

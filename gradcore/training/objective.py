@@ -19,10 +19,21 @@ from gradcore.core.primitives import out_of_range
 from gradcore.core.tensor import Tensor
 from gradcore.data.gather import selected
 from gradcore.ops import asarray
+from gradcore.training import metrics
 from gradcore.training.rows import placed, row_weights
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 ClassWeight: TypeAlias = Literal["balanced"] | Mapping[int, float] | None
+
+#: The losses of classes, whose labels and scores the Trainer has to know about.
+_AS_MODULES: dict[Any, type[nn.Module]] = {
+    nn.functional.cross_entropy: nn.CrossEntropyLoss,
+    nn.functional.nll_loss: nn.NLLLoss,
+    nn.functional.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
+    nn.functional.binary_cross_entropy: nn.BCELoss,
+    nn.functional.kl_div: nn.KLDivLoss,
+    nn.functional.hinge_loss: nn.HingeLoss,
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ class Objective:
             self.classes = outputs.shape[1]
         if loss is None:
             loss = nn.CrossEntropyLoss() if self.classes else nn.MSELoss()
-        loss = nn.CrossEntropyLoss() if loss is nn.functional.cross_entropy else loss
+        loss = next((kind() for function, kind in _AS_MODULES.items() if loss is function), loss)
         self._loss = _unreduced(loss.to(outputs.device) if isinstance(loss, nn.Module) else loss)
         self._takes_labels = hasattr(loss, "ignore_index")
         if self._takes_labels and not targets.is_floating_point() and not self.classes:
@@ -101,6 +112,18 @@ class Objective:
         if class_weight is not None:
             weights = row_weights(weights * self._class_weights(values, weights, class_weight), len(values))
         return Examples(inputs, targets, weights, weights * masses)
+
+    @np.errstate(all="ignore")
+    def scores(self, outputs: HostArray, targets: HostArray, weights: HostArray) -> dict[str, float]:
+        """The standard scores that suit the loss. The RMSE of logits, say, would mean nothing."""
+        if isinstance(self._loss, nn.BCELoss):
+            shares = outputs.astype(np.float64).clip(1e-15, 1 - 1e-15)
+            return metrics.binary(np.log(shares / (1 - shares)), targets, weights)
+        if isinstance(self._loss, nn.BCEWithLogitsLoss):
+            return metrics.binary(outputs, targets, weights)
+        if not self.classes and isinstance(self._loss, tuple(_AS_MODULES.values())):
+            return {}
+        return metrics.standard(outputs, targets, weights)
 
     def strata(self, examples: Examples) -> HostArray | None:
         """The labels whose proportions a split should keep: classes, or the zeros and ones of a single output."""

@@ -49,9 +49,10 @@ def heatmap(path: Path, scores: Mapping[Any, float | None], best: Any, metric: s
     values = np.array(list(scores.values()), float).reshape(len(optimizers), len(schedules), len(rates), -1) * unit
     finite = values[np.isfinite(values)] if best else np.zeros(1)
     # A few hopeless cells would otherwise squeeze all the others into one colour.
-    low, high = finite.min(), min(finite.max(), finite.min() + 4 * (np.median(finite) - finite.min()) or np.inf)
+    low, first, third = np.quantile(finite, [0, 0.25, 0.75], method="lower")
+    high = finite[finite <= third + 3 * (third - first)].max() if third > low else finite.max()
     norm = Normalize(low, high if high > low else low + 1)
-    colours = colormaps["viridis_r"].with_extremes(bad="0.85")
+    colours = colormaps["viridis_r"].with_extremes(bad="0.85", over="black")
     size = len(optimizers) * (0.72 * len(decays) + 1.0) + 1.6, len(schedules) * (0.45 * len(rates) + 1.0) + 0.8
     figure = Figure(figsize=(max(size[0], 5.0), max(size[1], 2.8)), layout="constrained")
     panels = figure.subplots(len(schedules), len(optimizers), squeeze=False)

@@ -52,6 +52,12 @@ def placed_inputs(inputs: Inputs, like: Tensor) -> list[Tensor]:
     return parts
 
 
+def require_finite(name: str, inputs: list[Tensor]) -> None:
+    for part in inputs:
+        if len(bad := np.argwhere(~np.isfinite(part.numpy()))):
+            raise DataError(f"Row {bad[0, 0]} of the {name} holds NaN or infinity. Fill it, or drop it.") from None
+
+
 def row_weights(weights: Any, count: int) -> HostArray:
     """One checked weight for each row, on the host."""
     if weights is None:

@@ -13,7 +13,6 @@ from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn import Module
 from gradcore.ops import asarray, clone
-from gradcore.training import metrics
 from gradcore.training.inference import Predictor
 from gradcore.training.objective import Examples, Objective
 
@@ -24,7 +23,7 @@ Metrics: TypeAlias = Callable[[HostArray, HostArray], Mapping[str, float]]
 class Scorer:
     def __init__(self, predict: Predictor, objective: Objective, examples: Examples, scores: Metrics | None) -> None:
         self._predict, self._objective, self._examples, self._scores = predict, objective, examples, scores
-        self.inputs, self._targets = examples.inputs, examples.targets.numpy()
+        self._targets = examples.targets.numpy()
 
     @np.errstate(all="ignore")
     def __call__(self) -> dict[str, float]:
@@ -36,7 +35,8 @@ class Scorer:
         if self._scores is not None:
             return {"loss": loss} | {name: float(v) for name, v in self._scores(outputs, self._targets).items()}
         counted = examples.masses > 0
-        return {"loss": loss} | metrics.standard(outputs[counted], self._targets[counted], examples.weights[counted])
+        scores = self._objective.scores(outputs[counted], self._targets[counted], examples.weights[counted])
+        return {"loss": loss} | scores
 
 
 def _is_finite(xp: Namespace, x: Array) -> bool:

@@ -17,7 +17,7 @@ from gradcore.optim.checks import require_count
 from gradcore.training import progress
 from gradcore.training.cells import Cell, Result, SweepFolder, Trial, train_trials
 from gradcore.training.csvfile import as_columns, save_columns
-from gradcore.training.job import Job, require_stated_decay
+from gradcore.training.job import Job, require_stated_decay, require_used
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class SweepResults:
     scores: dict[Cell, float | None]
     #: The cell with the least score, or None if all diverged.
     best: Cell | None
+    #: The options of `gradcore train` that train the best cell again, where they differ from the data's defaults.
+    options: dict[str, Any]
     #: Each row's records of its epochs, as in `Trainer.history`.
     histories: list[list[dict[str, float]]]
 
@@ -61,8 +63,11 @@ def run_sweep(
     require_count("A sweep", "jobs", 1 if jobs is None else jobs)
     require_stated_decay(options | ({"weight_decay": weight_decay} if len(weight_decay) else {}))
     folder = SweepFolder(out, resume=not overwrite, overwrite=overwrite, world=world)
+    if folder.resumed() is not None:
+        note(f"Going on with the sweep in {folder.path}, and the options that it began with.")
     job = Job.read(os.fspath(data), options, folder, note)
     cells = _grid(job, optimizer, schedule, lr, weight_decay)
+    require_used(options, [cell.applied_to(job).recipe for cell in cells])
     for cell in _covering(cells):
         cell.applied_to(job).trainer(0, None)  # A mistake in any axis shows now, not hours in.
     trials = [Trial(cell, job.options.seed + n) for n in range(seeds) for cell in cells]
@@ -109,9 +114,8 @@ def _ranked(results: Mapping[Trial, Result], job: Job) -> SweepResults:
     rows: list[dict[str, Any]] = []
     by_cell: dict[Cell, list[Any]] = {}
     for (cell, seed), result in results.items():
-        row = (
-            cell._asdict() | {"seed": seed} | {k: result.get(k) for k in ("status", "epochs", "best_epoch", "seconds")}
-        )
+        row = cell._asdict() | {"seed": seed}
+        row |= {name: result.get(name) for name in ("status", "epochs", "best_epoch", "seconds")}
         for part, prefix in (("validation", "val"), ("test", "test")):
             row |= {f"{prefix}_{name}": value for name, value in (result.get(part) or {}).items()}
         rows.append(row)
@@ -126,7 +130,8 @@ def _ranked(results: Mapping[Trial, Result], job: Job) -> SweepResults:
     }
     scores = {cell: means[cell][0] if cell in means else None for cell in by_cell}
     best = min(means, key=means.__getitem__, default=None)
-    return SweepResults(rows, metric, scores, best, [result["history"] for result in results.values()])
+    options = {} if best is None else best.applied_to(job).overruled() | best._asdict()
+    return SweepResults(rows, metric, scores, best, options, [result["history"] for result in results.values()])
 
 
 def _write(path: Path, found: SweepResults) -> None:

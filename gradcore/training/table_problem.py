@@ -47,6 +47,8 @@ class TableProblem(Problem):
 
     @classmethod
     def read(cls, source: Source, options: DataOptions, learned: Self | None = None) -> Data:
+        if options.augment:
+            raise ArgumentError("--augment is for images, and this data is a table. Leave it out.")
         source, usual_target = located(source)
         targets = options.target or usual_target
         table = read_table(source, targets, _format(options))

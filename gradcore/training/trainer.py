@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -21,17 +21,17 @@ from gradcore.distributed import DataParallel, World
 from gradcore.nn import Module
 from gradcore.optim import AdamW, Optimizer
 from gradcore.optim.groups import plain
-from gradcore.training import schedules
-from gradcore.training.fitting import Fit, Position, Record
+from gradcore.training import environment, schedules
+from gradcore.training.fitting import DivergenceError, Fit, Position, Record
 from gradcore.training.folder import RunFolder
 from gradcore.training.inference import Predictor, Probe, can_compile, in_mode, probe
 from gradcore.training.objective import ClassWeight, Examples, Loss, Objective
 from gradcore.training.problem import fingerprint
-from gradcore.training.rows import Inputs, Rows, placed_inputs
+from gradcore.training.rows import Inputs, Rows, placed_inputs, require_finite
 from gradcore.training.scoring import Metrics, Scorer
 from gradcore.training.settings import Settings
 from gradcore.training.stepper import Stepper
-from gradcore.training.threads import blas_threads, limited_blas
+from gradcore.training.threads import limited_blas
 
 Callback = Callable[["Trainer", Record], object]
 
@@ -53,6 +53,7 @@ class Trainer:
         shuffle: bool = True,
         metrics: Metrics | None = None,
         monitor: str = "loss",
+        maximize: bool | None = None,
         patience: int | None = None,
         min_delta: float = 0.0,
         restore_best: bool = True,
@@ -74,7 +75,8 @@ class Trainer:
             accumulate=accumulate,
             shuffle=shuffle,
             clip_norm=clip_norm,
-            monitor=monitor,
+            monitor=monitor.removeprefix("val_"),
+            maximize=maximize,
             patience=patience,
             min_delta=min_delta,
             restore_best=restore_best,
@@ -167,61 +169,61 @@ class Trainer:
         description: Mapping[str, Any] | None = None,
     ) -> None:
         """`description` tells this run from any other. By default it is worked out from the arguments."""
-        settings, stored = self._settings, None if folder is None else folder.resumed()
-        seed = self._world.broadcast(draw_seed(self._seeds))
+        settings, world, stored = self._settings, self._world, None if folder is None else folder.resumed()
+        seed = world.broadcast(draw_seed(self._seeds))
         seed = stored["seed"] if stored and self._seeds is None else seed
         with self._looking_at(rows.inputs) as (inputs, seen), ExitStack() as stack:
             objective = Objective(self._loss, seen.outputs, rows.targets)
-            examples, held_out = objective.examples(inputs, rows.targets, rows.weights, class_weight), None
-            if isinstance(validation, Rows):
-                parts = placed_inputs(validation.inputs, seen.outputs)
-                held_out = objective.examples(parts, validation.targets, validation.weights)
-            elif validation is not None:
-                unweighted = objective.examples(inputs, rows.targets, rows.weights)
-                kept, aside = split_rows(len(examples), validation, seed - 1, objective.strata(examples))
-                examples, held_out = examples.select(kept), unweighted.select(aside)
+            examples, held_out = _divided(objective, replace(rows, inputs=inputs), validation, class_weight, seed, seen)
+            steps = settings.epochs * settings.batches(len(examples))
+            batch_size = min(settings.batch_size, len(examples))
+            description = folder and {"seed": seed, **(description or self._describe(examples, held_out, seed))}
 
-            state = None
-            if folder is not None:
-                description = description or self._describe(examples, held_out, seed)
-                stack.enter_context(folder.claimed({"seed": seed, **description}))
-                state = folder.checkpoint()
-            steps, batch_size = (
-                settings.epochs * settings.batches(len(examples)),
-                min(settings.batch_size, len(examples)),
-            )
-            before = {} if state is None else state["environment"]
-            wanted = seen.repays_training(steps, batch_size) if settings.compile is None else settings.compile
-            wanted = wanted and before.get("compiled", True)
-            compiled = wanted and can_compile(seen.outputs)
-            threads = before.get("threads") or (1 if compiled else blas_threads(seen.parameters * batch_size))
-            stack.enter_context(limited_blas(threads))
-            stack.enter_context(in_mode(self.model, True))
+            # Whatever can be refused is, before the folder is touched.
+            if held_out is None or settings.monitor == "loss":
+                settings.require_monitored(["loss"])
+            else:
+                settings.require_monitored(self._scorer(objective, held_out, seen, 0, world)())
             stack.enter_context(_keeping_groups(self.optimizer))
+            parallel = DataParallel(self.model, self.optimizer, shard=self._shard, world=world)
+            scheduler, state = self._schedule(self.optimizer, steps), None
+            if folder is not None and description is not None:
+                stack.enter_context(folder.claimed(description))
+                state = folder.checkpoint()
 
+            wanted = seen.repays_training(steps, batch_size) if settings.compile is None else settings.compile
+            before = {} if state is None else state["environment"]
+            now = environment.chosen(seen, batch_size, wanted, world.size, before)
+            # Without a compiler, the step is still offered to it, for the warning that says why it runs eagerly.
+            wanted = now["compiled"] or (wanted and not can_compile(seen.outputs))
+            passes = settings.epochs if now["compiled"] else 0
+            stack.enter_context(limited_blas(now["threads"]))
+            stack.enter_context(in_mode(self.model, True))
             self._position = Position()
-            parallel = DataParallel(self.model, self.optimizer, shard=self._shard, world=self._world)
             fit = Fit(
                 parallel=parallel,
                 optimizer=self.optimizer,
-                scheduler=self._schedule(self.optimizer, steps),
+                scheduler=scheduler,
                 stepper=Stepper(parallel, objective, examples, settings, wanted),
                 examples=examples,
-                scorer=None
-                if held_out is None
-                else self._scorer(objective, held_out, seen, settings.epochs, self._world),
+                scorer=None if held_out is None else self._scorer(objective, held_out, seen, passes, world),
                 settings=settings,
                 seed=seed,
                 folder=folder,
-                environment={"device": str(seen.outputs.device), "compiled": compiled, "threads": threads},
+                environment=now,
                 after_epoch=lambda record: any([callback(self, record) for callback in self._callbacks]),  # noqa: C419
                 position=self._position,
             )
             if state is not None:
                 fit.load(state)
-            was_finished = self._position.finished
-            fit.run(self._progress)
-            self.compiled = before["compiled"] if was_finished else fit.stepper.compiled
+            try:
+                fit.run(self._progress)
+            except DivergenceError:
+                # Only now, since a model may well know what to do with NaN.
+                require_finite("inputs", inputs)
+                require_finite("validation inputs", [] if held_out is None else held_out.inputs)
+                raise
+            self.compiled = fit.stepper.compiled if fit.stepper.begun else before["compiled"]
 
     def _describe(self, examples: Examples, held_out: Examples | None, seed: int) -> dict[str, Any]:
         parts = [part for part in (examples, held_out) if part is not None]
@@ -243,6 +245,20 @@ class Trainer:
                 **{f"{name} of group {n}": value for n, group in enumerate(numbers) for name, value in group.items()},
             },
         }
+
+
+def _divided(
+    objective: Objective, rows: Rows, validation: Rows | float | None, class_weight: ClassWeight, seed: int, seen: Probe
+) -> tuple[Examples, Examples | None]:
+    """The rows to train on and those to validate on. Classes are weighted in training only."""
+    examples = objective.examples(rows.inputs, rows.targets, rows.weights, class_weight)
+    if validation is None:
+        return examples, None
+    if isinstance(validation, Rows):
+        inputs = placed_inputs(validation.inputs, seen.outputs)
+        return examples, objective.examples(inputs, validation.targets, validation.weights)
+    kept, aside = split_rows(len(examples), validation, seed - 1, objective.strata(examples))
+    return examples.select(kept), objective.examples(rows.inputs, rows.targets, rows.weights).select(aside)
 
 
 @contextmanager

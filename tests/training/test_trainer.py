@@ -1,0 +1,366 @@
+import copy
+import math
+import multiprocessing
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+import gradcore
+from gradcore import nn, optim
+from gradcore.nn import functional as F
+from gradcore.training import DivergenceError, Trainer, threads
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(23, 4))
+Y = X @ RANDOM.normal(size=(4, 1))
+LABELS = X[:, :3].argmax(axis=1)
+WEIGHTS = RANDOM.uniform(0.1, 3, 23)
+
+
+def network(outputs=1, *middle):
+    return nn.Sequential(nn.Linear(4, 6), *middle, nn.Tanh(), nn.Linear(6, outputs)).double()
+
+
+def weights_of(model):
+    return np.concatenate([t.numpy().ravel() for t in model.state_dict().values()])
+
+
+def by_hand(model, loss, targets, *, clip=None):
+    """Two epochs of batches of 5, 5, 5, 5 and 3 rows, under a cosine. Gives each epoch's mean loss."""
+    optimizer = optim.AdamW(model.parameters(), lr=0.05)
+    schedule, means = optim.lr_scheduler.CosineAnnealingLR(optimizer, 10), [0, 0]
+    for step in range(10):
+        rows = slice(step % 5 * 5, step % 5 * 5 + 5)
+        optimizer.zero_grad()
+        value = loss(model(gradcore.tensor(X[rows])), gradcore.tensor(targets[rows]), rows)
+        value.backward()
+        if clip:
+            nn.utils.clip_grad_norm_(model.parameters(), clip)
+        optimizer.step()
+        schedule.step()
+        means[step // 5] += value.item() * len(X[rows]) / len(X)
+    return means
+
+
+def as_by_hand(model, loss=None, **options):
+    optimizer = optim.AdamW(model.parameters(), lr=0.05)
+    return Trainer(model, loss, optimizer, epochs=2, batch_size=5, shuffle=False, schedule="cosine", **options)
+
+
+def test_it_trains_as_a_loop_does_on_every_target(target):
+    model = network()
+    twin = copy.deepcopy(model)
+    means = by_hand(twin, lambda p, t, rows: F.mse_loss(p, t), Y, clip=0.5)
+    trainer = as_by_hand(model.to(target.device), clip_norm=0.5, compile=target.compiled)
+    history = trainer.fit(X, Y)
+    assert trainer.compiled == target.compiled
+    np.testing.assert_allclose(weights_of(model), weights_of(twin), rtol=1e-9)
+    np.testing.assert_allclose([record["loss"] for record in history], means, rtol=1e-9)
+    np.testing.assert_allclose(trainer.predict(X), twin(gradcore.tensor(X)).detach().numpy(), rtol=1e-8)
+
+
+def weighted_mean(losses, weights):
+    return (losses.reshape(-1) * gradcore.tensor(weights)).sum() / weights.sum()
+
+
+CLASS_WEIGHTS = gradcore.tensor(np.array([1.0, 5.0, 0.5]))
+BALANCED = (23 / 3 / np.bincount(LABELS))[LABELS]
+IGNORING = np.where(np.arange(23) % 4, LABELS, -100)
+#: The Trainer's loss, the targets, the arguments of fit, and the same loss for one batch.
+LOSSES = {
+    "flat targets": (None, Y[:, 0], {}, lambda p, t, rows: F.mse_loss(p[:, 0], t)),
+    "labels": (None, LABELS, {}, lambda p, t, rows: F.cross_entropy(p, t)),
+    "ignored labels": (F.cross_entropy, IGNORING, {}, lambda p, t, rows: F.cross_entropy(p, t)),
+    "a function": (F.huber_loss, Y, {}, lambda p, t, rows: F.huber_loss(p, t)),
+    "its own mean": (lambda p, t: (p - t).abs().mean(), Y, {}, lambda p, t, rows: F.l1_loss(p, t)),
+    "the loss's weights": (
+        nn.CrossEntropyLoss(CLASS_WEIGHTS),
+        LABELS,
+        {},
+        lambda p, t, rows: F.cross_entropy(p, t, CLASS_WEIGHTS),
+    ),
+    "sample weights": (
+        None,
+        Y,
+        {"sample_weight": WEIGHTS},
+        lambda p, t, rows: weighted_mean((p - t) ** 2, WEIGHTS[rows]),
+    ),
+    "balanced classes": (
+        None,
+        LABELS,
+        {"class_weight": "balanced"},
+        lambda p, t, rows: weighted_mean(F.cross_entropy(p, t, reduction="none"), BALANCED[rows]),
+    ),
+}
+
+
+@pytest.mark.parametrize("accumulate", [1, 2, 5])
+@pytest.mark.parametrize("name", LOSSES)
+def test_losses_weights_and_pieces_give_the_whole_batchs_step(name, accumulate):
+    loss, targets, arguments, of_batch = LOSSES[name]
+    model = network(3 if targets.dtype.kind == "i" else 1)
+    twin = copy.deepcopy(model)
+    by_hand(twin, of_batch, targets)
+    as_by_hand(model, loss, accumulate=accumulate).fit(X, targets, **arguments)
+    np.testing.assert_allclose(weights_of(model), weights_of(twin), rtol=1e-9)
+
+
+class Spy(nn.Module):
+    """Notes the first column of each batch that it trains on."""
+
+    def __init__(self):
+        super().__init__()
+        self.line, self.seen = nn.Linear(1, 2), []
+
+    def forward(self, x):
+        if self.training:
+            self.seen += x.numpy()[:, 0].astype(int).tolist()
+        return self.line(x)
+
+
+def test_a_split_is_seeded_stratified_and_never_trained_on():
+    def epochs(seed):
+        spy, rows = Spy(), np.arange(40.0)
+        Trainer(spy, epochs=2, batch_size=8, seed=seed).fit(rows[:, None], rows < 10, validation=0.2)
+        return spy.seen[:32], spy.seen[32:]
+
+    first, second = epochs(1)
+    assert first != second
+    assert sorted(first) == sorted(second) == sorted(set(first))
+    assert sum(row < 10 for row in first) == 8
+    assert epochs(1) == (first, second)
+    assert set(epochs(2)[0]) != set(first)
+
+
+def test_a_seed_leaves_the_global_generator_alone():
+    model = network(1, nn.Dropout(0.5))
+    twin, before = copy.deepcopy(model), gradcore.get_rng_state()
+    for each in (model, twin):
+        Trainer(each, epochs=2, batch_size=5, seed=3).fit(X, Y, validation=0.2)
+    assert gradcore.get_rng_state() == before
+    assert (weights_of(model) == weights_of(twin)).all()
+
+
+@pytest.mark.parametrize("accumulate", [1, 4])
+def test_batch_norm_never_meets_a_lone_row(accumulate):
+    model = network(1, nn.BatchNorm1d(6))
+    trainer = Trainer(model, epochs=2, batch_size=4, accumulate=accumulate)
+    trainer.fit(X[:9], Y[:9])
+    assert np.isfinite(weights_of(model)).all()
+    assert trainer.predict(X[:1]).shape == (1, 1)
+
+
+def scripted(scores, **options):
+    """Fits with these validation scores. Gives the Trainer, and the weights that each epoch ended with."""
+    model, snapshots = network(1, nn.BatchNorm1d(6)), []
+    trainer = Trainer(
+        model,
+        epochs=len(scores),
+        metrics=lambda outputs, targets: {"score": scores[len(snapshots)]},
+        callbacks=[lambda trainer, record: snapshots.append(weights_of(model)), *options.pop("callbacks", ())],
+        **{"monitor": "score", "maximize": False} | options,
+    )
+    return trainer, snapshots
+
+
+@pytest.mark.parametrize(
+    ("scores", "options", "epochs", "kept"),
+    [
+        ([9, 8, 7, 6, 5, 4, 3, 2, 3, 3], {"patience": 5}, 10, 8),
+        ([3, 1, 2, 2, 0], {"patience": 2}, 4, 2),
+        ([3, 2.9, 2.8, 0], {"patience": 2, "min_delta": 0.5}, 3, 3),
+        ([1, 3, 2], {"maximize": True}, 3, 2),
+        ([1, 3, 2], {"restore_best": False}, 3, 3),
+        ([math.nan, 2, math.nan], {}, 3, 2),
+        ([1, 2, 0], {"callbacks": [lambda trainer, record: record["epoch"] == 2]}, 2, 1),
+    ],
+)
+def test_the_best_weights_and_buffers_come_back_however_training_ends(scores, options, epochs, kept):
+    trainer, snapshots = scripted(scores, **options)
+    assert len(trainer.fit(X, Y, validation=0.2)) == epochs
+    assert [n for n, w in enumerate(snapshots, 1) if (w == weights_of(trainer.model)).all()] == [kept]
+
+
+def test_they_come_back_after_an_interruption_too():
+    def interrupt(trainer, record):
+        if record["epoch"] == 3:
+            raise KeyboardInterrupt
+
+    trainer, snapshots = scripted([2, 1, 3, 0], callbacks=[interrupt])
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(X, Y, validation=0.2)
+    assert (weights_of(trainer.model) == snapshots[1]).all()
+
+
+def test_divergence_is_named_and_leaves_finite_weights(tmp_path):
+    model = nn.Linear(4, 1)
+    trainer = Trainer(model, None, optim.SGD(model.parameters(), lr=1000), batch_size=8, patience=5)
+    with pytest.raises(DivergenceError, match=r"diverged in epoch 2, at batch \d of 3.*checkpoint"):
+        trainer.fit(X, Y, validation=0.1, out=tmp_path)
+    assert np.isfinite(weights_of(model)).all()
+    assert np.isfinite(gradcore.load(tmp_path / "checkpoint.safetensors")["model"]["weight"].numpy()).all()
+
+
+@pytest.mark.parametrize("validation", [None, 0.3])
+def test_nan_in_the_data_is_not_called_divergence(validation):
+    holed = X.copy()
+    holed[20, 2] = math.nan
+    with pytest.raises(gradcore.DataError, match="Row 20 of the inputs"):
+        Trainer(network(), seed=0).fit(holed, Y, validation=validation)
+    with pytest.raises(gradcore.DataError, match="Row 20 of the validation inputs"):
+        Trainer(network()).fit(X, Y, validation=(holed, Y))
+
+
+@pytest.mark.parametrize("label", [3, -1])
+def test_a_bad_label_is_refused_before_any_step(device, label):
+    model = network(3).to(device)
+    before = weights_of(model)
+    with pytest.raises(gradcore.OutOfRangeError, match=f"label {label}"):
+        Trainer(model, batch_size=2, shuffle=False).fit(X, np.append(LABELS[1:], label))
+    assert (weights_of(model) == before).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({"epochs": 0}, {}, "epochs"),
+        ({"schedule": "linear"}, {}, "no schedule 'linear'"),
+        ({"loss": nn.MSELoss(reduction="sum")}, {}, "averages"),
+        ({"loss": nn.CrossEntropyLoss()}, {"targets": LABELS}, "two or more classes"),
+        ({"optimizer": optim.SGD([nn.Parameter(gradcore.ones(1))], lr=1)}, {}, "none of this model's"),
+        ({"monitor": "accuracy"}, {"validation": 0.2}, "no 'accuracy' to monitor.*rmse"),
+        ({"monitor": "f1", "metrics": lambda *_: {"f1": 1}}, {"validation": 0.2}, "maximize=True"),
+        ({"loss": lambda p, t: (p - t).abs().mean()}, {"sample_weight": WEIGHTS}, "value for each row"),
+        ({}, {"targets": Y[1:]}, "23 rows of inputs, and 22"),
+        ({}, {"targets": X}, "broadcast|shape"),
+        ({}, {"targets": Y * math.inf}, "target in row 0"),
+        ({}, {"targets": ["a"] * 23}, "numbers"),
+        ({}, {"inputs": X[:0], "targets": Y[:0]}, "at least one row"),
+        ({}, {"sample_weight": WEIGHTS[:, None]}, r"shape \(23,\)"),
+        ({}, {"sample_weight": -WEIGHTS}, "negative"),
+        ({}, {"class_weight": "balanced"}, "one label"),
+        ({}, {"validation": 5}, "share of the rows"),
+    ],
+)
+def test_mistakes_are_named_before_a_folder_is_made(tmp_path, options, arguments, message):
+    with pytest.raises(gradcore.GradcoreError, match=message):
+        Trainer(network(), **options).fit(**{"inputs": X, "targets": Y, "out": tmp_path / "run"} | arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def passing_through(width):
+    model = nn.Linear(width, width, bias=False).double()
+    model.load_state_dict({"weight": gradcore.tensor(np.eye(width))})
+    return model
+
+
+LN3 = math.log(3)
+YES_OR_NO = {"loss": math.log(16 / 3) / 2, "accuracy": 0.5, "log_loss": math.log(16 / 3) / 2}
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "targets", "scores"),
+    [
+        (None, [[1.0], [6.0]], [0.0, 4.0], {"loss": 2.5, "rmse": 2.5**0.5, "mae": 1.5, "r2": 0.375}),
+        (None, [[0, LN3], [0, LN3]], [1, 0], YES_OR_NO),
+        (nn.BCEWithLogitsLoss(), [[LN3], [LN3]], [1, 0], YES_OR_NO),
+        (F.binary_cross_entropy, [[0.75], [0.75]], [True, False], YES_OR_NO),
+        (nn.CrossEntropyLoss(), [[0.0, 0.0]], [[0.5, 0.5]], {"loss": math.log(2)}),
+    ],
+)
+def test_the_scores_suit_the_loss(loss, outputs, targets, scores):
+    assert Trainer(passing_through(len(outputs[0])), loss).evaluate(outputs, targets) == pytest.approx(scores)
+
+
+def test_a_model_may_take_several_inputs_and_keeps_its_mode():
+    class Pair(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.line, self.table = nn.Linear(4, 1), nn.Embedding(3, 1)
+
+        def forward(self, numbers, codes):
+            return self.line(numbers) + self.table(codes)
+
+    model = Pair().eval()
+    trainer = Trainer(model, None, optim.AdamW(model.parameters(), lr=0.2), epochs=80, schedule="cosine")
+    trainer.fit((X, LABELS), Y[:, 0] + LABELS)
+    assert trainer.evaluate((X, LABELS), Y[:, 0] + LABELS)["r2"] > 0.98
+    assert not model.training
+    assert trainer.optimizer.param_groups[0]["lr"] == 0.2
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        ("constant", [1, 1, 1, 1, 1]),
+        ("step", [1, 0.1, 0.01, 0.001, 0.001]),
+        ("cosine", [(1 + math.cos(math.pi * n / 5)) / 2 for n in range(1, 6)]),
+        (lambda optimizer, steps: optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps), [0.8, 0.6, 0.4, 0.2, 0]),
+        (lambda o, steps: optim.lr_scheduler.ReduceLROnPlateau(o, patience=1, threshold=0.9), [1, 1, 1, 0.1, 0.1]),
+    ],
+)
+def test_schedules(schedule, rates):
+    history = Trainer(network(), epochs=5, batch_size=12, schedule=schedule).fit(X, Y)
+    assert [record["lr"] * 1000 for record in history] == pytest.approx(rates)
+
+
+def test_it_compiles_only_what_repays_it(compiler, capsys):
+    for epochs, compiled in ((2, False), (100, True)):
+        trainer = Trainer(network(), epochs=epochs, batch_size=1, callbacks=[lambda *_: True])
+        trainer.fit(X, Y)
+        assert trainer.compiled == compiled
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_model_that_cannot_be_recorded_runs_eagerly_unless_compiling_was_demanded(compiler):
+    trainer = Trainer(Spy(), epochs=1000, batch_size=1, callbacks=[lambda *_: True])
+    trainer.fit(X[:, :1], LABELS % 2)
+    assert (trainer.compiled, len(trainer.model.seen)) == (False, 23)
+    with pytest.raises(gradcore.CompileError):
+        Trainer(Spy(), compile=True).fit(X[:, :1], LABELS % 2)
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_small_work_gets_one_blas_thread_and_the_limit_is_restored(monkeypatch):
+    if not blas_threads():
+        pytest.skip("this BLAS has no thread limit")
+    during = []
+    with threadpoolctl.threadpool_limits(2, user_api="blas"):
+        Trainer(network(), epochs=1, callbacks=[lambda *_: during.append(threads._blas().info())]).fit(X, Y)
+        assert {pool["num_threads"] for pool in during[0]} == {1}
+        assert blas_threads() == {2}
+        for allowed, expected in ((1, 1), (32, 2)):
+            monkeypatch.setattr(threads, "get_num_threads", lambda allowed=allowed: allowed)
+            assert threads.blas_threads(1e12) == expected
+
+
+FORKING = """
+import multiprocessing, sys
+import numpy as np
+import gradcore
+from gradcore.training import Trainer
+
+def fit(_):
+    gradcore.manual_seed(0)
+    model, x = gradcore.nn.Linear(512, 512), np.eye(512, dtype="f")
+    trainer = Trainer(model, epochs=2, batch_size=512, compile=True)
+    return trainer.fit(x, x)[-1]["loss"], trainer.compiled
+
+gradcore.set_num_threads(2)
+first = fit(0)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert pool.map(fit, range(2)) == [first, first] and first[1]
+assert "cupy" not in sys.modules
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+def test_forked_workers_train_after_their_parent_has_and_cuda_stays_unstarted(compiler):
+    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=300)
