@@ -64,6 +64,8 @@ class Context(threading.local):
     arena: Arena | None = None
     recorder: Recorder | None = None
     generator: Generator | None = None
+    #: The work at hand will be over before any compilation could repay itself.
+    brief = False
 
 
 context = Context()

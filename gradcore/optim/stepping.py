@@ -85,7 +85,8 @@ class RuleOptimizer(Optimizer):
 
     def _repays_fusing(self) -> bool:
         params = self._parameters()
-        return bool(params) and sum(p.numel() for p in params) >= params[0]._backend.fuse_from
+        size = 0 if context.brief else sum(p.numel() for p in params)
+        return bool(params) and size >= params[0]._backend.fuse_from
 
     def _checked_recipe(self, group: Group) -> Recipe:
         self._validate(group)

@@ -192,6 +192,7 @@ class Trainer:
                 state = folder.checkpoint()
 
             wanted = seen.repays_training(steps, batch_size) if settings.compile is None else settings.compile
+            stack.enter_context(changed(brief=settings.compile is None and not wanted))
             before = {} if state is None else state["environment"]
             now = environment.chosen(seen, batch_size, wanted, world.size, before)
             # Without a compiler, the step is still offered to it, for the warning that says why it runs eagerly.

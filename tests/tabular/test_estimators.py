@@ -62,6 +62,11 @@ def test_it_learns_and_survives_pickle(kind, y):
     np.testing.assert_array_equal(copy.coefs_[0], model.coefs_[0])
 
 
+def test_a_short_fit_compiles_nothing(monkeypatch):
+    monkeypatch.setattr(gradcore.CompiledFunction, "__call__", lambda *_: pytest.fail("Something was compiled."))
+    small(hidden_layer_sizes=(128, 64), max_iter=2).fit(X, Y).predict(X)
+
+
 def test_random_state_owns_all_randomness():
     def states():
         return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], gradcore.get_rng_state()
