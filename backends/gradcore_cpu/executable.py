@@ -24,6 +24,7 @@ from gradcore_cpu.threads import get_num_threads
 
 # Every pointer is an offset from a base: null for fixed addresses, the temporaries, then each argument and result.
 _FIXED, _TEMPORARIES, _FIRST_ARGUMENT = range(3)
+_PACE_WORDS = 6
 _ELEMENTS = {"float32": "float", "float64": "double"}
 
 
@@ -68,11 +69,11 @@ class CpuExecutable:
         self._written = [buffer.index for buffer in buffers_of(program.kernels, "argument", written=True)]
         self._arguments = [buffer.index for buffer in buffers_of(program.kernels, "argument")]
         self._offsets, self._temporary_bytes = plan_memory([c.kernel.accesses for c in self._launches], ALIGNMENT)
-        # The C struct Step: four fields, the bases, and then the scalars.
+        # The C struct Step: its pace, four fields, the bases, and then the scalars.
         words = 4 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
-        self._step = (ctypes.c_int64 * (words + program.scalar_count))()
+        self._step = (ctypes.c_int64 * (_PACE_WORDS + words + program.scalar_count))()
         self._fill = struct.Struct(f"{words}Q{program.scalar_count}d").pack_into
-        self._scalars_address = ctypes.addressof(self._step) + 8 * words
+        self._scalars_address = ctypes.addressof(self._step) + 8 * (_PACE_WORDS + words)
         #: What the table points to besides buffers, by call: products' plans and checks' records.
         self._records: dict[int, tuple[HostArray, object]] = {}
         self._callbacks: list[object] = []
@@ -125,7 +126,7 @@ class CpuExecutable:
         results = list(starmap(np.empty, self._results))
         arrays = [*map(arguments.__getitem__, self._arguments), *results]
         header = self._table_address, get_num_threads(), len(arrays), DATA_FIELD
-        self._fill(self._step, 0, *header, 0, temporaries, *map(id, arrays), *scalars)
+        self._fill(self._step, 8 * _PACE_WORDS, *header, 0, temporaries, *map(id, arrays), *scalars)
         if stopped_by := self._run_step(self._step):
             raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)
         return results

@@ -48,6 +48,8 @@ static atomic_flag pool_taken = ATOMIC_FLAG_INIT;
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
 static int64_t nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -140,8 +142,33 @@ static void share(Kernel kernel, char *const *pointers, int64_t items, int count
             spins % 1024 ? relax() : (void)sched_yield();
 }
 
-// What executable.py writes for each step. Its scalars follow the bases.
+// Two cores may share a cache or sit on different dies, and a virtual machine's move between the two. So a short
+// step now and then times itself both ways: on all its threads, and sparing, on a quarter of them.
+enum { PERIOD = 512, TRIAL = 8, UNTIMED = 2, SHORT_NANOSECONDS = 2000000 };
+
 typedef struct {
+    int64_t calls, sparing, total[2], longest[2];
+} Pace;
+
+static int is_on_trial(const Pace *pace) { return pace->calls % PERIOD < 2 * TRIAL; }
+
+static int is_sparing(const Pace *pace) { return pace->sparing ^ (pace->calls % PERIOD / TRIAL == 1); }
+
+// A trial's first calls wake the workers and move the data, and its longest may have been interrupted.
+static void count_call(Pace *pace, int64_t took) {
+    const int way = is_sparing(pace);
+    if (is_on_trial(pace) && pace->calls % TRIAL >= UNTIMED) {
+        pace->total[way] += took;
+        if (took > pace->longest[way]) pace->longest[way] = took;
+    }
+    const int64_t phase = ++pace->calls % PERIOD, full = pace->total[0] - pace->longest[0];
+    if (phase == TRIAL && full > (TRIAL - UNTIMED - 1) * SHORT_NANOSECONDS) *pace = (Pace){pace->calls + TRIAL};
+    if (phase == 2 * TRIAL) *pace = (Pace){pace->calls, pace->total[1] - pace->longest[1] < full};
+}
+
+// executable.py writes what follows the pace at each call. The step's scalars follow the bases.
+typedef struct {
+    Pace pace;
     // Each row is: kernel, items, most threads, pointer count, then a (base, byte offset) pair for each pointer.
     // A null kernel ends the table.
     const int64_t *table;
@@ -158,17 +185,23 @@ int run_step(Step *step) {
     uint64_t callers_mode = get_mode();
     set_mode(STEP_MODE);
     int has_pool = threads > 1 && !atomic_flag_test_and_set(&pool_taken);
+    const int shift = is_sparing(&step->pace) ? 2 : 0, timed = has_pool && is_on_trial(&step->pace);
+    const int64_t started = timed ? nanoseconds() : 0;
     int stopped_by = 0;
     for (int number = 1; table[0] && !stopped_by; number++, table += 4 + 2 * table[3]) {
         char *pointers[MOST_POINTERS];
         for (int n = 0; n < table[3]; n++) pointers[n] = (char *)((intptr_t)bases[table[4 + 2 * n]] + table[5 + 2 * n]);
         Kernel kernel = (Kernel)table[0];
-        if (has_pool && table[2] > 1)
-            share(kernel, pointers, table[1], table[2] < threads ? table[2] : threads);
+        const int64_t count = has_pool ? least(table[2], threads) >> shift : 1;
+        if (count > 1)
+            share(kernel, pointers, table[1], count);
         else if (kernel(pointers, 0, table[1]))
             stopped_by = number;
     }
-    if (has_pool) atomic_flag_clear(&pool_taken);
+    if (has_pool) {
+        count_call(&step->pace, timed ? nanoseconds() - started : 0);
+        atomic_flag_clear(&pool_taken);
+    }
     set_mode(callers_mode);
     return stopped_by;
 }

@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from gradcore.compiler.graph import Node
-from gradcore.compiler.guards import Watcher
 from gradcore.compiler.namespace import Symbolic
 from gradcore.compiler.program import Buffer, Kind
 from gradcore.compiler.symbols import Symbol, densified, store
+from gradcore.compiler.watcher import Watcher
 from gradcore.core.backend import Backend, CannotCompile
 from gradcore.core.layout import Layout, dense
 from gradcore.core.primitives import Array

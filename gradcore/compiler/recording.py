@@ -41,12 +41,12 @@ class Recording:
         finally:
             recorder.restore_history()
             self.switches = recorder.watcher.flipped()
-            self.guards = recorder.watcher.finish()
             # Like every other effect, these belong to the replay.
             for owner, name, before, _ in self.switches:
                 setattr(owner, name, before)
         self.backend = recorder.backend or backend_for(None)
         self._adopt_escaped(recorder)
+        self.guards = recorder.watcher.finish()
         written = recorder.write_back()
         self.written_arguments = [n for n, storage in enumerate(argument_storages) if storage in written]
         self.written_state = [storage for storage in written if storage.array is not None]
@@ -93,13 +93,14 @@ class Recording:
         return [stand_in._storage for stand_in in stand_ins.values()]
 
     def _adopt_escaped(self, recorder: Recorder) -> None:
-        """Tensors that the function stored somewhere get their values from the first replay."""
-        escaped = recorder.survivors()
-        self._escaped = [
-            (t, recorder.result(read_through(recorder.xp, recorder.values[t._storage], t._views))) for t in escaped
-        ]
+        """Tensors that the function kept get their values from the first replay. Later ones replace those by name."""
+        self._escaped = {
+            tensor: recorder.result(read_through(recorder.xp, recorder.values[tensor._storage], tensor._views))
+            for tensor in recorder.survivors()
+        }
         #: Names the tensor that the function replaced, if that makes this recording good for one call only.
-        self.spent_by = next(recorder.watcher.rebound(recorder.outer, set(escaped)), None)
+        self.spent_by = next(recorder.watcher.rebound(recorder.outer, self._escaped), None)
+        self._stores = [(put, self._escaped[tensor]) for put, tensor in recorder.watcher.stores(self._escaped)]
 
     def _refuse_overlapping_state(self, recorder: Recorder) -> None:
         wrapped = [s for s in recorder.initial if s.array is not None and s.arena is None and not s.permanent]
@@ -135,8 +136,10 @@ class Recording:
         for position, result in self._argument_grads:
             call.tensors[position].grad = None if result is None else results[result]
         while self._escaped:
-            tensor, result = self._escaped.pop()
+            tensor, result = self._escaped.popitem()
             tensor._share(results[result])
+        for put, result in self._stores:
+            put(results[result])
         if type(self._returned) is _Result:
             return results[self._returned.position]
         return map_leaves(self._returned, lambda leaf: results[leaf.position] if type(leaf) is _Result else leaf)

@@ -17,12 +17,17 @@ if TYPE_CHECKING:
     from gradcore.core.storage import Storage
     from gradcore.core.tensor import Tensor
 
+Put = Callable[[Any], None]
+
 
 class Watcher(Protocol):
     """Collects the Python values that a recording relies on."""
 
-    def value(self, label: str, get: Callable[[], object], *, announced: bool = False) -> None:
-        """Record again once `get()` changes. `announced` promises that every change calls `announce_change`."""
+    def value(self, label: str, get: Callable[[], object], put: Put | None = None, *, announced: bool = False) -> None:
+        """Record again once `get()` changes. `announced` promises that every change calls `announce_change`.
+
+        If the function stores a tensor there, each replay stores its own through `put`.
+        """
 
     def switch(self, label: str, owner: object, name: str) -> None:
         """Watch an announced attribute that the function may itself set, as replays then do too."""

@@ -200,6 +200,7 @@ class Module(Tree):
         watcher.value(f"the attributes of {label}", functools.partial(tuple, attributes), announced=True)
         for name, value in list(attributes.items()):
             if name not in ("training", "_buffer_names"):
-                watcher.value(f"{label}.{name}", functools.partial(attributes.get, name), announced=True)
+                get, put = functools.partial(attributes.get, name), functools.partial(setattr, self, name)
+                watcher.value(f"{label}.{name}", get, put, announced=True)
                 watcher.explore(f"{label}.{name}", value)
         watcher.explore(label, self.forward)

@@ -264,3 +264,29 @@ def test_check_mode_takes_one_step_and_catches_stale_python_state(monkeypatch):
     hidden = iter(range(100))
     with pytest.raises(gradcore.CompileError, match="differs from eager"):
         gradcore.compile(lambda x: x + next(hidden))(tensor(0.0))
+
+
+@pytest.mark.parametrize("place", ["attribute", "hook", "cell", "list"])
+def test_a_stored_tensor_is_replaced_at_each_call(place):
+    layer, features, items, latest = gradcore.nn.ReLU(), {}, [None], None
+    if place == "hook":
+        layer.register_forward_hook(lambda module, inputs, output: features.update(relu=output))
+
+    @gradcore.compile
+    def function(x):
+        nonlocal latest
+        out = layer(x)
+        if place == "attribute":
+            layer.last = out
+        elif place == "cell":
+            latest = out
+        elif place == "list":
+            items[0] = out
+
+    kept = []
+    for n in range(8):
+        function(gradcore.full((1 + n % 2,), float(n)))
+        stored = {"attribute": vars(layer).get("last"), "hook": features.get("relu"), "cell": latest, "list": items[0]}
+        kept.append(stored[place])
+    assert [tensor.tolist() for tensor in kept] == [[n] * (1 + n % 2) for n in range(8)]
+    assert function.recordings <= 3
