@@ -129,6 +129,45 @@ def test_two_schedules_on_one_optimizer_multiply(torch):
     assert both(gradcore) == pytest.approx(both(torch), rel=1e-12)
 
 
+def with_a_late_group(name, lib=gradcore):
+    schedule = build(name, lib)
+    follow(schedule, 3)
+    schedule.optimizer.add_param_group({"params": [lib.zeros(1, requires_grad=True)]})
+    return schedule
+
+
+@pytest.mark.parametrize("name", ["StepLR", "MultiStepLR", "ExponentialLR", "LinearLR", "CosineAnnealingLR"])
+def test_a_schedule_of_present_rates_takes_in_a_late_group(name, torch):
+    ours, theirs = (with_a_late_group(name, lib) for lib in (gradcore, torch))
+    advance(ours)
+    advance(theirs)
+    np.testing.assert_allclose(follow(ours, 40), follow(theirs, 40), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["LambdaLR", "CosineAnnealingWarmRestarts", "OneCycleLR"])
+def test_a_schedule_of_initial_rates_refuses_a_late_group(name):
+    schedule = with_a_late_group(name)
+    with pytest.raises(gradcore.ArgumentError, match="after add_param_group"):
+        schedule.step()
+    assert schedule.last_epoch == 3
+
+
+def test_a_subclass_written_for_pytorch_runs_and_resumes(torch):
+    def rates(lib):
+        class Noam(lib.optim.lr_scheduler._LRScheduler):
+            def get_lr(self):
+                assert self._get_lr_called_within_step
+                return [base * min(self._step_count**-0.5, self._step_count / 8) for base in self.base_lrs]
+
+        first, second = Noam(two_groups(lib)), Noam(two_groups(lib))
+        path = follow(first, 6)
+        second.load_state_dict(first.state_dict())
+        second.step()
+        return [*path, *follow(second, 6)]
+
+    np.testing.assert_array_equal(rates(gradcore), rates(torch))
+
+
 def test_restarts_take_fractions_of_an_epoch(torch):
     ours, theirs = (build("CosineAnnealingWarmRestarts", lib) for lib in (gradcore, torch))
     for epoch in np.arange(0, 40, 0.3).tolist():

@@ -40,6 +40,8 @@ class LRScheduler:
     _optional: ClassVar[frozenset[str]] = frozenset()
     #: Whether the rates being set are the first, so that the groups hold no earlier step's.
     _is_initial = False
+    #: Subclasses written for PyTorch read these two.
+    _step_count, _get_lr_called_within_step = 0, True
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         refuse_recording()
@@ -74,29 +76,32 @@ class LRScheduler:
     def step(self, epoch: int | None = None) -> None:
         """Move on by one step, or jump to `epoch`."""
         refuse_recording()
-        before = self.last_epoch
-        self.last_epoch = before + 1 if epoch is None else epoch
+        before = self.last_epoch, self._step_count
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self._step_count += 1
         try:
             self._set_rates(self.get_lr() if epoch is None else self._closed_form())
         except Exception:
-            self.last_epoch = before
+            self.last_epoch, self._step_count = before
             raise
 
     def _rates(self) -> list[float]:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
-    def _set_rates(self, rates: Sequence[float]) -> None:
-        groups = self.optimizer.param_groups
-        if not len(rates) == len(groups) == len(getattr(self, "base_lrs", groups)):
+    def _require_groups(self, count: int) -> None:
+        if count != (now := len(self.optimizer.param_groups)):
             raise ArgumentError(
-                f"The optimizer now has {len(groups)} parameter groups, which is not what this {type(self).__name__} "
-                "was built for. Build the scheduler after add_param_group."
+                f"The optimizer has {now} parameter groups, and this {type(self).__name__} has rates for {count}. "
+                "Build the scheduler after add_param_group."
             )
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        self._require_groups(len(rates))
         # A later rate may never be used, as after a run's last batch, so the optimizer is left to refuse that.
         for rate in rates if self._is_initial else ():
             require_range(type(self).__name__, "its first rate", rate)
         self._last_lr = list(map(float, rates))
-        for group, rate in zip(groups, self._last_lr, strict=True):
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = rate
         self._set_others()
 
@@ -118,12 +123,12 @@ class LRScheduler:
 
     def _check_state(self, state: Mapping[str, Any]) -> None:
         owner, count = type(self).__name__, len(self.optimizer.param_groups)
-        needed = vars(self).keys() - self._optional - {"optimizer"}
+        needed = vars(self).keys() - self._optional - {"optimizer", "_step_count"}
         if missing := sorted(needed - (state.keys() if isinstance(state, Mapping) else set())):
             raise StateError(f"The state has no {', '.join(missing)}, so {owner} did not save it.")
         if len(state["_last_lr"]) != count:
             raise StateError(f"The state has {len(state['_last_lr'])} rates, and the optimizer has {count} groups.")
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        skipped = ("optimizer", "_group_lrs", "_is_initial", "_step_count", "_get_lr_called_within_step")
+        skipped = ("optimizer", "_group_lrs", "_is_initial", "_get_lr_called_within_step")
         vars(self).update({name: copy.copy(value) for name, value in state.items() if name not in skipped})

@@ -85,6 +85,8 @@ class CosineAnnealingLR(_CosineLR):
 
     def get_lr(self) -> list[float]:
         """From the present rates, so that it can be stepped together with another schedule."""
+        if self.normalized_decays is not None:
+            self._require_groups(len(self.normalized_decays))
         if self._is_initial:
             return self._rates()
         before, now = cosine((self.last_epoch - 1) / self.T_max), cosine(self.last_epoch / self.T_max)
@@ -130,6 +132,7 @@ class CosineAnnealingWarmRestarts(_CosineLR):
     def step(self, epoch: float | None = None) -> None:
         """Move on by one step, or to `epoch`, which may be fractional."""
         refuse_recording()
+        self._require_groups(len(self.base_lrs))
         if epoch is None:
             epoch = self.last_epoch + 1 + self.T_cur % 1
         else:

@@ -102,6 +102,7 @@ class OneCycleLR(LRScheduler):
         return [max(g[last] + (g[first] - g[last]) * left, 0.0) for g in self.optimizer.param_groups]
 
     def get_lr(self) -> list[float]:
+        self._require_groups(len(self.base_lrs))
         if self.last_epoch > self.total_steps:
             raise ArgumentError(
                 f"OneCycleLR was stepped {self.last_epoch} times, and has total_steps={self.total_steps}. "
