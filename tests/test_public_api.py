@@ -25,7 +25,7 @@ def public_modules(module=gradcore):
 
 #: These are imported by name, so that `import gradcore` stays light.
 ON_REQUEST = [f"gradcore.{name}" for name in ("estimators", "models", "training")]
-PENDING = "gradcore cuda distributed nn.utils optim optim.lr_scheduler utils.data estimators training".split()  # noqa: SIM905
+PENDING = "gradcore cuda utils.data estimators training".split()  # noqa: SIM905
 each_module = pytest.mark.parametrize("name", dict.fromkeys([*public_modules(), *ON_REQUEST]))
 
 
