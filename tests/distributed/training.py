@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -31,12 +32,16 @@ class Plan(NamedTuple):
     weighted: bool = False
     #: A rank without rows leaves the model alone, where it would otherwise run on no rows.
     skips: bool = False
+    #: A layer is frozen just before the first batch that leaves ranks empty.
+    freezes: bool = False
+    #: Each step runs in the scope of a temporary arena.
+    scoped: bool = False
 
 
 PLANS = {
     "sgd": Plan(sgd),
-    "sgd-clipped-skipping": Plan(sgd, max_norm=0.1, skips=True),
-    "sgd-clipped-sharded": Plan(sgd, max_norm=0.1, shard=True),
+    "sgd-clipped-skipping": Plan(sgd, max_norm=0.1, skips=True, freezes=True, scoped=True),
+    "sgd-clipped-sharded": Plan(sgd, max_norm=0.1, shard=True, freezes=True, scoped=True),
     "sgd-weighted": Plan(sgd, weighted=True),
     "adamw": Plan(dtype="float32"),
     "adamw-sharded": Plan(dtype="float32", shard=True, skips=True),
@@ -106,9 +111,13 @@ class Training:
         return self.parallel.step(loss, len(x) if self.classes is None else self.classes[y].sum(), self.plan.max_norm)
 
     def run(self, epochs):
-        losses = []
+        losses, scratch = [], gradcore.Arena(1 << 12, device=self.model.gain.device)
         for _ in range(epochs):
-            losses += [self.step(*batch).item() for batch in self.parallel.batches(self.loader)]
+            for batch in self.parallel.batches(self.loader):
+                if self.plan.freezes and len(losses) == 2:
+                    self.model.body[0].requires_grad_(False)
+                with scratch.scope() if self.plan.scoped else nullcontext():
+                    losses.append(self.step(*batch).item())
             for group in self.optimizer.param_groups:
                 group["lr"] *= 0.8
         return {"losses": losses, **self.checkpoint()}

@@ -12,8 +12,9 @@ import pytest
 
 import gradcore
 from gradcore import nn, optim
+from gradcore.optim import rules
 from tests import needs
-from tests.tables.optimizers import PLAIN, ROWS, Run, assert_close, each, looped
+from tests.tables.optimizers import PLAIN, ROWS, Run, adamw_loop, assert_close, each, looped
 
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
@@ -49,15 +50,32 @@ def test_arguments_and_defaults_are_pytorchs(row, torch):
     assert positional == list(theirs)[: len(positional)]
 
 
-@each([row if row in PLAIN else pytest.param(row, marks=pytest.mark.slow) for row in ROWS])
-def test_every_backend_agrees_with_numpy(row, target):
+@pytest.mark.parametrize(
+    ("row", "count"),
+    [*((row, 5) for row in PLAIN), *(pytest.param(row, 100, marks=pytest.mark.slow) for row in ROWS)],
+    ids=str,
+)
+def test_every_backend_agrees_with_numpy(row, count, target):
     run = Run(row, gradcore, "float32", target.device)
     if row.kind == "LBFGS":
         compiled = run.closure = target.prepare(run.closure)
     else:
         compiled = run.update = target.prepare(run.one_step)
-    assert_close(run.steps(12), Run(row, gradcore, "float32").steps(12), "float32")
+    assert_close(run.steps(count), Run(row, gradcore, "float32").steps(count), "float32")
     assert not target.compiled or compiled.recordings == 1
+
+
+def test_the_adamw_rule_runs_on_each_librarys_own_arrays(device):
+    w, *grads = np.random.default_rng(0).normal(size=(21, 7))
+    arrays = [gradcore.tensor(x, device=device).array for x in (w, 0 * w, 0 * w)]
+    xp, state = gradcore.asarray(arrays[0])._backend.xp, {}
+    for t, g in enumerate(grads, 1):
+        grad, step = (gradcore.tensor(x, device=device).array for x in (g, t))
+        numbers = {"lr": 0.1, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "decay": 0.1 * 0.01}
+        arrays = rules.adam(xp, arrays[0], grad, *arrays[1:], step=step, **numbers)
+        w = adamw_loop(w, g, state, lr=0.1)
+    assert {type(array) for array in arrays} == {type(grad)}
+    assert_close([gradcore.asarray(array).numpy() for array in arrays], [w, state["m"], state["v"]])
 
 
 @each(ROWS)
