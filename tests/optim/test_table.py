@@ -68,11 +68,11 @@ def test_every_backend_agrees_with_numpy(row, count, target):
 def test_the_adamw_rule_runs_on_each_librarys_own_arrays(device):
     w, *grads = np.random.default_rng(0).normal(size=(21, 7))
     arrays = [gradcore.tensor(x, device=device).array for x in (w, 0 * w, 0 * w)]
-    xp, state = gradcore.asarray(arrays[0])._backend.xp, {}
+    backend, state = gradcore.asarray(arrays[0])._backend, {}
     for t, g in enumerate(grads, 1):
         grad, step = (gradcore.tensor(x, device=device).array for x in (g, t))
         numbers = {"lr": 0.1, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "decay": 0.1 * 0.01}
-        arrays = rules.adam(xp, arrays[0], grad, *arrays[1:], step=step, **numbers)
+        arrays = backend.evaluate(rules.adam, (arrays[0], grad, *arrays[1:]), numbers | {"step": step})
         w = adamw_loop(w, g, state, lr=0.1)
     assert {type(array) for array in arrays} == {type(grad)}
     assert_close([gradcore.asarray(array).numpy() for array in arrays], [w, state["m"], state["v"]])
