@@ -46,7 +46,7 @@ class Block(nn.Module):
         self.projection = Projection(inputs, width, stride) if inputs != width else None
 
     def draw(self, like):
-        return torch.rand(len(like), 1, 1, 1, dtype=like.dtype)
+        return torch.rand(len(like), 1, 1, 1, dtype=like.dtype, device=like.device)
 
     def forward(self, x):
         active = F.relu(x)

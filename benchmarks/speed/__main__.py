@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import limits, report, startup, workers
+import gradcore
+from benchmarks.speed import gpu, limits, report, startup, workers
 from benchmarks.speed.contenders import OptimizerAlone
-from benchmarks.speed.workloads import WORKLOADS
+from benchmarks.speed.workloads import LARGE, WORKLOADS
 
 CONTENDERS = [
     "gradcore compile",
@@ -26,10 +27,12 @@ CONTENDERS = [
 ]
 ENTRANTS = {
     "adamw": ["gradcore eager", "torch eager", "torch fused", "jax jit"],
+    "adamw-256M": ["gradcore eager", "torch eager", "torch fused"],
     "one-row": ["gradcore compile", "gradcore eager", "torch eager", "torch compile"],
 }
 JOBS = [*WORKLOADS, *ENTRANTS, "startup"]
-PARAMETERS = sum(map(math.prod, OptimizerAlone.SHAPES))
+CPU_JOBS = [job for job in JOBS if job not in (*LARGE, "adamw-256M")]
+PARAMETERS = {job: sum(map(math.prod, shapes)) for job, shapes in OptimizerAlone.SHAPES.items()}
 
 
 def thread_counts(job, name, options):
@@ -41,7 +44,7 @@ def thread_counts(job, name, options):
 
 def race(job, options, pool):
     """Seconds per step for each contender, in each round."""
-    names = [name for name in ENTRANTS.get(job, CONTENDERS) if name in options.contenders]
+    names = [name for name in ENTRANTS.get(job, [*CONTENDERS, "torch graph"]) if name in options.contenders]
     entrants = [(name, threads) for name in names for threads in thread_counts(job, name, options)]
     losses = {}
     for name, threads in entrants:
@@ -71,19 +74,23 @@ def time_startup(options):
 
 def parse():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=JOBS, help=f"any of {', '.join(JOBS)}")
+    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--contenders", type=lambda text: text.split(","), default=CONTENDERS, help="with commas")
+    parser.add_argument("--contenders", type=lambda text: text.split(","), help="with commas")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.25, help="the least length of a turn")
     parser.add_argument("--housing", help="housing.csv, to time the whole example too")
     parser.add_argument("--out", type=Path, help="a folder for speed.json and speed.png")
     options = parser.parse_args()
-    if unknown := {*options.jobs, *options.contenders} - {*JOBS, *CONTENDERS}:
+    jobs, contenders = (CPU_JOBS, CONTENDERS) if options.device == "cpu" else (gpu.GOALS, gpu.CONTENDERS)
+    options.jobs, options.contenders = options.jobs or jobs, options.contenders or contenders
+    if unknown := {*options.jobs, *options.contenders} - {*JOBS, *CONTENDERS, *contenders}:
         parser.error(f"unknown: {', '.join(unknown)}")
     options.contenders = {report.OURS, report.BASELINE, *options.contenders} | {"gradcore eager"}
     if options.device != "cpu":
+        if not gradcore.cuda.is_available():
+            parser.error("there is no GPU to use; gradcore info says why")
         options.contenders -= {"jax jit", "jax scan"}
         options.jobs = [job for job in options.jobs if job != "startup"]
     return options
@@ -92,20 +99,25 @@ def parse():
 def main():
     options, pool, results = parse(), {}, {}
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Imports are timed as an installed package has them.
-    flops = bandwidth = math.inf
     if options.device == "cpu":
-        flops, bandwidth = limits.measure(options.threads, PARAMETERS)
+        flops, bandwidth = limits.measure(options.threads, PARAMETERS["adamw"])
         print(f"{options.threads} threads: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s\n")
+    else:
+        with workers.process(options.threads) as worker:
+            bandwidth = worker.submit(gpu.bandwidth, options.device).result()
+        print(f"{options.device} copies at {bandwidth / 1e9:.0f} GB/s\n")
     print(report.HEADER)
     for job in (job for job in options.jobs if job != "startup"):
-        limit = limits.matrix_flops(WORKLOADS[job]) / flops if job in WORKLOADS else 0
-        limit = PARAMETERS * limits.BYTES_PER_PARAMETER / bandwidth if job == "adamw" else limit
+        limit = limits.matrix_flops(WORKLOADS[job]) / flops if job in WORKLOADS and options.device == "cpu" else 0
+        limit = PARAMETERS[job] * limits.BYTES_PER_PARAMETER / bandwidth if job in PARAMETERS else limit
         results[job] = {"seconds": race(job, options, pool), "limit": limit}
         print(report.row(job, results[job]), flush=True)
         medians = (f"{name} {statistics.median(s) * 1e6:,.0f}" for name, s in results[job]["seconds"].items())
         print(f"  µs: {'; '.join(medians)}", file=sys.stderr)
     for worker in pool.values():
         worker.shutdown()
+    if options.device != "cpu":
+        print(f"\n{gpu.goals(results)}")
     if options.out:
         options.out.mkdir(parents=True, exist_ok=True)
         (options.out / "speed.json").write_text(json.dumps(results, indent=1))

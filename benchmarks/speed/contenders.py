@@ -1,5 +1,6 @@
 """Each way to run a training step. A contender's `run()` trains on every batch once, and gives the losses."""
 
+import copy
 import importlib
 
 import numpy as np
@@ -22,6 +23,9 @@ class Imperative:
         self.model.to(device)
         self.batches = [[lib.tensor(array, device=device) for array in batch] for batch in workload.batches()]
         tuned = library == "torch" and self.mode != "eager"
+        if library == "gradcore":
+            # On a GPU, PyTorch by default convolves in TF32, and multiplies matrices in true float32.
+            lib.set_float32_matmul_precision("high" if len(workload.shape) == 4 else "highest")
         if tuned and len(workload.shape) == 4:
             self.model.to(memory_format=lib.channels_last)
             self.batches = [(x.contiguous(memory_format=lib.channels_last), y) for x, y in self.batches]
@@ -62,6 +66,37 @@ class Imperative:
         losses = [step(x, y) for x, y in self.batches]
         losses[-1].item()
         return losses
+
+
+class TorchGraph(Imperative):
+    """PyTorch's whole step as a CUDA Graph. Each batch is copied in, and each loss out."""
+
+    def _step(self, optimizer):
+        torch, step, self.optimizer = self.lib, super()._step(optimizer), optimizer
+        inputs, start = [x.clone() for x in self.batches[0]], copy.deepcopy(self.model.state_dict())
+        optimizer.param_groups[0]["capturable"] = True
+        with torch.cuda.device(self.device):
+            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(side):
+                for _ in range(3):
+                    step(*inputs)
+            torch.cuda.synchronize()
+            with torch.cuda.graph(graph, stream=side):
+                loss = step(*inputs).detach()
+        # Undo the warm-up in place, so that the losses are everyone else's.
+        self.model.load_state_dict(start)
+        for state in optimizer.state.values():
+            for tensor in state.values():
+                tensor.zero_()
+
+        def replay(*batch):
+            for fixed, x in zip(inputs, batch, strict=True):
+                fixed.copy_(x)
+            graph.replay()
+            return loss.clone()
+
+        return replay
 
 
 class Jax:
@@ -120,13 +155,13 @@ class Jax:
 
 
 class OptimizerAlone:
-    """`opt.step()` on 16 matrices of 1024×1024, outside any `compile`. Its "losses" are one weight's values."""
+    """`opt.step()` on 16 square matrices, outside any `compile`. Its "losses" are one weight's values."""
 
-    SHAPES = [(1024, 1024)] * 16
+    SHAPES = {"adamw": [(1024, 1024)] * 16, "adamw-256M": [(4096, 4096)] * 16}  # noqa: RUF012
 
-    def __init__(self, name, device):
+    def __init__(self, name, job, device):
         rng, library = np.random.default_rng(0), name.partition(" ")[0]
-        weights, grads = ([rng.standard_normal(shape, "float32") for shape in self.SHAPES] for _ in range(2))
+        weights, grads = ([rng.standard_normal(shape, "float32") for shape in self.SHAPES[job]] for _ in range(2))
         self.run = (self._jax if library == "jax" else self._imperative)(name, weights, grads, device)
 
     def _imperative(self, name, weights, grads, device):
@@ -135,11 +170,13 @@ class OptimizerAlone:
         for param, grad in zip(params, grads, strict=True):
             param.grad = lib.tensor(grad, device=device)
         optimizer = lib.optim.AdamW(params, **ADAMW, **({"fused": True} if name == "torch fused" else {}))
-        corner = params[-1].detach()[0, 0]
+        # Reading a value stalls a GPU, so it takes many steps between reads.
+        corner, steps = params[-1].detach()[0, 0], 1 if device == "cpu" else 20
 
         def run():
-            optimizer.step()
-            return [corner.item()]
+            for _ in range(steps):
+                optimizer.step()
+            return [corner.item()] * steps
 
         return run
 

@@ -19,10 +19,12 @@ def limit_threads(threads):
 
 
 def build(name, job, device):
-    if job == "adamw":
-        return contenders.OptimizerAlone(name, device)
+    if job in contenders.OptimizerAlone.SHAPES:
+        return contenders.OptimizerAlone(name, job, device)
     if job == "one-row":
         return contenders.OneRow(name, WORKLOADS["housing"], device)
+    if name == "torch graph":
+        return contenders.TorchGraph(name, WORKLOADS[job], device)
     return (contenders.Jax if name.startswith("jax") else contenders.Imperative)(name, WORKLOADS[job], device)
 
 

@@ -122,3 +122,9 @@ WORKLOADS = {
     "shake-shake": Workload(shake_shake, (32, 3, 32, 32), 10, random=True),
     "gpt": Workload(gpt, (16, 64), 65, tokens=True),
 }
+#: The same networks, at batch sizes that fill a GPU.
+LARGE = {
+    "wide-4096": WORKLOADS["wide"]._replace(shape=(4096, 784)),
+    "shake-shake-128": WORKLOADS["shake-shake"]._replace(shape=(128, 3, 32, 32)),
+}
+WORKLOADS |= LARGE
