@@ -12,6 +12,8 @@ from gradcore_cuda.gpu import Gpu
 class CupyPrimitives(Primitives):
     """`scatter` stays the portable one, which sorts: CuPy's `add.at` uses atomics, so its sums vary between runs."""
 
+    most_copied = 1 << 25
+
     def __init__(self, gpu: Gpu) -> None:
         super().__init__(gpu.cupy)
         self._gpu = gpu

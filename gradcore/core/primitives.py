@@ -20,8 +20,6 @@ Formula: TypeAlias = Callable[..., Any]
 Combine: TypeAlias = Literal["add", "maximum"]
 
 _CREATORS = frozenset({"arange", "asarray", "empty", "full", "ones", "zeros"})
-#: The elements of an operand that an eager `contract` rearranges at once.
-_MOST_COPIED = 1 << 21
 
 
 def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
@@ -30,6 +28,9 @@ def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
 
 
 class Primitives:
+    #: The elements of an operand that an eager `contract` rearranges at once.
+    most_copied = 1 << 21
+
     def __init__(self, library: Namespace, device: object = None) -> None:
         self._library = library
         self._device = device
@@ -97,7 +98,7 @@ class Primitives:
         (batch axes, row axes, column axes). Over `windows`, this is convolution.
         """
         outer, rows, inner, columns = contraction_axes(a.shape, b.shape, batch, depth)
-        if prod(a.shape) > _MOST_COPIED and len(rows) + len(inner) > 2:
+        if prod(a.shape) > self.most_copied and len(rows) + len(inner) > 2:
             # Reshaping windows copies them, so take half of the longer leading axis at a time.
             axis = batch if rows and (not inner or rows[0] >= inner[0]) else batch + len(rows)
             if a.shape[axis] > 1:

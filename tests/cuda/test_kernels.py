@@ -95,10 +95,13 @@ def test_wild_indices_touch_no_memory(gpu):
             gradcore.cuda.synchronize(gpu)
 
 
+def spaced_bytes(device):
+    """A view across more than 2 GiB, of which few pages are ever touched."""
+    return gradcore.Arena(1, device=device).empty((1 << 31) + (1 << 21), gradcore.uint8)[:: 1 << 20]
+
+
 def test_offsets_past_32_bits(gpu):
-    # Only a few pages of it are touched.
-    vast = gradcore.Arena(1, device=gpu).empty((1 << 31) + (1 << 21), gradcore.uint8)
-    spaced = vast[:: 1 << 20]
+    spaced = spaced_bytes(gpu)
     spaced.copy_(gradcore.arange(len(spaced)) % 251)
     step = gradcore.compile(lambda x: (x + 1, x.sum(), x[gradcore.tensor([-1], device=gpu)]))
     following, total, last = step(spaced)

@@ -18,9 +18,10 @@ def alone(name):
     return Training(PLANS[name]).run(2)
 
 
-@pytest.mark.parametrize(
-    ("target", "mode"), [("standin", "eager"), ("shim", "compiled"), ("cuda", "eager"), ("cuda", "compiled")]
-)
+ON_GPUS = [pytest.param("cuda", mode, marks=pytest.mark.gpu) for mode in ("eager", "compiled")]
+
+
+@pytest.mark.parametrize(("target", "mode"), [("standin", "eager"), ("shim", "compiled"), *ON_GPUS])
 def test_two_gpus_give_what_one_cpu_process_does(target, mode, tmp_path):
     if target == "cuda" and gradcore.cuda.device_count() < 2:
         needs.missing("gpus", "NCCL needs two GPUs")

@@ -12,6 +12,11 @@ _INVALID_VALUE = 7
 _ELEMENTS = {0: ctypes.c_float, 1: ctypes.c_double}
 #: The element type that goes with each compute type.
 _COMPUTES = {68: 0, 70: 1, 77: 0}
+#: Those of cublasGemmStridedBatchedEx, by NVIDIA's names.
+GEMM_PARAMETERS = [
+    *("handle", "transa", "transb", "m", "n", "k", "alpha", "A", "Atype", "lda", "strideA"),
+    *("B", "Btype", "ldb", "strideB", "beta", "C", "Ctype", "ldc", "strideC", "batchCount", "computeType", "algo"),
+]
 
 
 def _stack(address, element, leading, stride, count, rows, columns):
@@ -47,9 +52,11 @@ class _Cublas:
         head, a, b, beta, c, tail = given[:7], given[7:10], given[10:13], given[13], given[14:17], given[17:]
         return self.cublasGemmStridedBatchedEx(*head, *a, 0, *b, 0, beta, *c, 0, 1, *tail)
 
-    def cublasGemmStridedBatchedEx(self, handle, flip_a, flip_b, m, n, k, alpha, *rest):
-        handle, operands, beta = self.handles[handle - 1], [rest[:4], rest[4:8], rest[9:13]], rest[8]
-        count, compute, _ = rest[13:]
+    def cublasGemmStridedBatchedEx(self, *arguments):
+        given = dict(zip(GEMM_PARAMETERS, arguments, strict=True))
+        handle, count, compute = self.handles[given["handle"] - 1], given["batchCount"], given["computeType"]
+        flip_a, flip_b, m, n, k = (given[name] for name in ("transa", "transb", "m", "n", "k"))
+        operands = [[given[name] for name in (x, f"{x}type", f"ld{x.lower()}", f"stride{x}")] for x in "ABC"]
         shapes = [(k, m) if flip_a else (m, k), (n, k) if flip_b else (k, n), (m, n)]
         for (_, kind, leading, _), (rows, _) in zip(operands, shapes, strict=True):
             if leading < rows or kind != _COMPUTES[compute]:
@@ -57,7 +64,7 @@ class _Cublas:
         if handle.workspace is None or handle.device != machine.current.device:
             return _INVALID_VALUE
         element = _ELEMENTS[_COMPUTES[compute]]
-        alpha, beta = (element.from_address(number).value for number in (alpha, beta))
+        alpha, beta = (element.from_address(given[name]).value for name in ("alpha", "beta"))
 
         @np.errstate(all="ignore")
         def run():

@@ -29,9 +29,8 @@ _dry = False
 
 def _build(source, flags, mode=ctypes.RTLD_LOCAL):
     def compile_to(path):
-        done = subprocess.run(
-            ["g++", *flags, "-x", "c++", "-", "-o", path], input=source, text=True, capture_output=True
-        )
+        command, plain = ["g++", *flags, "-x", "c++", "-", "-o", path], os.environ | {"LD_PRELOAD": ""}
+        done = subprocess.run(command, input=source, text=True, capture_output=True, env=plain)
         assert done.returncode == 0, done.stderr[:4000]
 
     # A PyDLL holds the interpreter's lock, which keeps other threads away from the fibers.

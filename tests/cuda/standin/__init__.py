@@ -34,10 +34,7 @@ _FUNCTIONS = {
     "asarray": arrays.asarray,
     "take": arrays.take,
     "from_dlpack": lambda producer: producer.__dlpack__(stream=machine.get_current_stream().ptr or 1),
-    "get_default_memory_pool": lambda: types.SimpleNamespace(
-        free_bytes=logged("cuda.MemoryPool.free_bytes")(lambda: 0),
-        malloc=logged("cuda.MemoryPool.malloc")(machine.malloc),
-    ),
+    "get_default_memory_pool": machine.MemoryPool,
     "cuda.using_allocator": _using_allocator,
     "cuda.get_current_stream": machine.get_current_stream,
     "cuda.Device": machine.Device,

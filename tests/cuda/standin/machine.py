@@ -111,6 +111,13 @@ def malloc(size):
     return MemoryPointer(Memory(size), 0)
 
 
+class MemoryPool:
+    """It keeps nothing, so that a use after free shows."""
+
+    free_bytes = logged("cuda.MemoryPool.free_bytes")(lambda self: 0)
+    malloc = logged("cuda.MemoryPool.malloc")(lambda self, size: malloc(size))
+
+
 def alloc(size):
     return (current.allocator or malloc)(size)
 
@@ -142,6 +149,15 @@ class Graph:
         stream.used = True
 
 
+class Event:
+    def __init__(self, stream):
+        self.stream = stream
+
+    @logged("cuda.Event.synchronize")
+    def synchronize(self):
+        counts["waits"] += 1
+
+
 class Stream:
     """Work runs at once, unless it is being captured. `waited_for` and `used` show how streams were ordered."""
 
@@ -167,7 +183,7 @@ class Stream:
 
     @logged("cuda.Stream.record")
     def record(self):
-        return SimpleNamespace(stream=self, synchronize=logged("cuda.Event.synchronize")(self._wait))
+        return Event(self)
 
     @logged("cuda.Stream.wait_event")
     def wait_event(self, event):
@@ -175,9 +191,6 @@ class Stream:
 
     @logged("cuda.Stream.synchronize")
     def synchronize(self):
-        self._wait()
-
-    def _wait(self):
         counts["waits"] += 1
 
     @logged("cuda.Stream.begin_capture")
