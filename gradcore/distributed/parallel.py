@@ -59,7 +59,8 @@ class DataParallel:
                 for p, slot in self._slots.items():
                     p._grad_buffer = slot
                 self._reached = set(self._trained)
-                self._shards = sharded and Shards(sharded, self._buckets, self.world, self._link)
+                if sharded is not None:
+                    self._shards = Shards(sharded, self._buckets, self.world, self._link)
 
     def _copy_first_rank(self) -> None:
         tensors = [*self._parameters, *self.model.buffers()]

@@ -142,12 +142,13 @@ def _remember(state: State, grad: Tensor, most: int) -> None:
 
 def _direction(state: State, grad: Tensor) -> Tensor:
     """Minus the gradient times the estimated inverse Hessian: the two-loop recursion (Nocedal, 1980)."""
+    history: list[tuple[Tensor, Tensor, float]]
     history = list(zip(state["old_dirs"], state["old_stps"], state["ro"], strict=True))
     direction, parts = -grad, []
     for change, move, rho in reversed(history):
         parts.append(rho * (move @ direction))
         direction = direction - parts[-1] * change
-    direction = direction * state["H_diag"]
+    direction = direction * float(state["H_diag"])
     for change, move, rho in history:
         direction = direction + (parts.pop() - rho * (change @ direction)) * move
     return direction

@@ -20,7 +20,6 @@ def placed(rank, size, local_rank=0):
 @pytest.mark.parametrize("name", [name for name, plan in PLANS.items() if not plan.compiled])
 def test_without_a_launcher_the_same_script_trains_as_one_process(name):
     assert_same(Training(PLANS[name], distributed.init()).run(2), Training(PLANS[name]).run(2))
-    assert "mpi4py.MPI" not in sys.modules
 
 
 @pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"])
@@ -31,7 +30,8 @@ def test_launched_without_mpi4py_it_refuses(variable, monkeypatch):
         distributed.init.__wrapped__()
 
 
-def test_a_batch_script_that_starts_one_process_is_alone(monkeypatch):
+def test_a_batch_script_that_starts_one_process_is_alone_and_loads_no_mpi(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     monkeypatch.setenv("SLURM_NTASKS", "4")
     assert distributed.init.__wrapped__().size == 1
 
