@@ -1,7 +1,7 @@
 """NVIDIA's own compiler, called through CuPy as the backend calls it, on the source of every row and example."""
 
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,10 @@ import gradcore
 from examples import autoencoder, california_housing, char_gpt, mnist
 from gradcore import nn
 from gradcore.core.backend import CannotCompile
-from gradcore.models import shake_shake
 from gradcore_cuda import toolchain
 from tests import needs
 from tests.cases import all_cases, batches, results_together
-from tests.cuda import shim, test_kernels
-from tests.cuda.test_steps import Training
+from tests.cuda import shim, test_commands, test_kernels
 from tests.cuda.test_tables import optimizer_paths
 
 pytestmark = pytest.mark.slow
@@ -33,9 +31,9 @@ def nvrtc():
 
 
 @contextmanager
-def compiling_with(nvrtc):
+def compiling_with(nvrtc, launching=False):
     """Compile every module that the backend loads during the block."""
-    with shim.installed(), shim.dry_run():
+    with shim.installed(), nullcontext() if launching else shim.dry_run():
         yield
     assert any("KERNEL kernel" in source for source in shim.sources)
     for source in shim.sources:
@@ -91,19 +89,15 @@ EXAMPLES = {
     "autoencoder": run_on_digits(autoencoder),
     "california_housing": run_housing,
     "char_gpt": run_gpt,
+    "decoupled_weight_decay": lambda folder: test_commands.trained(folder, test_commands.IMAGES, "cuda"),
     "mnist": run_on_digits(mnist),
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in Path(mnist.__file__).parent.glob("*.py")))
+@pytest.mark.parametrize("name", sorted({*EXAMPLES, *(path.stem for path in Path(mnist.__file__).parent.glob("*.py"))}))
 def test_each_example(nvrtc, name, tmp_path):
-    with compiling_with(nvrtc):
+    with compiling_with(nvrtc, launching=True):
         EXAMPLES[name](tmp_path)
-
-
-def test_shake_shake(nvrtc):
-    with compiling_with(nvrtc):
-        Training("cuda", lambda: shake_shake(8, 16, 10, 3), (16, 3, 32, 32), 10).losses(1)
 
 
 def test_the_source_of_a_step_on_the_cpu(nvrtc, compiler):

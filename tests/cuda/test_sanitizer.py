@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 def sanitized(shimmed):
     """Runs Python with the sanitizer loaded."""
     found = subprocess.run(["g++", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
-    if not Path(found).is_absolute() or sys.platform != "linux":
+    if not Path(found).is_absolute():
         needs.missing("asan", "g++ has no AddressSanitizer to preload")
     environment = os.environ | {"LD_PRELOAD": found, "ASAN_OPTIONS": "detect_leaks=0"}
     options = {"env": environment, "cwd": ROOT, "capture_output": True, "text": True, "timeout": 900}

@@ -1,12 +1,12 @@
 """The NCCL path: on two GPUs, and on stand-ins for CuPy and NCCL where there are none."""
 
 import functools
-import shutil
 
 import pytest
 
 import gradcore
 from tests import needs
+from tests.cuda import shim
 from tests.distributed.launch import seen_by
 from tests.distributed.training import PLANS, Training, assert_same
 
@@ -25,8 +25,8 @@ ON_GPUS = [pytest.param("cuda", mode, marks=pytest.mark.gpu) for mode in ("eager
 def test_two_gpus_give_what_one_cpu_process_does(target, mode, tmp_path):
     if target == "cuda" and gradcore.cuda.device_count() < 2:
         needs.missing("gpus", "NCCL needs two GPUs")
-    if target == "shim" and not shutil.which("g++"):
-        needs.missing("shim", "there is no g++ to run CUDA C on the host")
+    if target == "shim":
+        shim.require()
     first, second = seen_by(2, tmp_path, target, "values", mode)
     assert [seen["values"]["device"] for seen in (first, second)] == ["cuda:0", "cuda:1"]
     for name, plan in PLANS.items():

@@ -1,6 +1,7 @@
 """The stand-in for CuPy, with a way to run generated CUDA C on the host. The product never sees any of it."""
 
 import shutil
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -14,7 +15,7 @@ from tests.cuda.shim import cublas, kernels
 from tests.cuda.shim.kernels import dry_run, sources
 from tests.cuda.standin import machine
 
-__all__ = ["dry_run", "installed", "sources"]
+__all__ = ["dry_run", "installed", "require", "sources"]
 
 # Here a program, and its "machine code", are the source itself.
 _FUNCTIONS = {
@@ -37,11 +38,15 @@ def _locate_apart(self, temporaries, access, locate=CudaExecutable._locate):
     return blocks.setdefault(access.buffer, machine.malloc(access.buffer.nbytes)) + access.byte_offset
 
 
+def require():
+    if sys.platform != "linux" or not shutil.which("g++"):
+        needs.missing("shim", "running CUDA C on the host takes Linux and g++")
+
+
 @contextmanager
 def installed():
     """Make "cuda" a device that runs the backend's real launch plan."""
-    if not shutil.which("g++"):
-        needs.missing("shim", "there is no g++ to run CUDA C on the host")
+    require()
     with standin.installed(_FUNCTIONS) as cupy, pytest.MonkeyPatch.context() as patch:
         patch.setattr(gradcore_cuda.cublas, "library", cublas.library)
         patch.setattr(gradcore_cuda.cublas, "_WORKSPACE_BYTES", 1024)

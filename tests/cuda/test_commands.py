@@ -1,0 +1,34 @@
+"""`gradcore train` and `predict` with `--device cuda`, against the same commands run eagerly on the CPU."""
+
+from contextlib import chdir
+
+import numpy as np
+import pytest
+
+from gradcore.training import plots
+from tests.training.commands import report, run, write_table
+
+pytestmark = pytest.mark.slow
+TABLE = "t.csv --target y --epochs 3"
+#: What a cell of the weight decay experiment trains.
+IMAGES = "i.npz --model shake-shake-8-2x4d --augment --epochs 1 --batch-size 8"
+
+
+def trained(folder, arguments, device):
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRADCORE_COMPILE", "0" if device == "cpu" else "1")
+        patch.setattr(plots, "curves", lambda *_: None)
+        write_table("t.csv")
+        pixels = np.random.default_rng(0).integers(256, size=(30, 8, 8, 3), dtype="uint8")
+        np.savez("i.npz", x_train=pixels, y_train=np.arange(30) % 2)
+        return report(f"train {arguments} --device {device} --out {str(device).partition(':')[0]}")
+
+
+@pytest.mark.parametrize("arguments", [TABLE, IMAGES], ids=["table", "images"])
+def test_a_run_follows_the_cpus_and_predicts_on_either(gpu, arguments, tmp_path, monkeypatch):
+    ours, expected = (trained(tmp_path, arguments, device) for device in (gpu, "cpu"))
+    assert (ours["device"], ours["compiled"], expected["compiled"]) == (str(gpu), True, False)
+    assert ours["metrics"] == pytest.approx(expected["metrics"], rel=1e-3)
+    monkeypatch.chdir(tmp_path)
+    printed = (run(f"predict cuda {arguments.split()[0]} --device {device}").stdout for device in (gpu, "cpu"))
+    np.testing.assert_allclose(*(np.array(text.split()[1:], float) for text in printed), rtol=1e-4)
