@@ -74,7 +74,7 @@ def _checksum(structure: Any, arrays: Mapping[str, HostArray]) -> int:
     names = sorted(arrays)
     total = zlib.crc32(json.dumps([structure, [(arrays[n].dtype.name, arrays[n].shape) for n in names]]).encode())
     for name in names:
-        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8), total)
+        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
     return total
 
 

@@ -130,9 +130,10 @@ def sweep(
         if resume and overwrite:
             raise ArgumentError("A sweep can be resumed or overwritten, not both.")
         world = distributed.init()
-        settings = {"seeds": seeds, "jobs": jobs, "device": _device(device), "overwrite": overwrite, "world": world}
+        given = options.given(_SWEEP, typed)
+        given |= {"seeds": seeds, "jobs": jobs, "overwrite": overwrite}
         with output.advising(path, f"The same command, without --overwrite, goes on with {path}."):
-            found = run_sweep(data, path, note=output.note, **settings, **options.given(_SWEEP, typed))
+            found = run_sweep(data, path, device=_device(device), world=world, note=output.note, **given)
         if found.best is None:
             raise DivergenceError(f"Every cell diverged, as {path / 'results.csv'} records. Try lower rates.")
         best = found.options | ({} if device == "cpu" else {"device": device})

@@ -21,6 +21,11 @@ def _uniform(count: int, generator: Generator | None) -> HostArray:
     return np.asarray(uniform(np, next_key(generator), (count,), np.float64))
 
 
+def _rows(numbers: HostArray) -> Iterator[int]:
+    rows: list[int] = numbers.tolist()
+    return iter(rows)
+
+
 def require_count(owner: str, name: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
         raise ArgumentError(f"{owner} needs a positive integer {name}, not {value!r}.")
@@ -67,9 +72,9 @@ class RandomSampler(Sampler):
     def __iter__(self) -> Iterator[int]:
         rows = len(self.data_source)
         if self.replacement:
-            return iter((_uniform(len(self), self.generator) * rows).astype(np.int64).tolist())
+            return _rows((_uniform(len(self), self.generator) * rows).astype(np.int64))
         passes = [shuffled(rows, self.generator) for _ in range(0, len(self), rows)]
-        return iter(np.concatenate(passes)[: len(self)].tolist())
+        return _rows(np.concatenate(passes)[: len(self)])
 
     def __len__(self) -> int:
         return self.num_samples
@@ -82,7 +87,7 @@ class SubsetRandomSampler(Sampler):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        return iter(np.asarray(self.indices)[shuffled(len(self), self.generator)].tolist())
+        return _rows(np.asarray(self.indices)[shuffled(len(self), self.generator)])
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -105,11 +110,11 @@ class WeightedRandomSampler(Sampler):
     def __iter__(self) -> Iterator[int]:
         if self.replacement:
             totals = np.cumsum(self.weights)
-            return iter(np.searchsorted(totals, _uniform(len(self), self.generator) * totals[-1], "right").tolist())
+            return _rows(np.searchsorted(totals, _uniform(len(self), self.generator) * totals[-1], "right"))
         # Each row waits an exponential time at its weight's rate, and the first to arrive are drawn.
         with np.errstate(all="ignore"):
             waits = -np.log1p(-_uniform(len(self.weights), self.generator)) / self.weights
-        return iter(np.argsort(waits)[: len(self)].tolist())
+        return _rows(np.argsort(waits)[: len(self)])
 
     def __len__(self) -> int:
         return self.num_samples

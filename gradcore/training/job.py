@@ -52,8 +52,9 @@ def _problem_class(kind: str) -> type[Problem]:
 
 def _with(defaults: T, options: Mapping[str, Any]) -> T:
     """Those of the options that are fields of `defaults`. JSON has turned tuples into lists."""
-    own = {field.name: options[field.name] for field in fields(defaults) if field.name in options}
-    return replace(defaults, **{name: tuple(v) if isinstance(v, list) else v for name, v in own.items()})
+    own = {field.name for field in fields(defaults)}
+    changes: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in options.items() if k in own}
+    return replace(defaults, **changes)
 
 
 def _applies(option: str, recipe: Recipe) -> bool:

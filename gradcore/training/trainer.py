@@ -177,7 +177,8 @@ class Trainer:
             examples, held_out = _divided(objective, replace(rows, inputs=inputs), validation, class_weight, seed, seen)
             steps = settings.epochs * settings.batches(len(examples))
             batch_size = min(settings.batch_size, len(examples))
-            description = folder and {"seed": seed, **(description or self._describe(examples, held_out, seed))}
+            if folder is not None and description is None:
+                description = self._describe(examples, held_out, seed)
 
             # Whatever can be refused is, before the folder is touched.
             if held_out is None or settings.monitor == "loss":
@@ -187,8 +188,8 @@ class Trainer:
             stack.enter_context(_keeping_groups(self.optimizer))
             parallel = DataParallel(self.model, self.optimizer, shard=self._shard, world=world)
             scheduler, state = self._schedule(self.optimizer, steps), None
-            if folder is not None and description is not None:
-                stack.enter_context(folder.claimed(description))
+            if folder is not None:
+                stack.enter_context(folder.claimed({"seed": seed, **(description or {})}))
                 state = folder.checkpoint()
 
             wanted = seen.repays_training(steps, batch_size) if settings.compile is None else settings.compile
