@@ -31,8 +31,8 @@ def curves(path: Path, history: Sequence[Mapping[str, float]], best_epoch: int |
     epochs = [record["epoch"] for record in history]
     for axes, (title, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for name in [name for name in lines if name in history[0]]:
-            style: dict[str, Any] = {"color": "C0" if name == "loss" else "C1", "marker": "o" if len(epochs) < 20 else ""}
-            axes.plot(epochs, [record[name] for record in history], label=lines[name], **style)
+            style = ("C0" if name == "loss" else "C1") + ("o-" if len(epochs) < 20 else "-")
+            axes.plot(epochs, [record[name] for record in history], style, label=lines[name])
         if best_epoch is not None:
             axes.axvline(best_epoch, color="0.6", linestyle=":", label="best epoch")
         axes.set(title=title, xlabel="epoch")

@@ -83,6 +83,8 @@ def run_sweep(
                 results[trial] = result
                 if show is not None:
                     show(done, f"{done}/{len(own)} runs")
+        if workers > 1 and any(results[trial].get("compiled") is False for trial in own):
+            note("The workers trained eagerly. gradcore info shows whether there is a compiler.")
         for theirs in world.gather(results):
             results |= theirs
         found = _ranked({trial: results[trial] for trial in sorted(trials, key=lambda t: cells.index(t.cell))}, job)
