@@ -63,7 +63,9 @@ def _packable(access: Access, unaligned: Collection[Buffer]) -> bool:
 def _packed_body(writer: _Writer, unaligned: Collection[Buffer]) -> list[str]:
     """The work on the `PACK` elements from `pack * PACK` along the innermost axis."""
     loop, last = writer.loop, len(writer.indices) - 1
-    steady, before, lanes = invariant(loop, last), [], []
+    steady = invariant(loop, last)
+    before: list[str] = []
+    lanes: list[str] = []
     loads: dict[int, str] = {}
     stores: dict[int, str] = {}
     for position, (op, dtype, args, slot) in enumerate(loop.body):

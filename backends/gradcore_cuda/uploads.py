@@ -48,6 +48,7 @@ class Uploads:
                     f"{array.nbytes:,} bytes of data fit neither on cuda:{self._gpu.index} nor in pinned memory "
                     f"({error}). Use fewer rows, or a loop over a DataLoader, which uploads a batch at a time."
                 ) from None
-        np.ndarray(array.shape, array.dtype, (ctypes.c_char * array.nbytes).from_address(pinned.ptr))[...] = array
+        buffer = memoryview((ctypes.c_char * array.nbytes).from_address(pinned.ptr))
+        np.ndarray(array.shape, array.dtype, buffer)[...] = array
         memory = cuda.UnownedMemory(pinned.ptr, array.nbytes, pinned, self._gpu.index)
         return self._gpu.cupy.ndarray(array.shape, array.dtype, cuda.MemoryPointer(memory, 0))

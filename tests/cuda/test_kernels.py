@@ -60,7 +60,7 @@ def test_reductions_along_any_axes(gpu, shape):
     choices = [axes for n in range(len(shape)) for axes in itertools.combinations(range(len(shape)), n + 1)]
 
     def function(x, spoiled):
-        reductions = x.sum, x.long().sum, spoiled.amax, x.to(gradcore.int8).amin, (x > 2).any
+        reductions = x.sum, (x * x).sum, x.long().sum, spoiled.amax, x.to(gradcore.int8).amin, (x > 2).any
         return [*(reduce(axes) for reduce in reductions for axes in choices), x.argmax(0), x.argmin(-1)]
 
     spoiled = whole_numbers(*shape, dtype="float64")

@@ -1,5 +1,6 @@
-// Runs a kernel's threads as fibers. Each goes as far as it may before another moves, and blocks go from last to
-// first, so that a missing barrier, or a job that relies on another in its launch, gives wrong results.
+// Runs a kernel's threads as fibers. A warp goes as far as it may before another moves, every other block runs its
+// warps backwards, and blocks go from last to first. So a missing barrier, or a job that relies on another in its
+// launch, gives wrong results.
 
 #include <ucontext.h>
 
@@ -73,8 +74,9 @@ extern "C" bool run_grid(void (*entry)(void **), void **addresses, unsigned bloc
         for (threadIdx.x = 0; threadIdx.x < MOST_THREADS; threadIdx.x++) start_fiber();
     kernel = entry, parameters = addresses, misused = threads % WARP || threads > MOST_THREADS;
     for (blockIdx.x = blocks; !misused && blockIdx.x--;) do {
-            const Stop common = run_warp(0);
-            for (unsigned first = WARP; first < threads && !misused; first += WARP) misused |= run_warp(first) != common;
+            const auto run = [=](unsigned at) { return run_warp(blockIdx.x % 2 ? threads - WARP - at : at); };
+            const Stop common = run(0);
+            for (unsigned at = WARP; at < threads && !misused; at += WARP) misused |= run(at) != common;
         } while (stop == AT_BARRIER && !misused);
     return !misused;
 }
