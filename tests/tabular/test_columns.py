@@ -100,6 +100,11 @@ def test_training_explains_a_single_date(read, cell):
     assert "'a'" in said(asked)
 
 
+@pytest.mark.parametrize(("name", "kind"), [("OrderDate", "Date"), ("Sold on", "Date"), ("salary", "Number")])
+def test_the_name_tells_serial_days_from_numbers(read, name, kind):
+    assert kinds(read.train(with_column(45323, 45400, 45555, name=name)))[name] == kind
+
+
 @pytest.mark.parametrize(
     ("cells", "reason"),
     [

@@ -29,7 +29,6 @@ _NAMED_MONTH = ("%d {} %Y", "{} %d %Y", "%d {} %y", "{} %d %y", "{} %Y")
 _CERTAIN = ("%Y %m %d", "%Y %m", "%m %Y", *(form.format(month) for form in _NAMED_MONTH for month in ("%b", "%B")))
 _ORDERS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y")}
 _FLOURISH = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|(?<=\bsep)t\b|[年月日]")
-#: Only in a column with such a name are bare numbers suspected of being dates.
 _DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "dob"}
 _SPREADSHEET_1970 = 25569
 
@@ -42,7 +41,7 @@ class Dates(NamedTuple):
 
 def looks_like_dates(column: Column) -> bool:
     """A quick look at some values, which spares free text the full reading."""
-    if _DATE_WORDS.intersection(words(column.name)) and _numbered_days(column) is not None:
+    if _names_a_date(column.name) and _numbered_days(column) is not None:
         return True
     present = column.values[~column.among(MISSING_QUANTITY)] if column.is_text else column.values[:0]
     sample = list(map(_plain, present[:: len(present) // 100 + 1].tolist()))
@@ -63,6 +62,12 @@ def read_dates(table: Table, column: Column, usual_order: str | None = None) -> 
     if np.isnan(times).sum() < np.isnan(days).sum():
         return Dates(Quantities.of(column, times))
     return Dates(Quantities.of(column, days), order)
+
+
+def _names_a_date(name: str) -> bool:
+    """Only under a name such as `order_date` or `Sold on` are bare numbers suspected of being dates."""
+    parts = words(name)
+    return bool(_DATE_WORDS.intersection(parts)) or (len(parts) > 1 and parts[-1] in ("on", "at"))
 
 
 def _plain(text: str) -> str:
