@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -184,7 +185,9 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         return [layer for layer in self.network_ if isinstance(layer, nn.Linear)]
 
 
-def _seed(random_state: int | np.random.RandomState | None) -> int:
+def _seed(random_state: Any) -> int:
     """None draws from the operating system, where scikit-learn would draw from NumPy's global generator."""
+    if not isinstance(random_state, Integral | np.random.RandomState | None):
+        raise ArgumentError(f"random_state is an integer, a RandomState or None, not {random_state!r}.")
     state = random_state if isinstance(random_state, np.random.RandomState) else np.random.RandomState(random_state)
     return int(state.randint(2**31 - 1))

@@ -76,6 +76,8 @@ class FrameInputs:
         declared = [c for c, dtype in zip(table.columns, frame.dtypes, strict=True) if dtype == "category"]
         self._encoder = Encoder.fit(table, table.columns, rows, categorical=declared)
         self.cardinalities, self.notes = self._encoder.cardinalities, table.notes
+        if surprises := [note for note in self.notes if not note.startswith(("Numbers:", "Dates:", "Categories:"))]:
+            warnings.warn(" ".join(surprises), GradcoreWarning, stacklevel=4)
 
     def _table(self, frame: pd.DataFrame) -> Table:
         table = read_table(frame.set_axis(self._names, axis=1), (), Format())

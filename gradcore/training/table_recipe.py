@@ -42,4 +42,4 @@ def default_bends(quantities: HostArray, rows: HostArray) -> Bends:
 
 def boost_for(optimizer: str) -> float:
     """Plain gradient steps would grow by the square of a boost, and diverge."""
-    return 1 if optimizer.startswith("sgd") else 15
+    return 1 if optimizer.startswith("sgd") else 4

@@ -127,6 +127,12 @@ def test_a_frame_with_text_and_gaps():
     assert found[0] == pytest.approx(model.predict(new[:1])[0])
 
 
+def test_a_column_is_not_left_out_in_silence():
+    frame = FRAME.assign(key=[f"K{row}" for row in range(120)], wait=pd.to_timedelta(X[:, 2], "h"))
+    with pytest.warns(gradcore.GradcoreWarning, match=r"^Left out: key \(id\)\."):
+        assert "Numbers: size, wait." in small(max_iter=1).fit(frame, PRICES).notes_
+
+
 def test_a_gap_in_an_array_can_be_learned_from():
     gapped = np.where(X[:, :1] > 0, np.nan, X[:, 1:2])
     assert small(MLPClassifier).fit(gapped, LABELS).score(gapped, LABELS) > 0.95
@@ -207,7 +213,14 @@ def test_a_step_with_alpha_is_scikit_learns():
 
 @pytest.mark.parametrize(
     "parameter",
-    [{"solver": "lbfgs"}, {"loss": "hinge"}, {"max_iter": 0}, {"dropout": 1}, {"hidden_layer_sizes": (4, 0)}],
+    [
+        {"solver": "lbfgs"},
+        {"loss": "hinge"},
+        {"max_iter": 0},
+        {"random_state": "x"},
+        {"dropout": 1},
+        {"hidden_layer_sizes": (4, 0)},
+    ],
     ids=str,
 )
 def test_a_bad_parameter_is_named(parameter):

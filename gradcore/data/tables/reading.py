@@ -96,6 +96,8 @@ def _from_frame(frame: pd.DataFrame, format: Format) -> Table:
 
 
 def _from_series(name: str, series: pd.Series[Any]) -> Column:
+    if series.dtype.kind == "m":
+        series = series.dt.total_seconds()
     if series.dtype.kind in "iuf":
         values = series.to_numpy(np.float64, na_value=np.nan)
         # Longer integers are codes, and float64 would merge them.
