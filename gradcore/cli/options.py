@@ -47,7 +47,7 @@ DATA = {
     "seed": Option(int, "Decides the split, the first weights, the order of rows and dropout. By default 0.", "N"),
 }
 RECIPE = {
-    "model": Option(str, "mlp; for images also cnn, or shake-shake-26-2x32d with any depth and width.", "NAME"),
+    "model": Option(str, "mlp; for tables also ensemble; for images cnn or shake-shake-26-2x32d.", "NAME"),
     "hidden": Option(str, "The widths of the layers.", "128,64", listed(int)),
     "dropout": Option(float, "The share of units to drop in training.", "SHARE"),
     "loss": Option(str, "mse, huber or l1 for a quantity; cross-entropy for classes.", "NAME"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -187,7 +186,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
 def _seed(random_state: Any) -> int:
     """None draws from the operating system, where scikit-learn would draw from NumPy's global generator."""
-    if not isinstance(random_state, Integral | np.random.RandomState | None):
+    if not isinstance(random_state, int | np.integer | np.random.RandomState | None):
         raise ArgumentError(f"random_state is an integer, a RandomState or None, not {random_state!r}.")
     state = random_state if isinstance(random_state, np.random.RandomState) else np.random.RandomState(random_state)
     return int(state.randint(2**31 - 1))

@@ -78,6 +78,18 @@ class RowEmbedding(nn.Module):
         return x if self.gain is None else x * (1 + self.boost * self.gain)
 
 
+class Ensemble(nn.Module):
+    """The mean of some networks' outputs. In training they stay apart on a last axis, so that each has its own loss."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        outputs = ops.stack([member(rows) for member in self.members], dim=-1)
+        return outputs if self.training else outputs.mean(-1)
+
+
 class JointClasses(nn.Module):
     """Logits of shape (rows, classes, targets). A target with fewer classes than another is padded."""
 

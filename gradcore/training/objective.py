@@ -90,6 +90,9 @@ class Objective:
 
     def total(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the rows' losses."""
+        if outputs.shape[1:-1] == self._shape and outputs.ndim == len(self._shape) + 2:
+            # An ensemble in training has an axis more than in evaluation, and its members share the targets.
+            targets = targets.unsqueeze(-1).expand(*targets.shape, outputs.shape[-1])
         losses = self._loss(outputs, targets)
         if losses.ndim > 1:
             losses = losses.reshape(len(losses), -1)

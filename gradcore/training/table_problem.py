@@ -18,13 +18,13 @@ from gradcore.data.tables.table import Column, Format, Table
 from gradcore.data.tables.targets import Label, Quantity, is_classification, read_quantity
 from gradcore.data.tables.words import counted, listed, quoted
 from gradcore.models import mlp
-from gradcore.models.tabular import Bends, JointClasses, RowEmbedding
+from gradcore.models.tabular import Bends, Ensemble, JointClasses, RowEmbedding
 from gradcore.nn import Module, Sequential
 from gradcore.training import metrics
 from gradcore.training.problem import Columns, Data, DataOptions, Problem, Queries, fingerprint
 from gradcore.training.recipe import Recipe
 from gradcore.training.rows import Rows
-from gradcore.training.table_recipe import VALIDATION, boost_for, default_bends, default_recipe
+from gradcore.training.table_recipe import MEMBERS, VALIDATION, boost_for, default_bends, default_recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,8 +139,13 @@ class TableProblem(Problem):
         return cls(**{**state, **parts})
 
     def build_model(self, recipe: Recipe) -> Module:
+        if recipe.model == "ensemble":
+            return Ensemble([self._network(recipe) for _ in range(MEMBERS)])
         if recipe.model != "mlp":
-            raise ArgumentError(f"A table is trained with --model mlp, not {recipe.model!r}, which is for images.")
+            raise ArgumentError(f"A table is trained with --model mlp or ensemble, not {recipe.model!r}.")
+        return self._network(recipe)
+
+    def _network(self, recipe: Recipe) -> Module:
         counts = [len(label.classes) for label in self.labels]
         outputs = len(self.quantities) or max(counts) * len(counts)
         first = RowEmbedding(

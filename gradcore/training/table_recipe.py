@@ -9,6 +9,8 @@ from gradcore.models.tabular import Bends
 from gradcore.training.recipe import Recipe
 
 VALIDATION = 0.15
+#: The networks in an ensemble.
+MEMBERS = 4
 LR, WEIGHT_DECAY, DROPOUT = 5e-3, 0.1, 0.1
 
 
@@ -17,6 +19,8 @@ def default_recipe(rows: int, *, loss: str = "mse", batch_size: int | None = Non
     # A small table gets more epochs, for enough steps. A large one has had enough after fewer.
     epochs = max(min(800 // -(-rows // batch_size), 300), min(100, 5_000_000 // rows), 10)
     return Recipe(
+        # On few rows one network's luck shows in its score, and several cost little.
+        model="ensemble" if rows < 1_500 else "mlp",
         hidden=(128, 128) if rows < 30_000 else (256, 256),
         dropout=DROPOUT,
         loss=loss,

@@ -1,7 +1,9 @@
 """Tables through `gradcore train` and `gradcore predict`."""
 
+import copy
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,10 @@ import pytest
 from typer.testing import CliRunner
 
 from gradcore.cli.commands import app
+from gradcore.optim import SGD
+from gradcore.training import Trainer
 from tests import needs
+from tests.tabular.samples import with_column
 
 
 def gradcore(*arguments, status=0, compiled=False):
@@ -30,7 +35,9 @@ def trained(folder, frame, *options):
 
 def test_columns_are_matched_by_name(tmp_path):
     a, b = np.random.default_rng(0).uniform(0, 3, (2, 400))
-    run, _ = trained(tmp_path, pd.DataFrame({"a": a, "b": b, "y": 10 * a + b}), "--target=y", "--epochs=20")
+    run, _ = trained(
+        tmp_path, pd.DataFrame({"a": a, "b": b, "y": 10 * a + b}), "--target=y", "--epochs=20", "--model=mlp"
+    )
     assert predictions(run, "B,A\n2,1\n").to_dict("list") == {"prediction": [pytest.approx(12, abs=1)]}
     (tmp_path / "new.csv").write_text("b\n2\n")
     assert "needs 'a'" in gradcore("predict", run, tmp_path / "new.csv", status=2).stderr
@@ -54,6 +61,17 @@ def test_several_labels(tmp_path):
     run, _ = trained(tmp_path, frame, "--target=third", "--target=half", "--epochs=10")
     found = predictions(run, "x\n0.2\n2.8\n").to_dict("list")
     assert found == {"prediction_third": ["a", "c"], "prediction_half": ["lo", "hi"]}
+
+
+def test_each_member_of_an_ensemble_learns_as_if_alone(read):
+    data = read.train(with_column(1, 2, 3))
+    ensemble = data.problem.build_model(replace(data.recipe, model="ensemble", hidden=(4,), dropout=0))
+    alone = copy.deepcopy(list(ensemble.members))
+    for model, lr in [(ensemble, 0.01 * len(alone)), *((member, 0.01) for member in alone)]:
+        trainer = Trainer(model, optimizer=SGD(model.parameters(), lr=lr), epochs=3, seed=0)
+        trainer.fit(data.train.inputs, data.train.targets)
+    together, *each = (Trainer(model).predict(data.train.inputs) for model in (ensemble, *alone))
+    np.testing.assert_allclose(together, np.mean(each, axis=0), atol=1e-6)
 
 
 #: The options; the rows; how many numbers there are; the dates and the categories; the least score.
