@@ -25,7 +25,6 @@ def public_modules(module=gradcore):
 
 #: These are imported by name, so that `import gradcore` stays light.
 ON_REQUEST = [f"gradcore.{name}" for name in ("estimators", "models", "training")]
-PENDING = "gradcore cuda utils.data estimators training".split()  # noqa: SIM905
 each_module = pytest.mark.parametrize("name", dict.fromkeys([*public_modules(), *ON_REQUEST]))
 
 
@@ -51,8 +50,6 @@ def test_every_name_exists_once(name):
 def test_every_name_is_in_the_reference(name, documented):
     module = needs.module(name)
     lacking = [each for each in module.__all__ if not (each in documented or inspect.ismodule(getattr(module, each)))]
-    if lacking and name.removeprefix("gradcore.") in PENDING:
-        pytest.skip(f"the reference lacks {lacking}")
     assert not lacking, f"docs/reference has no entry for {lacking}"
 
 
