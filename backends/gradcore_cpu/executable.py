@@ -44,7 +44,7 @@ def _callback(kernel: External, raised: list[BaseException]) -> object:
     def view(access: Access, pointer: int) -> HostArray:
         dtype = np.dtype(access.buffer.dtype)
         memory = (ctypes.c_char * (access.layout.size * dtype.itemsize)).from_address(pointer)
-        return np.ndarray(access.layout.shape, dtype, memory)
+        return np.ndarray(access.layout.shape, dtype, memoryview(memory))
 
     def call(pointers: Any, begin: int, end: int) -> int:
         try:

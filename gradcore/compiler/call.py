@@ -66,8 +66,9 @@ class Call:
         array = tensor._read()
         self.tensors.append(tensor)
         self.arrays.append(array)
-        history = tensor._requires_grad, tensor._node is None, tensor._grad is not None and self._tensor(tensor._grad)
-        return tensor.shape, tensor.dtype, tensor._backend, getattr(array, "strides", None), history
+        history = tensor._requires_grad, tensor._node is None, tensor._severed is None
+        grad = tensor._grad is not None and self._tensor(tensor._grad)
+        return tensor.shape, tensor.dtype, tensor._backend, getattr(array, "strides", None), history, grad
 
     def difference(self, key: tuple[Any, ...]) -> str:
         """How this call differs from the one that had `key`."""

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 import types
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from gradcore.compiler.call import Call
 from gradcore.compiler.checking import replay_and_compare
-from gradcore.compiler.recording import Recording
+from gradcore.compiler.recording import Recording, loses_history
 from gradcore.compiler.trees import map_leaves
 from gradcore.core import devices
+from gradcore.core.autograd import Severed
 from gradcore.core.backend import CannotCompile
 from gradcore.core.context import Watcher, changed, context
 from gradcore.core.errors import ArgumentError, CompileError, GradcoreWarning
@@ -28,6 +31,19 @@ MOST_RECORDINGS = 32
 
 #: Reasons that hold for a whole device, which are given once however many functions they affect.
 _warned_of: set[str] = set()
+
+
+_living: weakref.WeakSet[CompiledFunction[Any, Any]] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that held one at a fork does not exist in the child."""
+    for function in _living:
+        function._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def compile_mode() -> str:
@@ -56,6 +72,7 @@ class CompiledFunction(Generic[P, R]):
         self._warned_of: set[str] = set()
         # A recording's temporaries serve one call at a time.
         self._lock = threading.RLock()
+        _living.add(self)
         self.recordings = 0
         functools.update_wrapper(self, function, updated=())
 
@@ -66,7 +83,8 @@ class CompiledFunction(Generic[P, R]):
         with self._lock:
             recording = None if mode == "0" else self._recording_for(call)
             if recording is None:
-                returned = map_leaves(self._function(*args, **kwargs), _detached)
+                detach = functools.partial(_detached, context.backward_passes)
+                returned = map_leaves(self._function(*args, **kwargs), detach)
             elif mode == "check" and recording.spent_by is None:
                 returned = replay_and_compare(self._function, recording, call)
             else:
@@ -86,9 +104,27 @@ class CompiledFunction(Generic[P, R]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._function, name)
+        found = getattr(self._function, name)
+        if not isinstance(found, types.MethodType):
+            return found
 
-    def __reduce__(self) -> tuple[Any, ...]:
+        @functools.wraps(found)
+        def chained(*args: Any, **kwargs: Any) -> Any:
+            returned = found(*args, **kwargs)
+            return self if returned is self._function else returned
+
+        return chained
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name == "recordings":
+            super().__setattr__(name, value)
+        else:
+            setattr(self._function, name, value)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name: str = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
         return functools.partial(CompiledFunction, _quiet=self._quiet), (self._function,)
 
     def _watch(self, watcher: Watcher, label: str) -> None:
@@ -115,7 +151,7 @@ class CompiledFunction(Generic[P, R]):
     def _record(self, call: Call, cause: str | None) -> Recording:
         if self._latest is not None and self.recordings >= MOST_RECORDINGS:
             if self._latest.spent_by is not None:
-                cause = f"{self._latest.spent_by}, which it rebinds (use copy_ instead),"
+                cause = f"{self._latest.spent_by}, which it rebinds (update a tensor in place instead),"
             cause = cause or call.difference(self._latest_key)
             raise CannotCompile(f"it has been recorded {self.recordings} times, and {cause} keeps changing")
         try:
@@ -138,12 +174,15 @@ class CompiledFunction(Generic[P, R]):
             warnings.warn(f"{name} runs eagerly, because {reason}.", GradcoreWarning, stacklevel=4)
 
 
-def _detached(leaf: object) -> object:
+def _detached(passes_before: int, leaf: object) -> object:
     """Eager results keep the same promises as replayed ones: no history, and memory of their own."""
     if not isinstance(leaf, Tensor):
         return leaf
     with changed(arena=None):
-        return clone(leaf.detach())
+        result = clone(leaf.detach())
+    if loses_history(leaf, passes_before):
+        result._severed = Severed(leaf._backend)
+    return result
 
 
 def compile(function: Callable[P, R]) -> CompiledFunction[P, R]:

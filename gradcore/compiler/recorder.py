@@ -43,6 +43,7 @@ class Recorder:
         self.writes: list[Node] = []
         self._scalars = Node("buffer", "float64", (0,), detail=Buffer("scalars", "float64", ()))
         self._arguments = 0
+        self._wrapped: set[Storage] = set()
 
     def namespace(self, backend: Backend) -> Symbolic:
         if self.backend is None:
@@ -65,6 +66,7 @@ class Recorder:
         self._arguments += 1
         tensor = symbolic(value, argument._backend)
         tensor._requires_grad, tensor._node = argument._requires_grad, argument._node
+        tensor._severed = argument._severed
         self.initial[tensor._storage] = value
         return tensor
 
@@ -74,6 +76,16 @@ class Recorder:
 
     def created(self, tensor: Tensor) -> None:
         self.inner[id(tensor)] = tensor
+        self.watcher.callers()
+
+    def wrapped(self, storage: Storage) -> None:
+        self._wrapped.add(storage)
+
+    def part_from_aliases(self, tensor: Tensor) -> None:
+        snapshot = symbolic(self.read(tensor), tensor._backend)._storage
+        for alias in self.inner.values():
+            if alias._storage is tensor._storage and alias is not tensor:
+                alias._storage, alias._array = snapshot, None
 
     def read(self, tensor: Tensor) -> Symbol:
         storage = tensor._storage
@@ -134,6 +146,8 @@ class Recorder:
         for storage in changed:
             if self.initial[storage].layout.repeats:
                 raise CannotCompile("it writes to an expanded tensor")
+            if storage in self._wrapped:
+                raise CannotCompile("it changes an array that it wraps; make that tensor with zeros or tensor")
             self.writes.append(store(self.values[storage], self.initial[storage].ref))
         return changed
 

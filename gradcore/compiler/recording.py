@@ -13,13 +13,15 @@ from gradcore.compiler.guards import PLAIN
 from gradcore.compiler.lowering import lower
 from gradcore.compiler.program import Program
 from gradcore.compiler.recorder import Recorder
-from gradcore.compiler.trees import map_leaves
+from gradcore.compiler.trees import describe, map_leaves
 from gradcore.core import dtypes
 from gradcore.core.arena import arena_on
+from gradcore.core.autograd import Severed
 from gradcore.core.backend import CannotCompile
-from gradcore.core.context import announce_change, changed
+from gradcore.core.context import announce_change, changed, context
 from gradcore.core.devices import backend_for, device
 from gradcore.core.errors import CompileError
+from gradcore.core.op import edge_of
 from gradcore.core.storage import Storage
 from gradcore.core.tensor import Tensor, over
 from gradcore.core.views import read_through
@@ -30,6 +32,11 @@ class _Result:
 
     def __init__(self, position: int) -> None:
         self.position = position
+
+
+def loses_history(result: Tensor, passes_before: int) -> bool:
+    """Whether a caller might expect gradients to flow through a result, since the function ran no backward itself."""
+    return context.grad_enabled and context.backward_passes == passes_before and edge_of(result) is not None
 
 
 class Recording:
@@ -72,10 +79,18 @@ class Recording:
         with suppress(TypeError, ValueError):  # Calling the function gives the better message.
             named = inspect.signature(function).bind(*args, **kwargs).arguments
         recorder.watcher.function(function, named)
+        # The function gets copies of the containers that hold tensors.
+        given = zip((*args, *kwargs.values()), (*call.args, *call.kwargs.values()), strict=True)
+        copies = [copy for copy, original in given if copy is not original]
+        contents, passes = describe(copies, id), context.backward_passes
+        self._severed: list[int] = []
 
         def mark(leaf: object) -> object:
             if isinstance(leaf, Tensor):
-                return _Result(recorder.result(leaf._read()))
+                position = recorder.result(leaf._read())
+                if loses_history(leaf, passes):
+                    self._severed.append(position)
+                return _Result(position)
             if not isinstance(leaf, (*PLAIN, dtypes.dtype, device)):
                 raise CompileError(
                     f"A compiled function cannot return a {type(leaf).__name__}. "
@@ -83,7 +98,10 @@ class Recording:
                 )
             return leaf
 
-        self._returned = map_leaves(function(*args, **kwargs), mark)
+        with recorder.watcher.during_call():
+            self._returned = map_leaves(function(*args, **kwargs), mark)
+        if describe(copies, id) != contents:
+            raise CannotCompile("it changes a list or dict of tensors that it is given; return the new ones instead")
         # An argument's new gradient comes back as a result; one that it had already was updated in place.
         self._argument_grads = [
             (position, None if stand_in._grad is None else recorder.result(stand_in._grad._read()))
@@ -98,7 +116,7 @@ class Recording:
             tensor: recorder.result(read_through(recorder.xp, recorder.values[tensor._storage], tensor._views))
             for tensor in recorder.survivors()
         }
-        #: Names the tensor that the function replaced, if that makes this recording good for one call only.
+        #: Names what the function changed, if that makes this recording good for one call only.
         self.spent_by = next(recorder.watcher.rebound(recorder.outer, self._escaped), None)
         self._stores = [(put, self._escaped[tensor]) for put, tensor in recorder.watcher.stores(self._escaped)]
 
@@ -133,6 +151,8 @@ class Recording:
             setattr(owner, name, after)
             announce_change()
         results = [over(Storage(array), backend) for array in arrays]
+        for position in self._severed:
+            results[position]._severed = Severed(backend)
         for position, result in self._argument_grads:
             call.tensors[position].grad = None if result is None else results[result]
         while self._escaped:

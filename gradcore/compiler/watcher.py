@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import dis
 import functools
+import gc
 import inspect
-import operator
+import re
 import sys
 import types
+from collections import UserDict, deque
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradcore.compiler.bytecode import consulted_in, nested_in, paths_in
 from gradcore.compiler.guards import PLAIN, Guard, Guards, same
 from gradcore.core.context import Put
 from gradcore.core.tensor import Tensor
@@ -33,26 +36,6 @@ class _Place(NamedTuple):
     announced: bool
 
 
-@functools.lru_cache(maxsize=1024)
-def _paths(code: types.CodeType) -> frozenset[tuple[bool, tuple[str, ...]]]:
-    """The dotted names that code uses, such as `args.scale`, each with whether it starts from a global."""
-    paths: set[tuple[bool, tuple[str, ...]]] = set()
-    path: tuple[str, ...] = ()
-    is_global = False
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR") and path:
-            path += (step.argval,)
-        elif step.opname not in ("COPY", "EXTENDED_ARG"):
-            paths.add((is_global, path))
-            path, is_global = (), step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")
-            if is_global or step.opname in ("LOAD_DEREF", "STORE_DEREF") or "LOAD_FAST" in step.opname:
-                *others, name = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-                paths.update((False, (other,)) for other in others)
-                path = (name,)
-    nested = (_paths(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
-    return frozenset(entry for entry in paths.union(*nested) if entry[1])
-
-
 def _is_library(module: str | None) -> bool:
     top = (module or "").partition(".")[0]
     return top in sys.stdlib_module_names or top in ("numpy", "gradcore", "gradcore_cpu", "gradcore_cuda")
@@ -65,7 +48,7 @@ def _cell_value(cell: types.CellType) -> object:
         return _UNSET
 
 
-def _variable(source: dict[str, Any] | types.CellType, name: str) -> tuple[Callable[[], object], Put]:
+def _accessors(source: dict[str, Any] | types.CellType, name: str) -> tuple[Callable[[], object], Put]:
     if isinstance(source, dict):
         return functools.partial(source.get, name), functools.partial(source.__setitem__, name)
     return functools.partial(_cell_value, source), functools.partial(setattr, source, "cell_contents")
@@ -79,6 +62,8 @@ class Watcher:
         self._switches: list[tuple[str, object, str, object]] = []
         self._seen: dict[object, object] = {}
         self._depth = 0
+        self._codes: set[types.CodeType] = set()
+        self._frames: set[types.FrameType] = set()
 
     def value(self, label: str, get: Callable[[], object], put: Put | None = None, *, announced: bool = False) -> None:
         self._places.append(_Place(label, get, put, get(), announced))
@@ -98,10 +83,12 @@ class Watcher:
             self.explore(label, getattr(value, "__self__", getattr(value, "__wrapped__", None)))
         elif isinstance(value, functools.partial):
             self.explore(label, (value.func, value.args, value.keywords))
-        elif isinstance(value, tuple | list | set | dict):
-            self._container(label, value)
+        elif isinstance(value, tuple | list | deque | set | dict | UserDict):
+            self._container(label, value.data if isinstance(value, UserDict) else value)
         elif type(value).__name__.endswith("Namespace") or not _is_library(type(value).__module__):
-            for name in (*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), "__call__"):
+            attributes = vars(value) if type(value).__dictoffset__ else {}
+            self.value(f"the attributes of {label}", attributes.__len__)
+            for name in (*attributes, *getattr(type(value), "__slots__", ()), "__call__"):
                 self._follow(label, value, (name,))
         self._depth -= 1
 
@@ -115,16 +102,66 @@ class Watcher:
             return self.explore("the function", function)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self.explore("a default argument", (function.__defaults__, function.__kwdefaults__))
-        for is_global, (name, *attributes) in sorted(_paths(function.__code__)):
+        for is_global, (name, *attributes) in self._paths(function.__code__):
             if is_global or name in cells:
-                source = function.__globals__ if is_global else cells[name]
-                get, put = _variable(source, name)
-                if self._is_new(source, name):
-                    self.value(f"the variable {name}", get, put)
-                self._follow(name, get(), attributes)
+                self._variable(function.__globals__ if is_global else cells[name], name, attributes)
             elif name in known:
                 self._follow(name, known[name], attributes)
         return None
+
+    def callers(self) -> None:
+        """Watch the user's functions that are running now: reading code cannot foresee all that it will call."""
+        frame = sys._getframe(1) if self._frames else None
+        found = []
+        while frame is not None and frame not in self._frames:
+            found.append(frame)
+            frame = frame.f_back
+        self._frames.update(found)
+        for frame in reversed(found):
+            if not _is_library(frame.f_globals.get("__name__")):
+                self._running(frame)
+
+    def _running(self, frame: types.FrameType) -> None:
+        code = frame.f_code
+        if code not in self._codes:
+            # A frame does not lead to its function, which has the cells, so that takes a search.
+            owners = gc.get_referrers(code) if set(code.co_freevars) - {"__class__"} else []
+            for function in owners:
+                if isinstance(function, types.FunctionType):
+                    self.function(function)
+        local = dict(frame.f_locals)
+        for is_global, (name, *attributes) in self._paths(code):
+            if is_global:
+                self._variable(frame.f_globals, name, attributes)
+            elif attributes and name in local and self._outlives_the_call(local[name]):
+                self._follow(name, local[name], attributes)
+
+    def _outlives_the_call(self, value: object) -> bool:
+        return isinstance(value, type | types.ModuleType) or (id(value),) in self._seen
+
+    @contextmanager
+    def during_call(self) -> Iterator[None]:
+        """Frames that are running already belong to the caller."""
+        frame: types.FrameType | None = sys._getframe()
+        while frame := frame and frame.f_back:
+            self._frames.add(frame)
+        try:
+            yield
+        finally:
+            self._frames.clear()
+
+    def _paths(self, code: types.CodeType) -> list[tuple[bool, tuple[str, ...]]]:
+        unseen = [code] if code not in self._codes else []
+        for each in unseen:
+            self._codes.add(each)
+            unseen += nested_in(each)
+        return sorted(paths_in(code))
+
+    def _variable(self, source: dict[str, Any] | types.CellType, name: str, attributes: Sequence[str]) -> None:
+        get, put = _accessors(source, name)
+        if self._is_new(source, name):
+            self.value(f"the variable {name}", get, put)
+        self._follow(name, get(), attributes)
 
     def _is_new(self, value: object, *detail: object) -> bool:
         key = (id(value), *detail)
@@ -140,15 +177,17 @@ class Watcher:
         if isinstance(items, set):
             return self.value(label, functools.partial(frozenset, items))
         for key, item in list(items.items() if isinstance(items, dict) else enumerate(items)):
-            if isinstance(items, dict | list):
+            if not isinstance(items, tuple):
                 get = functools.partial(dict.get if isinstance(items, dict) else _item, items, key)
-                self.value(f"{label}[{key!r}]", get, functools.partial(operator.setitem, items, key))
+                self.value(f"{label}[{key!r}]", get, functools.partial(items.__setitem__, key))
             self.explore(f"{label}[{key!r}]", item)
         return None
 
     def _follow(self, label: str, owner: Any, attributes: Sequence[str]) -> None:
-        if not attributes or isinstance(owner, (*PLAIN, Tensor, np.ndarray, tuple, list, set, dict)):
+        if not attributes or isinstance(owner, (*PLAIN, np.ndarray, tuple, list, deque, set, dict, UserDict)):
             return self.explore(label, owner)
+        if isinstance(owner, Tensor) and attributes[0] not in vars(owner):
+            return None
         name, watches_itself = attributes[0], hasattr(type(owner), "_watch")
         if watches_itself:
             self.explore(label, owner)
@@ -163,7 +202,8 @@ class Watcher:
         get = functools.partial(getattr, owner, name, None)
         if inspect.ismethod(get()) or inspect.isbuiltin(get()) or isinstance(get(), types.MethodWrapperType):
             return self.explore(label, get())
-        if not watches_itself and self._is_new(owner, name):
+        inherited = hasattr(type(owner), name) and name not in getattr(owner, "__dict__", ())
+        if (inherited or not watches_itself) and self._is_new(owner, name):
             self.value(f"{label}.{name}", get, functools.partial(setattr, owner, name))
         return self._follow(f"{label}.{name}", get(), attributes[1:])
 
@@ -171,12 +211,8 @@ class Watcher:
         """The places where the function left tensors that it made. From now on any tensor may stand in them."""
         found = []
         for n, place in enumerate(self._places):
-            if (
-                place.put
-                and isinstance(after := place.get(), Tensor)
-                and after is not place.before
-                and after in escaped
-            ):
+            after = place.get()
+            if place.put and isinstance(after, Tensor) and after is not place.before and after in escaped:
                 found.append((place.put, after))
                 self._places[n] = place._replace(get=functools.partial(_holds_tensor, place.get))
         return found
@@ -197,23 +233,28 @@ class Watcher:
         return [switch for switch in switches if switch[2] != switch[3]]
 
     def rebound(self, read: Container[Tensor], escaped: Container[Tensor]) -> Iterator[str]:
-        """Names that the function bound to a new tensor, where its next run would behave differently for it."""
-        for label, get, _, before, _ in self._places:
-            after = get()
+        """What the function changed, where its next run may behave differently for it. A mere tally does not count."""
+        consulted = frozenset[str]().union(*map(consulted_in, self._codes))
+        for label, get, put, before, _ in self._places:
+            after, counted = get(), getattr(get, "__self__", None)
+            if same(before, after):
+                continue
             if isinstance(before, Tensor):
-                if after is not before and before in read:
-                    yield label
-            elif escaped and not same(before, after) and (not isinstance(after, PLAIN) or _counts_keys(get)):
+                matters = before in read
+            elif put is None:
+                refilled = isinstance(counted, dict) or (isinstance(counted, list) and "clear" in consulted)
+                matters = bool(escaped) and (refilled or not isinstance(after, PLAIN))
+            elif isinstance(after, PLAIN):
+                matters = type(after) not in (int, float) or re.split("[. ]", label)[-1] in consulted
+            else:
+                matters = bool(escaped) or before is None
+            if matters:
                 yield label
-
-
-def _counts_keys(get: Callable[[], object]) -> bool:
-    return isinstance(getattr(get, "__self__", None), dict)
 
 
 def _holds_tensor(get: Callable[[], object]) -> bool:
     return isinstance(get(), Tensor)
 
 
-def _item(items: list[object], index: int) -> object:
+def _item(items: Sequence[object], index: int) -> object:
     return items[index] if index < len(items) else _UNSET

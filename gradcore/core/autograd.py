@@ -60,6 +60,21 @@ class Node:
         return f"<gradient of {self.name}>"
 
 
+class Severed(Node):
+    """Stands for the history that a compiled function's result has lost."""
+
+    __slots__ = ()
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__("a compiled function", backend, ())
+
+    def backward(self, grad: Array) -> Sequence[Array | None]:
+        raise AutogradError(
+            "backward() cannot pass through a compiled function's result. Compile the whole step, with backward() "
+            "inside it; or, if no gradient should reach that function, call it under no_grad()."
+        )
+
+
 def _add(xp: Namespace, a: Array, b: Array) -> Array:
     return a + b
 
@@ -90,6 +105,7 @@ def propagate(
     for edge, grad in seeds:
         send(edge, grad)
     recording = context.recorder is not None
+    context.backward_passes += 1
     while ready:
         node = heapq.heappop(ready)[1]
         for hook in node._hooks:

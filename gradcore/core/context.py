@@ -46,6 +46,12 @@ class Recorder(Protocol):
 
     def created(self, tensor: Tensor) -> None: ...
 
+    def wrapped(self, storage: Storage) -> None:
+        """The function has wrapped an array, which it may make anew at each call."""
+
+    def part_from_aliases(self, tensor: Tensor) -> None:
+        """Let the function's other tensors over this one's memory keep their present values."""
+
     def read(self, tensor: Tensor) -> Array:
         """The symbolic value of the tensor's whole storage."""
 
@@ -71,6 +77,7 @@ class Context(threading.local):
     generator: Generator | None = None
     #: The work at hand will be over before any compilation could repay itself.
     brief = False
+    backward_passes = 0
 
 
 context = Context()

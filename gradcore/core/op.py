@@ -196,7 +196,7 @@ def edge_of(x: Tensor) -> Edge | None:
             layout = view.layout(layout)
         x._node, x._base_node = edge if isinstance(edge, Node) else None, base._node
         x._requires_grad = x._node is not None
-    return x._node or (x if x._requires_grad else None)
+    return x._node or (x if x._requires_grad else x._severed)
 
 
 def view_of(x: Tensor, view: View) -> Tensor:

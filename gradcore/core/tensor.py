@@ -53,6 +53,7 @@ class Tensor:
         "_grad_buffer",
         "_node",
         "_requires_grad",
+        "_severed",
         "_storage",
         "_views",
         "dtype",
@@ -75,6 +76,8 @@ class Tensor:
     #: For a view that tracks gradients: the tensor that it shows, and that tensor's node when `_node` was made.
     _base: Tensor | None
     _base_node: Node | None
+    #: For a compiled function's result that has lost its history: a node that says so if backward reaches it.
+    _severed: Node | None
     _grad: Tensor | None
     _grad_buffer: Tensor | None
 
@@ -85,12 +88,14 @@ class Tensor:
             data = (np.zeros(checked_shape("Tensor", data)),)
         array = backend.from_host(np.asarray(data[0] if data else (), dtype=dtype.numpy))
         self._set(Storage(array), backend, array.shape, dtype)
+        if context.recorder is not None:
+            context.recorder.wrapped(self._storage)
 
     def _set(self, storage: Storage, backend: Backend, shape: Shape, dtype: dtypes.dtype) -> None:
         self._storage, self._array, self._views = storage, storage.array, ()
         self._backend, self.shape, self.dtype = backend, Size(shape), dtype
         self._requires_grad = False
-        self._node = self._base = self._base_node = self._grad = self._grad_buffer = None
+        self._node = self._base = self._base_node = self._severed = self._grad = self._grad_buffer = None
 
     def _share(self, other: Tensor) -> None:
         """Show the same memory as `other`."""
@@ -244,7 +249,7 @@ class Tensor:
             raise AutogradError("Only a leaf's requires_grad can change. Use detach() for a copy without history.")
         if not self.dtype.is_floating_point:
             raise DTypeError(f"Only floating-point tensors can require gradients, not {self.dtype.name}.")
-        self._requires_grad, self._base = bool(wanted), None
+        self._requires_grad, self._base, self._severed = bool(wanted), None, None
         announce_change()
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
@@ -327,7 +332,9 @@ class Tensor:
             return
         fits = (value.shape, value.dtype, value._backend) == (self.shape, self.dtype, self._backend)
         if context.recorder is not None and fits:
-            self._write(value._read())
+            values = value._read()
+            context.recorder.part_from_aliases(self)
+            self._write(values)
             return
         refuse_while_recording("change a tensor's shape, dtype or device", "Do it before the call.")
         permanent = self._storage.permanent

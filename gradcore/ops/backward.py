@@ -110,6 +110,6 @@ def retain_grad(self: Tensor) -> None:
 def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history, making it a leaf that requires no gradient."""
     self._node = self._base = self._base_node = None
-    self._requires_grad = False
+    self._requires_grad, self._severed = False, None
     announce_change()
     return self

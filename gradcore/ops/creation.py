@@ -90,6 +90,8 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
         if dtype is not None and isinstance(obj, np.ndarray) and obj.dtype != dtypes.checked(dtype).numpy:
             return tensor(obj, dtype=dtype, device=device)
         obj = over(Storage(backend.accept(obj)), backend)
+        if context.recorder is not None:
+            context.recorder.wrapped(obj._storage)
     return to(obj, device=device, dtype=dtype)
 
 

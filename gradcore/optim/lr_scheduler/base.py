@@ -71,6 +71,8 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The rate that the latest step gave each group."""
+        if context.recorder is not None:
+            context.recorder.watcher.value("the rate from get_last_lr()", lambda: tuple(self._last_lr))
         return list(self._last_lr)
 
     def step(self, epoch: int | None = None) -> None:
