@@ -1,6 +1,8 @@
 # ruff: noqa: E402
+import os
 import pickle
 import random
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -18,7 +20,10 @@ from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from sklearn.utils.estimator_checks import parametrize_with_checks
+
+# scikit-learn 1.6.0 cannot import its checks without this, once array-api-compat is installed.
+with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
+    from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gradcore.estimators import MLPClassifier, MLPRegressor
 
