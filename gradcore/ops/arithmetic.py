@@ -84,7 +84,10 @@ def remainder(input: Operand, other: Operand) -> Tensor:
 def fmod(input: Tensor, other: Operand) -> Tensor:
     """The remainder that has the sign of `input`."""
     a, b = promoted_tensors("fmod", input, other)
-    return where(a < 0, -(-a % b.abs()), a % b.abs())
+    if a.dtype.is_floating_point:
+        return where(a < 0, -(-a % b.abs()), a % b.abs())
+    rest = a % b  # The least integer has no negation. Floats would lose digits this way.
+    return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
 
 @method()
