@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import gc
 import weakref
 from collections.abc import Sequence
@@ -16,10 +17,22 @@ from gradcore.core.context import changed, context
 from gradcore.core.devices import DeviceLike, backend_for, device
 from gradcore.core.errors import ArenaError, ArgumentError, OutOfMemoryError
 from gradcore.core.layout import Shape
+from gradcore.core.primitives import Array
 from gradcore.core.storage import Storage
 
 if TYPE_CHECKING:
     from gradcore.core.tensor import Tensor
+
+
+@dataclass
+class _Slot:
+    """The bytes of one gradient or piece of state. They are vacant once no tensor or recording holds the array."""
+
+    offset: int
+    nbytes: int
+    array: weakref.ref[Array]
+    #: An export can show these bytes for longer than the array lives.
+    exported: bool = False
 
 
 @dataclass
@@ -29,8 +42,28 @@ class _Span:
     block: Block
     start: int
     size: int
-    limit: int
-    kept: list[weakref.ref[Storage]] = field(default_factory=list)
+    #: The size, rounded down to the alignment.
+    end: int
+    #: The bytes that the stack holds in earlier spans.
+    below: int = 0
+    #: From the end downwards.
+    slots: list[_Slot] = field(default_factory=list)
+    kept_bytes: int = 0
+
+    @property
+    def limit(self) -> int:
+        """How far the stack may grow."""
+        return self.slots[-1].offset if self.slots else self.end
+
+    def gap(self, nbytes: int, floor: int) -> int | None:
+        """An offset for a new slot: between others, or else under them all and not under `floor`."""
+        if self.end - self.limit - self.kept_bytes >= nbytes:
+            ceiling = self.end
+            for slot in self.slots:
+                if ceiling - nbytes >= slot.offset + slot.nbytes:
+                    return ceiling - nbytes
+                ceiling = slot.offset
+        return self.limit - nbytes if self.limit - nbytes >= floor else None
 
 
 class Arena:
@@ -50,6 +83,8 @@ class Arena:
         self._rewinds = False
         self._exported_up_to = 0
         self._tenants: list[tuple[int, weakref.ref[Storage]]] = []
+        #: Gains an entry when a slot's array dies, so that other steps need not search the slots.
+        self._vacated: list[object] = []
         self._grow(size)
 
     @property
@@ -101,8 +136,9 @@ class Arena:
             gc.collect()  # A dropped model may linger in a reference cycle.
             if self._holds_permanent(first):
                 raise ArenaError(
-                    "Cannot rewind over a live parameter or buffer. "
-                    "Build the model outside the scope, or in an arena of its own."
+                    "Cannot rewind over a live parameter or buffer: it was made, moved or assigned inside the scope. "
+                    "Build and move the model outside, and update a value in place: buffer.copy_(new), "
+                    "not module.buffer = new or parameter.data = new."
                 )
         for _, tenant in self._tenants[first:]:
             if (storage := tenant()) is not None:
@@ -121,15 +157,20 @@ class Arena:
     def carve(self, nbytes: int) -> tuple[Block, int]:
         """Take bytes from the top of the stack: their block, and their offset in it."""
         nbytes = self._aligned(nbytes)
-        index, position = self._current, self._position
-        while position + nbytes > self._spans[index].start + self._spans[index].limit:
-            index += 1
-            if index == len(self._spans):
-                self._grow(nbytes)
-            position = self._spans[index].start
-        self._current, self._position = index, position + nbytes
-        self._peak = max(self._peak, self._position + self._kept_bytes)
-        return self._spans[index].block, position - self._spans[index].start
+        if self._vacated:
+            self._free_slots()
+        while (index := self._span_for(nbytes)) is None:
+            self._make_room(nbytes)
+        span = self._spans[index]
+        if index != self._current:
+            stacked = self._stacked()
+            for entered in self._spans[self._current + 1 : index + 1]:
+                entered.below = stacked
+            self._current, self._position = index, span.start
+        offset = self._position - span.start
+        self._position += nbytes
+        self._peak = max(self._peak, self._in_use())
+        return span.block, offset
 
     def borrow(self, nbytes: int) -> tuple[Block, int]:
         """Scratch bytes above the stack, good until something else is carved."""
@@ -150,39 +191,85 @@ class Arena:
         """A user holds this storage's array, so its bytes must never be handed out again."""
         ends = (end for end, tenant in self._tenants if tenant() is storage)
         self._exported_up_to = max(self._exported_up_to, next(ends, 0))
+        for span in self._spans:
+            for slot in span.slots:
+                slot.exported |= slot.array() is storage.array
 
     def keep(self, shape: Shape, dtype: dtypes.dtype) -> Storage:
         """A storage that rewinds leave alone."""
         nbytes = self._aligned(prod(shape) * dtype.itemsize)
-        for span in self._spans[self._current :]:
-            if span.limit - nbytes >= max(self._position - span.start, 0):
-                break
-        else:
-            span = self._grow(nbytes)
-        span.limit -= nbytes
-        self._kept_bytes += nbytes
-        self._peak = max(self._peak, self._position + self._kept_bytes)
-        storage = Storage(self._backend.place(span.block, span.limit, shape, dtype))
+        if self._vacated:
+            self._free_slots()
+        while (gap := self._gap_for(nbytes)) is None:
+            self._make_room(nbytes)
+        span, offset = gap
+        storage = Storage(self._backend.place(span.block, offset, shape, dtype))
         storage.arena = self
-        span.kept.append(weakref.ref(storage))
+        slot = _Slot(offset, nbytes, weakref.ref(storage.array, self._vacated.append))
+        bisect.insort(span.slots, slot, key=lambda slot: -slot.offset)
+        span.kept_bytes += nbytes
+        self._kept_bytes += nbytes
+        self._peak = max(self._peak, self._in_use())
         return storage
+
+    def _stacked(self) -> int:
+        span = self._spans[self._current]
+        return span.below + self._position - span.start
+
+    def _in_use(self) -> int:
+        return self._stacked() + self._kept_bytes
+
+    def _span_for(self, nbytes: int) -> int | None:
+        """The first span, from the stack's top on, in which the stack can grow by this much."""
+        for index in range(self._current, len(self._spans)):
+            span = self._spans[index]
+            if max(self._position - span.start, 0) + nbytes <= span.limit:
+                return index
+        return None
+
+    def _gap_for(self, nbytes: int) -> tuple[_Span, int] | None:
+        for span in self._spans:
+            if (offset := span.gap(nbytes, floor=max(self._position - span.start, 0))) is not None:
+                return span, offset
+        return None
+
+    def _make_room(self, nbytes: int) -> None:
+        """Free some slots, or else add a block that holds `nbytes`."""
+        before = self._kept_bytes
+        if not self._growable:
+            gc.collect()  # A dropped optimizer may linger in a reference cycle.
+        for span in self._spans:
+            if any(slot.exported and slot.array() is None for slot in span.slots):
+                self._renew(span)
+        self._free_slots()
+        if self._kept_bytes == before:
+            self._grow(nbytes)
+
+    def _free_slots(self) -> None:
+        self._vacated.clear()
+        for span in self._spans:
+            span.slots = [slot for slot in span.slots if slot.exported or slot.array() is not None]
+            span.kept_bytes = sum(slot.nbytes for slot in span.slots)
+        self._kept_bytes = sum(span.kept_bytes for span in self._spans)
+
+    def _renew(self, span: _Span) -> None:
+        """Leave the old block to the exported arrays that may still show it, and to the live tensors."""
+        span.block = self._backend.allocate(span.size)
+        for slot in span.slots:
+            slot.exported = False
 
     def _aligned(self, nbytes: int) -> int:
         return -(-max(nbytes, 1) // self._backend.alignment) * self._backend.alignment
 
-    def _grow(self, nbytes: int) -> _Span:
+    def _grow(self, nbytes: int) -> None:
         if self._spans and not self._growable:
             raise OutOfMemoryError(
-                f"The arena is capped at {self._block_size:,} bytes, with {self._position + self._kept_bytes:,} in "
+                f"The arena is capped at {self._block_size:,} bytes, with {self._in_use():,} in "
                 f"use, and cannot fit {nbytes:,} more. Give it a larger size, or growable=True."
             )
         size = max(nbytes, self._block_size)
-        span = _Span(self._backend.allocate(size), self.capacity, size, self._usable(size))
-        self._spans.append(span)
-        return span
-
-    def _usable(self, size: int) -> int:
-        return size - size % self._backend.alignment
+        end = size - size % self._backend.alignment
+        self._spans.append(_Span(self._backend.allocate(size), self.capacity, size, end))
 
     def _holds_permanent(self, first: int) -> bool:
         return any((storage := tenant()) and storage.permanent for _, tenant in self._tenants[first:])
@@ -191,16 +278,11 @@ class Arena:
         while self._spans[self._current].start > position:
             self._current -= 1
         self._position = position
-        stale = position < self._exported_up_to
-        self._exported_up_to = min(self._exported_up_to, position)
-        for span in self._spans[self._current :]:
-            vacated = bool(span.kept) and not any(kept() for kept in span.kept)
-            if vacated:
-                self._kept_bytes -= self._usable(span.size) - span.limit
-                span.limit, span.kept = self._usable(span.size), []
-            if vacated or stale:
-                # An exported array may still show these bytes. It keeps the old block, as do the live tensors.
-                span.block = self._backend.allocate(span.size)
+        if position < self._exported_up_to:
+            self._exported_up_to = position
+            for span in self._spans[self._current :]:
+                self._renew(span)
+            self._free_slots()
 
 
 class _Scope:
@@ -210,11 +292,12 @@ class _Scope:
         self._arena = arena
 
     def __enter__(self) -> None:
+        self._nested = self._arena._rewinds
         self._position, self._outer = self._arena.get_pos(), context.arena
         context.arena = self._arena
 
     def __exit__(self, *exception: object) -> None:
-        context.arena = self._outer
+        context.arena, self._arena._rewinds = self._outer, self._nested
         self._arena.pop_to(self._position)
 
 

@@ -41,6 +41,8 @@ class Flat:
         self._backend, self._dtype, self._shapes, self.length = like._backend, like.dtype, shapes, length
         self._whole = over(permanent_storage(like._backend, (length,), like.dtype, like._storage.arena), like._backend)
         self._whole.zero_()
+        if (arena := like._storage.arena) is not None:
+            arena.note_export(self._whole._storage)  # The parts can outlive the whole.
         # Each part is a storage of its own, so that a recording writes one without touching the others.
         self.parts = []
         for array in self._backend.evaluate(split, (self._whole._read(),), {"shapes": shapes}):

@@ -1,4 +1,5 @@
 import gc
+import random
 import tracemalloc
 
 import numpy as np
@@ -6,10 +7,18 @@ import pytest
 
 import gradcore
 from gradcore import Arena, nn, optim
+from gradcore.core.arena import permanent_storage
+from gradcore.core.tensor import over
+from gradcore.distributed.buckets import Flat
 
 
 def lies_in(arena, tensor):
     return any(np.shares_memory(tensor._read(), block) for block in arena.blocks())
+
+
+def kept(arena, length):
+    """A tensor that lies where gradients and optimizer state do."""
+    return over(permanent_storage(arena._backend, (length,), gradcore.float32, arena), arena._backend)
 
 
 def train_once(model, optimizer, x):
@@ -112,6 +121,98 @@ def test_one_arena_can_hold_both(device):
         with arena.scope():
             train_once(model, optimizer, gradcore.ones(2, 4, device=device))
     assert model.bias.grad.tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("export", [False, True])
+def test_a_dropped_optimizer_leaves_its_space_to_the_next(device, export):
+    arena, exported = Arena(100_000, device=device, growable=False), []
+    with arena.use():
+        model = nn.Linear(64, 64).to(device)
+    for number in range(4):
+        optimizer = optim.AdamW(model.parameters())
+        optimizer.cycle = optimizer
+        train_once(model, optimizer, gradcore.full((1, 64), float(number), device=device))
+        if export:
+            exported.append(optimizer.state[model.weight]["exp_avg"].numpy()[1:])
+    for number, moment in enumerate(exported):
+        np.testing.assert_allclose(moment, 0.1 * number, rtol=1e-6)
+    assert model.weight.grad.tolist() == [[3] * 64] * 64
+
+
+def test_state_that_a_recording_holds_is_not_handed_out(compiler):
+    arena = Arena(4096, growable=False)
+    state = [kept(arena, 256).fill_(1)]
+    double = gradcore.compile(lambda: state[0] * 2)
+    double()
+    address = state.pop()._read().ctypes.data
+    gc.collect()
+    assert kept(arena, 256)._read().ctypes.data != address
+
+
+def test_the_stack_takes_over_dropped_state():
+    arena = Arena(4096, growable=False)
+    kept(arena, 1024)
+    assert arena.zeros(1024).sum().item() == 0
+
+
+def test_the_parts_of_a_bucket_outlive_it():
+    arena = Arena(4096)
+    [part] = Flat(arena.zeros(1), [(8,)], 8).parts
+    kept(arena, 8).fill_(1)
+    assert part.tolist() == [0] * 8
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_history_makes_live_values_overlap(seed):
+    rng, arena, live, marks = random.Random(seed), Arena(2048), {}, []
+    for number in range(300):
+        length, action = rng.choice([1, 16, 100, 300, 700]), rng.randrange(6)
+        if action == 0:
+            marks.append((arena.get_pos(), number))
+        elif action == 1 and marks:
+            position, since = marks.pop()
+            arena.pop_to(position)
+            live = {n: x for n, x in live.items() if n < since or isinstance(x, np.ndarray) or x._storage.permanent}
+        elif action == 2 and live:
+            del live[rng.choice(list(live))]
+        else:
+            live[number] = (arena.empty(length) if action == 3 else kept(arena, length)).fill_(number)
+            if rng.random() < 0.2:
+                live[number] = live[number].numpy()[1:]
+        assert all(((x if isinstance(x, np.ndarray) else x._read()) == n).all() for n, x in live.items())
+        assert sum(x.numel() * 4 for x in live.values() if isinstance(x, gradcore.Tensor)) <= arena.peak
+        assert arena.peak <= arena.capacity
+
+
+def test_the_peak_counts_each_byte_in_use_once():
+    arena = Arena(1024)
+    state = kept(arena, 128)
+    arena.empty(64)
+    arena.empty(256)
+    assert (arena.peak, arena.capacity) == (4 * (state.numel() + 64 + 256), 2048)
+
+
+def test_only_what_a_scope_holds_is_exported_as_a_copy():
+    arena = Arena()
+    with arena.scope():
+        with arena.scope():
+            pass
+        inside = gradcore.ones(1)
+        inside.numpy()[0] = 5
+        assert inside.item() == 1
+    with arena.use():
+        after = gradcore.ones(1)
+    after.numpy()[0] = 5
+    assert after.item() == 5
+
+
+def test_rebinding_a_buffer_in_a_scope_names_the_cause_and_keeps_the_value():
+    norm = nn.BatchNorm1d(2)
+    with pytest.raises(gradcore.ArenaError, match=r"assigned inside the scope.*copy_"), Arena().scope():
+        norm.running_mean = norm.running_mean + 1
+    with Arena().scope():
+        norm.running_mean.copy_(norm.running_mean + 1)
+    assert norm.running_mean.tolist() == [2, 2]
 
 
 def test_activations_are_computed_in_the_arena_not_copied_there():
