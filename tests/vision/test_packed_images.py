@@ -82,7 +82,7 @@ def test_a_bad_npz_is_explained(npz, changes, words):
 
 
 @pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.tar.gz", "train-images-idx3-ubyte.gz", "test_batch.bin"])
-@pytest.mark.parametrize("content", [b"", b"<html>Not found</html>", gzip.compress(bytes(999))[:-9]])
+@pytest.mark.parametrize("content", [b"", b"<html>Not found</html>", gzip.compress(bytes(999), mtime=0)[:-9]])
 def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     assert holds_images(str(tmp_path / name))
