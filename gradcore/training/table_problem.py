@@ -58,6 +58,8 @@ class TableProblem(Problem):
             values = np.stack([label.read(table[label.name]) for label in labels], axis=1)
         else:
             values = np.stack([read_quantity(table, column) for column in columns], axis=1)
+        if labels:
+            _report_marked_gaps(table, columns, values)
         train, validation = _split(table, values, options, stratified=bool(labels))
         encoder = learned.encoder if learned else _encoder(table, columns, train, options)
         inputs = encoder.encode(table)
@@ -76,7 +78,7 @@ class TableProblem(Problem):
             train=Rows(inputs[train], problem._encoded(values[train])),
             validation=Rows(inputs[validation], problem._encoded(values[validation])),
             recipe=default_recipe(len(train), loss="cross-entropy" if labels else "mse"),
-            fingerprint=fingerprint(digest(source)),
+            fingerprint=fingerprint(digest(source, table)),
             notes=[*table.notes, problem._described()],
         )
 
@@ -100,11 +102,14 @@ class TableProblem(Problem):
     def read_queries(self, source: Source, options: DataOptions) -> Queries:
         header = self.header and options.header
         format = replace(_format(options), header=header, missing=(*self.missing, *options.missing))
-        table = read_table(located(source)[0], self.encoder.names, format)
+        table = read_table(located(source)[0], self.encoder.names, format, self.encoder.levels)
         table.usual_decimal = self.decimal
         if not header:
             self._name_by_position(table)
         inputs = self.encoder.encode(table)
+        if len(breaks := np.flatnonzero(np.diff(table.row_numbers) > 1)):
+            skipped = table.row_numbers[breaks[0]] + 1
+            table.note(f"Row {skipped} gets no prediction, so those after it do not line up with the file's rows.")
         ids = {name: table[name].texts[table[name].codes].tolist() for name in self.encoder.ids if name in table}
         return Queries(inputs, ids, table.notes)
 
@@ -201,6 +206,16 @@ def _target_columns(table: Table, names: Sequence[str]) -> list[Column]:
 
 def _labels(table: Table, columns: Sequence[Column], task: str | None) -> list[Label]:
     return [Label.fit(table, column) for column in columns] if is_classification(table, columns, task) else []
+
+
+def _report_marked_gaps(table: Table, columns: Sequence[Column], codes: HostArray) -> None:
+    """`NA` may also be North America."""
+    for column, gaps in zip(columns, np.isnan(codes).T, strict=True):
+        if column.is_text and (marked := gaps & (column.values != "")[column.codes]).any():
+            table.note(
+                f"The target {quoted(column.name)} has {table.cite(column, marked)}, which counts as no value. "
+                "If it is a class, give it another name."
+            )
 
 
 def _split(table: Table, values: HostArray, options: DataOptions, *, stratified: bool) -> tuple[HostArray, HostArray]:

@@ -2,7 +2,10 @@
 
 import csv
 import gzip
+import os
 import unicodedata
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,7 @@ import pytest
 
 from gradcore import DataError
 from tests import needs
-from tests.tabular.samples import Reader, homes, kinds, said
+from tests.tabular.samples import Reader, homes, kinds, said, with_column
 
 HOMES = homes()
 TEXT = HOMES.to_csv(index=False, lineterminator="\n")
@@ -245,3 +248,53 @@ class TestWithoutHeader:
     def test_columns_that_could_be_others_are_refused(self, read, form, message):
         with pytest.raises(DataError, match=message):
             read.predict(read.train(self.ROWS, "1", header=False), form)
+
+
+class TestRowsThatLookLikeTrimmings:
+    GRADED = with_column("good", "poor", "average")
+
+    @pytest.mark.parametrize(
+        "rows",
+        [
+            ["good,1", "poor,2", "Average,3"],
+            ["good,1", "", "poor,"],
+            [*["good,1"] * 5, "poor,5"],
+            ["good,(tbd)", "poor,2", "poor,3"],
+        ],
+    )
+    def test_a_trained_level_makes_a_row_data(self, read, rows):
+        queries = read.predict(read.train(self.GRADED), "\n".join(["a,b", *rows]))
+        assert len(queries.inputs) == len(rows) - rows.count("")
+
+    def test_a_level_that_only_the_last_rows_have_is_not_a_total(self, read):
+        assert read.train(with_column(*["good"] * 110, *["average"] * 10, rows=120)).rows == 120
+
+    def test_a_skipped_row_that_moves_the_predictions_is_named(self, read):
+        data = read.train(self.GRADED)
+        assert "Row 3 gets no prediction" in said(read.predict(data, "a,b\ngood,1\n,\npoor,2\n"))
+        assert "no prediction" not in said(read.predict(data, "a,b\ngood,1\nNA,\npoor,2\n\n"))
+
+
+def test_a_class_that_is_spelled_like_a_gap_is_named(read):
+    assert "'NA' in row 4, which counts as no value" in said(read.train(with_column("EU", "AS", "NA"), "a"))
+    assert "counts as no value" not in said(read.train(with_column("EU", "AS", ""), "a"))
+
+
+@pytest.mark.parametrize("kind", [Decimal, np.float32])
+def test_typed_numbers_have_no_doubtful_mark(read, kind):
+    texts = [f"1.{101 + 2 * row}" if row % 2 else str(100 + row * row) for row in range(len(HOMES))]
+    typed = read.train(HOMES.assign(Balance=pd.Series(map(kind, texts), dtype=object)), "Price")
+    plain = read.train(HOMES.assign(Balance=list(map(float, texts))), "Price")
+    np.testing.assert_allclose(typed.train.inputs, plain.train.inputs, atol=1e-6)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="Pipes have no paths here.")
+def test_tables_from_pipes_are_told_apart(read):
+    def piped(text):
+        source, sink = os.pipe()
+        with open(source):
+            with open(sink, "w") as file:
+                file.write(text)
+            return read.train(Path(f"/dev/fd/{source}")).fingerprint
+
+    assert piped(with_column(1, 2)) == piped(with_column(1, 2)) != piped(with_column(1, 3))

@@ -74,6 +74,10 @@ class Encoder:
         return [feature.name for feature in self.features]
 
     @property
+    def levels(self) -> dict[str, Sequence[str]]:
+        return {feature.name: feature.levels for feature in self.features if isinstance(feature, Category)}
+
+    @property
     def quantities(self) -> int:
         return sum(feature.width for feature in self.features if not isinstance(feature, Category))
 

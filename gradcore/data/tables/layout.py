@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from statistics import median_high
 from typing import TypeAlias
@@ -14,15 +14,20 @@ import numpy as np
 from gradcore.core.errors import DataError
 from gradcore.data.tables import limits
 from gradcore.data.tables.files import Sheet
+from gradcore.data.tables.levels import level_key
 from gradcore.data.tables.numerals import is_number
 from gradcore.data.tables.table import MISSING_QUANTITY, Column, Format, Table
 from gradcore.data.tables.words import counted, fold, listed, name_key, quoted, suggestion
 
 #: A row's number, and its cells.
 Row: TypeAlias = tuple[int, list[str]]
+#: The levels that a model knows, by column.
+Levels: TypeAlias = Mapping[str, Sequence[str]]
 
 _SUMMARY = re.compile(r"(grand |sub)?totals?|totale|sum|summe|gesamt|average|mean|合计|合計|итого")
 _FOOTER_ROWS = 10
+#: The last rows, which show whether a word such as `average` is a level.
+_TAIL_ROWS = 1000
 _CELLS_AT_A_TIME = 200_000
 
 
@@ -36,6 +41,7 @@ class Layout:
     def __init__(self, sheet: Sheet, names: Sequence[str], format: Format) -> None:
         self.sheet, self.names, self.format = sheet, names, format
         self._notes: list[str] = []
+        self._levels: list[set[str]] = []
         self._empty_rows = 0
         self._rest = self._rows_with_content()
         self._top = list(islice(self._rest, limits.TITLE_ROWS))
@@ -93,8 +99,10 @@ class Layout:
             + (" If it has another separator, pass --sep." if len(header) == 1 and self.sheet.separator else "")
         )
 
-    def table(self) -> Table:
+    def table(self, levels: Levels) -> Table:
         header = self._header()
+        known = {name_key(name): set(map(level_key, found)) - {""} for name, found in levels.items()}
+        self._levels = [known.get(name_key(name), set()) for name in header]
         if self._start:
             self._notes.append(f"Skipped {counted(self._start, 'row')} above the table.")
         top = self._without_units(self._top[self._start + self.format.header :])
@@ -112,7 +120,7 @@ class Layout:
         if self._empty_rows:
             self._notes.append(f"Skipped {counted(self._empty_rows, 'empty row')}.")
         table = Table(columns, np.concatenate(numbers), self.format, self.sheet.separator, self._notes)
-        if table.ends_in_totals():
+        if table.ends_in_totals() and not self._holds_a_level(cells[-1]):
             table.note(f"Skipped row {table.row_numbers[-1]}, which holds the sums of the rows above it.")
             table.row_numbers = table.row_numbers[:-1]
             for column in columns:
@@ -120,9 +128,13 @@ class Layout:
         table.notes.insert(0, f"Read {counted(len(table), 'row')} ({self.sheet.description}).")
         return table
 
+    def _holds_a_level(self, cells: Iterable[str]) -> bool:
+        """Such a row is data, however much it looks like units, a total or a remark."""
+        return any(level_key(cell) in levels for cell, levels in zip(cells, self._levels, strict=False))
+
     def _without_units(self, top: list[Row]) -> list[Row]:
         """Drop a first row that has words above the columns of numbers and no number of its own, or only dashes."""
-        if len(top) < 2 or any(is_number(cell.strip()) for cell in top[0][1]):
+        if len(top) < 2 or any(is_number(cell.strip()) for cell in top[0][1]) or self._holds_a_level(top[0][1]):
             return top
         (number, first), numeric = top[0], _numeric_columns(top[1:21])
         worded = {at for at, cell in enumerate(first) if fold(cell) not in MISSING_QUANTITY}
@@ -137,23 +149,22 @@ class Layout:
 
     def _without_footer(self, rows: Iterator[Row], top: list[Row]) -> Iterator[Row]:
         """Drop the totals and remarks at the end."""
-        last = deque(islice(rows, _FOOTER_ROWS))
+        last = deque(islice(rows, _TAIL_ROWS))
         for row in rows:
             last.append(row)
             yield last.popleft()
-        data = top[:-1][:50]
-        numeric = _numeric_columns(data)
+        numeric = _numeric_columns(top[:-1])
         margin = min((at for _, cells in top for at, cell in enumerate(cells) if cell.strip()), default=0)
-        while len(last) > 1:
+        for _ in range(min(_FOOTER_ROWS, len(last)) - 1):
             (number, cells), gap = last[-1], last[-1][0] - last[-2][0] > 1
             filled = _filled(cells)
             at = next(at for at, cell in enumerate(cells) if cell.strip())
             label = fold(filled[0]).rstrip(":")
-            is_level = any(fold(other[at]) == label for n, other in data if n != number and at < len(other))
+            is_level = any(fold(other[at]) == label for n, other in (*top, *last) if n < number and at < len(other))
             is_total = _SUMMARY.fullmatch(label) and all(map(is_number, filled[1:]))
             apart = (gap and at <= margin) or at in numeric or len(cells) < len(top[0][1])
             is_remark = len(filled) == 1 and apart and not is_number(filled[0]) and label not in MISSING_QUANTITY
-            if len(top[0][1]) == 1 or is_level or not (is_total or is_remark):
+            if len(top[0][1]) == 1 or is_level or self._holds_a_level(cells) or not (is_total or is_remark):
                 break
             self._notes.append(f"Skipped row {number}, a total or remark below the table: {quoted(filled[0])}.")
             last.pop()

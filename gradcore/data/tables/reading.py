@@ -16,7 +16,7 @@ from gradcore.core.errors import DataError
 from gradcore.data import downloads
 from gradcore.data.tables import limits
 from gradcore.data.tables.files import text_sheet, workbook_sheets
-from gradcore.data.tables.layout import Layout
+from gradcore.data.tables.layout import Layout, Levels
 from gradcore.data.tables.table import Column, Format, Table, as_text
 from gradcore.data.tables.words import counted
 
@@ -36,23 +36,28 @@ def located(source: Source) -> tuple[Source, tuple[str, ...]]:
     return downloads.locate(source), ("median_house_value",) if source == "housing" else ()
 
 
-def digest(source: Source) -> bytes:
+def digest(source: Source, table: Table) -> bytes:
     if isinstance(source, pd.DataFrame):
         rows = pd.util.hash_pandas_object(source, index=False).to_numpy()
         return hashlib.sha256(repr(list(source.columns)).encode() + rows.tobytes()).digest()
+    if not os.path.isfile(source):  # A pipe can be read only once.
+        return hashlib.sha256(repr([(c.name, c.texts[c.codes].tolist()) for c in table.columns]).encode()).digest()
     with open(source, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def read_table(source: Source, names: Sequence[str], format: Format) -> Table:
-    """The table whose header holds the most of `names`."""
-    table = _from_frame(source, format) if isinstance(source, pd.DataFrame) else _from_file(Path(source), names, format)
+def read_table(source: Source, names: Sequence[str], format: Format, levels: Levels | None = None) -> Table:
+    """The table whose header holds the most of `names`. No row that holds one of the `levels` is skipped."""
+    if isinstance(source, pd.DataFrame):
+        table = _from_frame(source, format)
+    else:
+        table = _from_file(Path(source), names, format, levels or {})
     for marker in format.missing:
         table.columns = [column.without(marker) for column in table.columns]
     return table
 
 
-def _from_file(path: Path, names: Sequence[str], format: Format) -> Table:
+def _from_file(path: Path, names: Sequence[str], format: Format, levels: Levels) -> Table:
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):
@@ -66,7 +71,7 @@ def _from_file(path: Path, names: Sequence[str], format: Format) -> Table:
     best = max(layouts, key=lambda layout: (layout.matches, layout.height))
     if names and format.header and not best.matches:
         raise best.no_header_found()
-    table = best.table()
+    table = best.table(levels)
     if alike := [other for other in layouts if other is not best and other.matches == best.matches > 0]:
         table.note(f"Did not read {counted(len(alike), 'other sheet')} with such a header.")
     return table

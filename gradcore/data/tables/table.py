@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -173,9 +174,9 @@ def _ends_in_sum(values: HostArray) -> bool:
 
 def as_text(cell: Any) -> str:
     """A typed cell as text that can be read in only one way."""
-    if not isinstance(cell, float):
+    if not isinstance(cell, (float, np.floating, Decimal)):
         return str(cell)
-    if cell.is_integer() and abs(cell) < 1e16:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
         return str(int(cell))
-    text = "" if np.isnan(cell) else repr(float(cell))
+    text = "" if cell != cell else str(cell)
     return text + "0" if text[-4:-3] == "." else text
