@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,7 @@ from sklearn.utils.validation import validate_data
 
 from gradcore.core import devices
 from gradcore.core.backend import Backend, HostArray
-from gradcore.core.errors import GradcoreWarning
+from gradcore.core.errors import DataError, GradcoreWarning
 from gradcore.data.tables import limits
 from gradcore.data.tables.encoder import Encoder
 from gradcore.data.tables.reading import read_table
@@ -67,6 +70,23 @@ class ArrayInputs:
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
+def _without_flags(message: str) -> str:
+    """A message about a table ends in advice for the command line, which an estimator's user cannot follow."""
+    sentences = re.split(r"(?<=\.) ", message)
+    facts = list(takewhile(lambda sentence: not re.search(r"(^| )--[a-z]", sentence), sentences))
+    advice = "To change how a column is read, convert it in X: to numbers, to datetimes, or to the dtype category."
+    return " ".join(facts if facts == sentences else [*facts, advice])
+
+
+@contextmanager
+def _reworded(table: Table) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(_without_flags(str(error))) from None
+    table.notes[:] = map(_without_flags, table.notes)
+
+
 class FrameInputs:
     """The columns have the types that `gradcore train` would give them, but the dtype `category` is believed."""
 
@@ -74,7 +94,8 @@ class FrameInputs:
         self._names = frame.columns
         table = self._table(frame)
         declared = [c for c, dtype in zip(table.columns, frame.dtypes, strict=True) if dtype == "category"]
-        self._encoder = Encoder.fit(table, table.columns, rows, categorical=declared)
+        with _reworded(table):
+            self._encoder = Encoder.fit(table, table.columns, rows, categorical=declared)
         self.cardinalities, self.notes = self._encoder.cardinalities, table.notes
         if surprises := [note for note in self.notes if not note.startswith(("Numbers:", "Dates:", "Categories:"))]:
             warnings.warn(" ".join(surprises), GradcoreWarning, stacklevel=4)
@@ -86,7 +107,8 @@ class FrameInputs:
 
     def encode(self, frame: pd.DataFrame, *, warn: bool) -> HostArray:
         table = self._table(frame)
-        inputs = self._encoder.encode(table)
+        with _reworded(table):
+            inputs = self._encoder.encode(table)
         if warn and (news := [note for note in table.notes if note not in self.notes]):
             warnings.warn(" ".join(news), GradcoreWarning, stacklevel=4)
         return inputs

@@ -70,6 +70,8 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
         return tags
 
     def _checked_targets(self, y: Any) -> HostArray:
+        if (dtype := np.asarray(y).dtype).kind in "mM":
+            raise DataError(f"y holds {dtype}. Convert it to numbers in the unit that predictions should have.")
         values: HostArray = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
         if self.loss == "poisson" and values.min() < 0:
             raise DataError(f"The Poisson loss is for counts and rates, and y has {values.min()}. Use another loss.")

@@ -231,3 +231,15 @@ def test_a_step_with_alpha_is_scikit_learns():
 def test_a_bad_parameter_is_named(parameter):
     with pytest.raises(gradcore.ArgumentError, match=next(iter(parameter)).partition("_")[0]):
         small(**parameter).fit(X, Y)
+
+
+def test_advice_about_a_column_names_no_flag_of_the_command_line():
+    with pytest.warns(gradcore.GradcoreWarning, match=r"Left out: same \(constant\)\. To change[^-]*$"):
+        MLPRegressor(max_iter=1).fit(FRAME.assign(same="a"), PRICES)
+    with pytest.raises(gradcore.DataError, match=r"'01/02/2024' in row 1.*to datetimes[^-]*$"):
+        MLPRegressor(max_iter=1).fit(FRAME.assign(day=["01/02/2024", "03/04/2024"] * 60), PRICES)
+
+
+def test_durations_are_not_taken_for_numbers():
+    with pytest.raises(gradcore.DataError, match="timedelta64"):
+        MLPRegressor(max_iter=1).fit(X, pd.to_timedelta([np.nan, *Y[1:]], "s"))
