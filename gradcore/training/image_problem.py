@@ -169,7 +169,10 @@ def _refuse_table_options(options: DataOptions) -> None:
         value = getattr(options, field.name)
         if value != getattr(allowed, field.name) and (field.name, value) != ("task", "classification"):
             flag = f"--no-{field.name}" if value is False else f"--{field.name}"
-            raise ArgumentError(f"{flag} is for tables, but this data is images, to be classified. Leave it out.")
+            raise ArgumentError(
+                f"{flag} is for tables, but this data is taken for images, to be classified, as any folder is. "
+                "Leave it out, or name the table's file."
+            )
 
 
 def _channel_statistics(pixels: HostArray) -> tuple[list[float], list[float]]:

@@ -147,3 +147,18 @@ def test_two_levels_that_could_each_be_the_classes_are_refused(tmp_path):
         read_sets(str(tmp_path / "a"))
     write_pictures(tmp_path / "b", COLOUR, ["cat/images", "cat/tabby", "dog/images", "dog/pug"])
     assert read_sets(str(tmp_path / "b")).train.labels.tolist() == ["cat", "cat", "dog", "dog"]
+
+
+def test_the_plots_of_a_run_inside_the_data_are_not_images(tmp_path):
+    write_pictures(tmp_path, COLOUR, LABELS)
+    write_pictures(tmp_path / "runs", noise(1, 3, 9, 9), ["first"])
+    (tmp_path / "runs/first/run.json").touch()
+    assert read_sets(str(tmp_path)).train.labels.tolist() == LABELS
+    assert len(read_unlabelled(str(tmp_path)).pixels) == len(LABELS)
+
+
+def test_images_of_a_kind_that_is_not_read_are_told_from_strays(tmp_path):
+    write_pictures(tmp_path, COLOUR, LABELS)
+    for name in ("a.txt", "b.TIF"):
+        (tmp_path / "007" / name).touch()
+    assert f"1 image(s) such as {tmp_path / '007/b.TIF'}" in read_sets(str(tmp_path)).notes[-1]

@@ -20,6 +20,9 @@ _PARTS = {
 }
 #: Where macOS's archives and Synology's drives keep their own files about each image.
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
+#: A folder with one of these is gradcore's own work, and its plots are not data.
+_WORK = ("run.json", "sweep.json")
+_OTHER_IMAGES = {".tif", ".tiff", ".gif", ".heic", ".heif", ".avif", ".ppm", ".pgm"}
 
 
 def as_text(name: str) -> str:
@@ -40,7 +43,10 @@ def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[
     """Links are followed, unless they lead back to a folder above."""
     if (real := folder.resolve()) not in above:
         for path in entries(folder):
-            yield from files_below(path, above | {real}) if path.is_dir() else [path]
+            if not path.is_dir():
+                yield path
+            elif not any((path / name).exists() for name in _WORK):
+                yield from files_below(path, above | {real})
 
 
 def pictures_among(folder: Path, files: Sequence[Path]) -> list[Path]:
@@ -54,7 +60,10 @@ def pictures_among(folder: Path, files: Sequence[Path]) -> list[Path]:
 def passed_over(files: Sequence[Path], used: Sequence[Path]) -> list[str]:
     """A note on the files that were not used, if there are any."""
     strays = sorted(set(files) - set(used))
-    return [f"Passed over {len(strays):,} stray file(s), such as {strays[0]}."] if strays else []
+    notes = [f"Passed over {len(strays):,} stray file(s), such as {strays[0]}."] if strays else []
+    if images := [path for path in strays if path.suffix.lower() in _OTHER_IMAGES]:
+        notes.append(f"Among them are {len(images):,} image(s) such as {images[0]}. To use those, convert them to PNG.")
+    return notes
 
 
 class _Picture(NamedTuple):
