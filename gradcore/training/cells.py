@@ -54,11 +54,22 @@ class SweepFolder(Folder):
         "sweep.json",
         "results.csv",
         "heatmap.png",
+        "grid.json",
         "cells/*_seed*.json",
         "cells/*_seed*/run.json",
         "cells/*_seed*/checkpoint.safetensors",
     )
-    scratch = (".inputs/*.npy", "cells/.*_seed*.partial", *(f".{name}.*.partial" for name in files[:3]))
+    scratch = (".inputs/*.npy", "cells/.*_seed*.partial", *(f".{name}.*.partial" for name in files[:4]))
+
+    @on_first_rank
+    def latest_grid(self) -> dict[str, Any]:
+        """The values of each axis, and the number of seeds."""
+        return read_json(path) if (path := self.path / "grid.json").exists() else {}
+
+    @on_first_rank
+    def keep_grid(self, cells: Sequence[Cell], seeds: int) -> None:
+        axes = (list(dict.fromkeys(values)) for values in zip(*cells, strict=True))
+        write_json(self.path / "grid.json", {**dict(zip(Cell._fields, axes, strict=True)), "seeds": seeds})
 
     @on_first_rank
     def finished(self, trials: Sequence[Trial]) -> dict[Trial, Result]:

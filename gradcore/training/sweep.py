@@ -46,7 +46,7 @@ def run_sweep(
     schedule: Sequence[str] = (),
     lr: Sequence[float] = (),
     weight_decay: Sequence[float] = (),
-    seeds: int = 1,
+    seeds: int | None = None,
     jobs: int | None = None,
     device: DeviceLike = None,
     overwrite: bool = False,
@@ -59,22 +59,31 @@ def run_sweep(
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`, or pass `jobs=1`.
     """
     world, where = world or World(), backend_for(device).device
-    require_count("A sweep", "seeds", seeds)
     require_count("A sweep", "jobs", 1 if jobs is None else jobs)
-    require_stated_decay(options | ({"weight_decay": weight_decay} if len(weight_decay) else {}))
     folder = SweepFolder(out, resume=not overwrite, overwrite=overwrite, world=world)
+    latest: dict[str, Any] = {}
     if folder.resumed() is not None:
-        note(f"Going on with the sweep in {folder.path}, and the options that it began with.")
+        note(f"Going on with the sweep in {folder.path}. Options that are left out keep their values.")
+        latest = folder.latest_grid()
+    given = Cell._fields, (optimizer, schedule, lr, weight_decay)
+    axes: dict[str, Any] = {
+        name: axis if len(axis) else latest.get(name, ()) for name, axis in zip(*given, strict=True)
+    }
+    seeds = latest.get("seeds", 1) if seeds is None else seeds
+    require_count("A sweep", "seeds", seeds)
+    require_stated_decay(options | {name: axis for name, axis in axes.items() if len(axis)})
     job = Job.read(os.fspath(data), options, folder, note)
-    cells = _grid(job, optimizer, schedule, lr, weight_decay)
+    cells = _grid(job, *axes.values())
     require_used(options, [cell.applied_to(job).recipe for cell in cells])
     for cell in _covering(cells):
         cell.applied_to(job).trainer(0, None)  # A mistake in any axis shows now, not hours in.
     trials = [Trial(cell, job.options.seed + n) for n in range(seeds) for cell in cells]
     with folder.claimed(job.description()):
+        folder.keep_grid(cells, seeds)
         results = folder.finished(trials)
         pending = [trial for trial in trials if trial not in results]
-        note(f"{len(cells)} cells with {seeds} seed{'s' * (seeds > 1)}: {len(pending)} of {len(trials)} runs to train.")
+        size = f"{len(cells)} cell{'s' * (len(cells) > 1)} with {seeds} seed{'s' * (seeds > 1)}"
+        note(f"{size}: {len(pending)} of {len(trials)} runs to train.")
         own = pending[world.rank :: world.size]
         # A GPU is filled by one cell, and MPI ranks have shared out the cores already.
         workers = 1 if world.size > 1 else min(jobs or (get_num_threads() if where == "cpu" else 1), len(own))

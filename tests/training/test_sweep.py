@@ -80,3 +80,12 @@ def test_more_cells_of_an_optimizer_compile_nothing_new(compiler, no_pictures, t
     compiled = set(tmp_path.glob("cache/kernels/*"))
     run(f"{SWEEP} --optimizer adam,adamw --lr 0.01,0.02 --weight-decay 0,0.1 --schedule step,cosine")
     assert compiled and set(tmp_path.glob("cache/kernels/*")) == compiled
+
+
+def test_lists_and_seeds_that_are_left_out_keep_their_latest_values(eagerly, no_pictures):
+    run(f"{SWEEP} --lr 0.01 --optimizer sgd")
+    run(f"{SWEEP} --lr 0.01,0.02 --seeds 2")
+    before = results()
+    assert "0 of 4 runs" in run("sweep t.csv --out s --resume").stderr
+    assert results() == before
+    assert {row["optimizer"] for row in before} == {"sgd"}
