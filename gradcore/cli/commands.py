@@ -16,6 +16,7 @@ from gradcore.cli import folders, options, output
 from gradcore.compiler import cache
 from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
+from gradcore.data.images.pictures import SUFFIXES
 from gradcore.training import DivergenceError, job, run_sweep
 from gradcore.training.csvfile import save_columns
 from gradcore.training.folder import RunFolder
@@ -32,6 +33,7 @@ app = typer.Typer(
 
 _TRAIN = options.DATA | options.RECIPE
 _SWEEP = _TRAIN | options.AXES
+_NOT_CSV = {".xlsx", ".xls", ".ods", ".parquet", ".pq", ".tsv", ".json", ".gz", ".zip", ".npy", ".npz", *SUFFIXES}
 
 Source = Annotated[str, typer.Argument(metavar="DATA", help="A table, images, or a data set's name, such as digits.")]
 Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N, or auto for a GPU if any.")]
@@ -41,6 +43,20 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the work t
 
 def _device(name: str) -> devices.device:
     return distributed.init().device(devices.best_available() if name == "auto" else name)
+
+
+def _require_writable(out: Path, run: Path, data: str) -> None:
+    if not out.parent.is_dir():
+        raise ArgumentError(f"There is no folder {out.parent} to write {out.name} in. Make it first.")
+    trained_on = RunFolder(run).description().get("source", data)
+    if out.resolve() in [
+        path.resolve() for path in (Path(data), Path(trained_on), *map(run.joinpath, RunFolder.files))
+    ]:
+        raise ArgumentError(f"The predictions would replace {out}. Give --out another file.")
+    if out.is_dir() or out.suffix.lower() in _NOT_CSV:
+        raise ArgumentError(
+            f"The predictions are one CSV file, which {out} is not. Give --out a name that ends in .csv."
+        )
 
 
 def _show_version(wanted: bool) -> None:
@@ -76,9 +92,10 @@ def train(
         folder = RunFolder(path, resume=resume, overwrite=overwrite, world=world)
         with output.advising(path, f"Go on with --resume --out {shlex.quote(str(path))}"):
             report = job.train(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
+        epochs = f"{report['epochs']} epoch{'s' * (report['epochs'] > 1)}"
         how = "compiled" if report["compiled"] else "eagerly"
         lines = [
-            f"Trained for {report['epochs']} epochs on {report['device']}, {how}, in {report['seconds']:.1f} s.",
+            f"Trained for {epochs} on {report['device']}, {how}, in {report['seconds']:.1f} s.",
             *(f"{part.capitalize()}: {output.scores(report[part])}" for part in ("validation", "test") if report[part]),
             f"Predict with: {options.command_line(['gradcore', 'predict', str(path), 'DATA'], {})}",
         ]
@@ -98,10 +115,7 @@ def predict(
     """Write a prediction for each row of the data, in order, as CSV."""
     with output.reporting():
         if out is not None:
-            if out.resolve() in [path.resolve() for path in (Path(data), *map(run.joinpath, RunFolder.files))]:
-                raise ArgumentError(f"The predictions would replace {out}. Give --out another file.")
-            if not out.parent.is_dir():
-                raise ArgumentError(f"There is no folder {out.parent} to write {out.name} in. Make it first.")
+            _require_writable(out, run, data)
         if distributed.init().rank:
             return
         reading = DataOptions(**options.given(options.READING, typed))
@@ -118,7 +132,7 @@ def sweep(
     data: Source,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The sweep's folder. By default in sweeps/.")] = None,
     device: Device = "cpu",
-    seeds: Annotated[int, typer.Option(metavar="N", help="Train each cell with this many seeds.")] = 1,
+    seeds: Annotated[int | None, typer.Option(metavar="N", help="The seeds for each cell. By default 1.")] = None,
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Cells at a time. By default one a core.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Changes nothing: a sweep always goes on.")] = False,
     overwrite: Overwrite = False,

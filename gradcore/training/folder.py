@@ -89,6 +89,11 @@ class Folder:
 
     def _resumed(self) -> dict[str, Any] | None:
         found = [path.name for pattern in self.files for path in self.path.glob(pattern)]
+        if found and self.files[0] not in found:
+            raise DataError(
+                f"{self.path} holds {found[0]} but no {self.files[0]}, so that file may not be a {self.kind}'s, and "
+                f"a {self.kind} would replace it. Move it, or choose another folder."
+            )
         if not found or self.overwrite:
             return None
         if not self.resume:
@@ -104,7 +109,9 @@ class Folder:
         before, now = stored["settings"], given.get("settings", {})
         changes = [f"{k} {now[k]!r} (it was {before[k]!r})" for k in now if k in before and now[k] != before[k]]
         others = {"data": "other data", "model": "another model"}
-        changes = changes or [text for key, text in others.items() if key in given and given[key] != stored.get(key)]
+        other = [text for key, text in others.items() if key in given and given[key] != stored.get(key)]
+        # Other settings may explain other data, and another model explains its layers' settings.
+        changes = other if others["model"] in other else changes or other
         if changes:
             raise StateError(
                 f"The {self.kind} in {self.path} cannot be resumed with {', '.join(changes)}. "

@@ -64,7 +64,7 @@ def _applies(option: str, recipe: Recipe) -> bool:
 def require_used(given: Mapping[str, Any], recipes: Sequence[Recipe]) -> None:
     """Refuse an option that would change nothing."""
     for option, (other, values) in _NEEDS.items():
-        if given.get(option) and not any(_applies(option, recipe) for recipe in recipes):
+        if given.get(option, False) is not False and not any(_applies(option, recipe) for recipe in recipes):
             raise ArgumentError(f"--{option.replace('_', '-')} is for --{other} {' or '.join(values)}. Leave it out.")
 
 

@@ -136,6 +136,8 @@ class Objective:
 
     def _fitted(self, targets: Tensor) -> Tensor:
         if self.classes:
+            if targets.is_floating_point() and (targets.numpy() % 1).any():
+                raise DataError("The training targets are labels, so the validation targets must be whole numbers too.")
             return targets.to(dtypes.int64)
         # One number a row pairs with one output a row in only one way.
         if {targets.shape[1:], self._shape} == {(), (1,)}:

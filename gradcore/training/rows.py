@@ -33,9 +33,14 @@ class Rows:
 def placed(name: str, values: Any, like: Tensor) -> Tensor:
     """Rows on the device of `like`, and in its dtype if they are floats. What is there already is not copied."""
     if not isinstance(values, Tensor) and (isinstance(values, np.ndarray) or not is_array(values)):
+        if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+            raise DataError(f"{name} have masked values. Fill them, or drop their rows.")
         values = np.asarray(values)
         if values.dtype.kind not in "biuf":
-            raise DTypeError(f"{name} must be an array of numbers, not of {values.dtype}. Encode text as numbers.")
+            raise DTypeError(
+                f"{name} must be an array of numbers, not of {values.dtype}. Encode text as numbers, and convert a "
+                "DataFrame of mixed dtypes with to_numpy(float)."
+            )
         if values.dtype.kind == "f" or (values.dtype.kind == "u" and values.itemsize > 1):
             values = values.astype(like.dtype.numpy if values.dtype.kind == "f" else np.int64, copy=False)
     rows = asarray(values).detach()

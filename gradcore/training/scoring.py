@@ -9,6 +9,7 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.context import changed
+from gradcore.core.errors import DTypeError
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn import Module
@@ -33,7 +34,9 @@ class Scorer:
             shares = asarray(examples.weights / examples.masses.sum(), device=predicted.device, dtype=predicted.dtype)
             loss = self._objective.total(predicted, examples.targets, shares).item()
         if self._scores is not None:
-            return {"loss": loss} | {name: float(v) for name, v in self._scores(outputs, self._targets).items()}
+            if not isinstance(own := self._scores(outputs, self._targets), Mapping):
+                raise DTypeError(f'metrics must return a dict of scores, such as {{"recall": 0.9}}, not {own!r}.')
+            return {"loss": loss} | {name: float(value) for name, value in own.items()}
         counted = examples.masses > 0
         scores = self._objective.scores(outputs[counted], self._targets[counted], examples.weights[counted])
         return {"loss": loss} | scores

@@ -69,6 +69,7 @@ class Trainer:
             raise DTypeError(f"A Trainer takes an nn.Module that has parameters, not this {type(model).__name__}.")
         if not isinstance(schedule, str) and not callable(schedule):
             raise DTypeError("schedule is a name, or a function from the optimizer and the steps to a scheduler.")
+        _require_kinds(loss, optimizer, metrics, callbacks)
         self._settings = Settings(
             epochs=epochs,
             batch_size=batch_size,
@@ -181,6 +182,8 @@ class Trainer:
                 description = self._describe(examples, held_out, seed)
 
             # Whatever can be refused is, before the folder is touched.
+            if held_out is not None:
+                probe(self.model, held_out.inputs)
             if held_out is None or settings.monitor == "loss":
                 settings.require_monitored(["loss"])
             else:
@@ -232,6 +235,7 @@ class Trainer:
         arrays = [t.numpy() for part in parts for t in (*part.inputs, part.targets)]
         settings = {name: value for name, value in asdict(self._settings).items() if name != "compile"}
         numbers = [{k: v for k, v in g.items() if isinstance(v, int | float | tuple)} for g in self.optimizer._groups()]
+        layers = [("the loss", self._loss), *((f"layer {name}", layer) for name, layer in self.model.named_modules())]
         return {
             "data": fingerprint(*arrays, *(part.weights for part in parts)),
             "model": {
@@ -245,8 +249,28 @@ class Trainer:
                 "schedule": self._schedule_name,
                 "optimizer": type(self.optimizer).__name__,
                 **{f"{name} of group {n}": value for n, group in enumerate(numbers) for name, value in group.items()},
+                **{key: value for layer in layers for key, value in _layer_settings(*layer).items()},
             },
         }
+
+
+def _require_kinds(loss: object, optimizer: object, metrics: object, callbacks: object) -> None:
+    """Other libraries take names or classes for these."""
+    if loss is not None and (isinstance(loss, type) or not callable(loss)):
+        raise DTypeError(f"loss is a function, or a module such as nn.MSELoss(), not {loss!r}.")
+    if optimizer is not None and not isinstance(optimizer, Optimizer):
+        raise DTypeError(f"optimizer is one such as optim.AdamW(model.parameters()), not {optimizer!r}.")
+    if metrics is not None and not callable(metrics):
+        raise DTypeError(f"metrics is a function from outputs and targets to a dict of scores, not {metrics!r}.")
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise DTypeError(f"callbacks is a list of functions of the trainer and an epoch's record, not {callbacks!r}.")
+
+
+def _layer_settings(name: str, layer: object) -> dict[str, Any]:
+    """Such as a dropout's share. Only for gradcore's own layers, since the numbers on another may be its state."""
+    own = vars(layer) if isinstance(layer, Module) and type(layer).__module__.startswith("gradcore.") else {}
+    public = {key: value for key, value in own.items() if not key.startswith("_") and key != "training"}
+    return {f"{key} of {name}": value for key, value in public.items() if isinstance(value, int | float | str)}
 
 
 def _divided(

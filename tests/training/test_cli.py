@@ -195,3 +195,19 @@ def test_a_terminal_gets_a_progress_bar_and_no_control_codes_from_the_data(monke
         show(2, "[/bold] 2/2")
     assert sys.stdout.getvalue() == "prediction\n\\x1b[2J\n"
     assert "[/bold] 2/2" in sys.stderr.getvalue()
+
+
+@pytest.mark.parametrize(("command", "name"), [("train", "history.csv"), ("sweep", "results.csv")])
+def test_a_users_file_with_the_name_of_a_runs_is_never_replaced(table, command, name):
+    write_table(name)
+    before = Path(name).read_bytes()
+    assert "Move it" in run(f"{command} {name} --target y --epochs 1 --out . --overwrite", 2).stderr
+    assert Path(name).read_bytes() == before
+
+
+def test_predictions_replace_no_training_data_and_take_no_other_formats_name(table, eagerly, no_pictures):
+    run(f"{TRAIN} --out r")
+    write_table("new.csv", rows=3)
+    assert "would replace" in run("predict r new.csv --out t.csv", 2).stderr
+    for name in ("p.XLSX", "p.csv.gz", "r"):
+        assert "ends in .csv" in run(f"predict r new.csv --out {name}", 2).stderr

@@ -158,3 +158,13 @@ def test_another_runs_checkpoint_and_a_later_format_are_refused(tmp_path):
     (ours / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(gradcore.DataError, match="format version 2"):
         fit(ours, resume=True)
+
+
+def test_the_settings_of_layers_and_of_the_loss_must_stay(tmp_path):
+    def begin(share, delta):
+        model = nn.Sequential(nn.Dropout(share), nn.Linear(4, 1))
+        Trainer(model, nn.HuberLoss(delta=delta), epochs=1).fit(X, Y, out=tmp_path, resume=True)
+
+    begin(0.1, 1.0)
+    with pytest.raises(gradcore.GradcoreError, match=r"delta of the loss 2 .* p of layer 0 0.5 \(it was 0.1\)"):
+        begin(0.5, 2)

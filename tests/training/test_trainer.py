@@ -364,3 +364,30 @@ assert "cupy" not in sys.modules
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
 def test_forked_workers_train_after_their_parent_has_and_cuda_stays_unstarted(compiler):
     subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=300)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"loss": "mse"},
+        {"loss": nn.MSELoss},
+        {"optimizer": "adam"},
+        {"optimizer": optim.AdamW},
+        {"metrics": ["accuracy"]},
+        {"metrics": lambda outputs, targets: 1.0},
+        {"callbacks": print},
+    ],
+)
+def test_an_argument_in_another_librarys_form_is_named(given):
+    with pytest.raises(gradcore.GradcoreError, match=f"^{min(given)} "):
+        Trainer(network(), **given).fit(X, Y, validation=0.2)
+
+
+@pytest.mark.parametrize(
+    ("validation", "message"),
+    [((X[:, :3], LABELS), "linear got"), ((X, LABELS + 0.5), "whole"), ((np.ma.masked_less(X, 0), LABELS), "masked")],
+)
+def test_unfit_validation_rows_are_refused_before_the_folder_is_touched(tmp_path, validation, message):
+    with pytest.raises(gradcore.GradcoreError, match=message):
+        Trainer(network(3)).fit(X, LABELS, validation=validation, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
