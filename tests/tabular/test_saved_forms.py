@@ -298,3 +298,17 @@ def test_tables_from_pipes_are_told_apart(read):
             return read.train(Path(f"/dev/fd/{source}")).fingerprint
 
     assert piped(with_column(1, 2)) == piped(with_column(1, 2)) != piped(with_column(1, 3))
+
+
+def test_the_index_that_pandas_stores_in_parquet_is_not_a_feature(read, clean, tmp_path):
+    needs.module("pyarrow")
+    HOMES.set_axis([row * row for row in range(len(HOMES))]).to_parquet(tmp_path / "homes.parquet")
+    assert_same(read, tmp_path / "homes.parquet", clean)
+
+
+def test_a_sheet_that_could_have_been_meant_is_named(read, clean, tmp_path):
+    needs.module("openpyxl")
+    with pd.ExcelWriter(tmp_path / "homes.xlsx") as workbook:
+        HOMES.to_excel(workbook, sheet_name="Sold", index=False)
+        HOMES[:3].to_excel(workbook, sheet_name="New", index=False)
+    assert "such a header: sheet 'New'" in said(read.predict(clean[0], tmp_path / "homes.xlsx"))

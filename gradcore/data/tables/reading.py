@@ -18,7 +18,7 @@ from gradcore.data.tables import limits
 from gradcore.data.tables.files import text_sheet, workbook_sheets
 from gradcore.data.tables.layout import Layout, Levels
 from gradcore.data.tables.table import Column, Format, Table, as_text
-from gradcore.data.tables.words import counted
+from gradcore.data.tables.words import counted, listed
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
 
@@ -73,7 +73,10 @@ def _from_file(path: Path, names: Sequence[str], format: Format, levels: Levels)
         raise best.no_header_found()
     table = best.table(levels)
     if alike := [other for other in layouts if other is not best and other.matches == best.matches > 0]:
-        table.note(f"Did not read {counted(len(alike), 'other sheet')} with such a header.")
+        table.note(
+            f"Did not read {counted(len(alike), 'other sheet')} with such a header: "
+            f"{listed(other.sheet.description for other in alike)}. To read one, save it as a file of its own."
+        )
     return table
 
 
@@ -88,7 +91,8 @@ def _read_parquet(path: Path) -> pd.DataFrame:
             frame: pd.DataFrame = stored.read().to_pandas(ignore_metadata=True)
     except arrow.ArrowException as error:
         raise DataError(f"{path} is not a Parquet file that can be read ({error}).") from None
-    return frame
+    # pandas stores an unnamed index, as a filtered table has, under such a name.
+    return frame.rename(columns=lambda name: "" if name.startswith("__index_level_") else name)
 
 
 def _from_frame(frame: pd.DataFrame, format: Format) -> Table:
