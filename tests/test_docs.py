@@ -36,7 +36,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     for block in blocks(page):
         try:
             exec(compile(block, str(page), "exec"), vars(module))
-        except gradcore.GradcoreWarning:
+        except (gradcore.GradcoreWarning, gradcore.CompileError):  # A process warns only once of a missing compiler.
             needs.compiler()
             raise
         except ModuleNotFoundError as error:
