@@ -94,7 +94,7 @@ class CompiledFunction(Generic[P, R]):
     def source(self, device: str = "cpu") -> str:
         """The code that the latest recording gives on "cpu" or "cuda", whether or not that device is here."""
         if self._latest is None:
-            raise CompileError("There is no recording yet. Call the function first, with compiling on.")
+            raise CompileError("There is no recording. Call the function first, with a compiler and compiling on.")
         return str(devices.package(device).source(self._latest.program))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from gradcore.core.context import changed, context, refuse_while_recording
+from gradcore.core.context import Watcher, changed, context, refuse_while_recording
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.tensor import Tensor
 
@@ -30,6 +30,9 @@ class ParamGroup(dict[str, Any]):
             get = functools.partial(dict.get, self, key)
             context.recorder.watcher.value(f"the group's {key}, which the function itself reads,", get)
         return dict.__getitem__(self, key)
+
+    def _watch(self, watcher: Watcher, label: str) -> None:
+        """Nothing: each read reports itself."""
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
