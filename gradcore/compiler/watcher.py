@@ -41,6 +41,13 @@ def _is_library(module: str | None) -> bool:
     return top in sys.stdlib_module_names or top in ("numpy", "gradcore", "gradcore_cpu", "gradcore_cuda")
 
 
+def _users_code(function: Any) -> Any:
+    """The user's function under any library decorators, or None. `wraps` copies `__module__`, but not the globals."""
+    while function is not None and _is_library(getattr(function, "__globals__", {}).get("__name__", "builtins")):
+        function = getattr(function, "__wrapped__", None)
+    return function
+
+
 def _cell_value(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
@@ -78,7 +85,7 @@ class Watcher:
         if hasattr(type(value), "_watch"):
             value._watch(self, label)
         elif isinstance(value, types.FunctionType | types.MethodType):
-            if not _is_library(value.__module__):
+            if _users_code(value):
                 self.function(value)
             self.explore(label, getattr(value, "__self__", getattr(value, "__wrapped__", None)))
         elif isinstance(value, functools.partial):
@@ -98,6 +105,7 @@ class Watcher:
         if isinstance(function, types.MethodType) and isinstance(function.__func__, types.FunctionType):
             known |= dict.fromkeys(function.__func__.__code__.co_varnames[:1], function.__self__)
             function = function.__func__
+        function = _users_code(function) or function
         if not isinstance(function, types.FunctionType):
             return self.explore("the function", function)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -196,7 +204,7 @@ class Watcher:
         found = inspect.getattr_static(owner, name, None)
         if isinstance(found, property) or (isinstance(found, types.FunctionType) and hasattr(type(owner), name)):
             body = found.fget if isinstance(found, property) else found
-            if body is not None and not _is_library(body.__module__) and self._is_new(owner, body):
+            if body and _users_code(body) and self._is_new(owner, body):
                 self.function(types.MethodType(body, owner))
             return None
         get = functools.partial(getattr, owner, name, None)

@@ -171,6 +171,23 @@ def test_grad_mode():
     assert step(ONE).item() == 2
 
 
+def test_a_function_under_a_decorator_of_the_library_is_watched_and_the_decorator_is_not():
+    class Scaler:
+        factor = 2
+
+        @gradcore.no_grad()
+        def scale(self, x):
+            return x * self.factor
+
+    scaler = Scaler()
+    for function in (scaler.scale, lambda x: scaler.scale(x), gradcore.no_grad()(lambda x: x * scaler.factor)):
+        step = gradcore.compile(function)
+        for factor in (2, 2, 3, 3, 2):
+            scaler.factor = factor
+            assert step(ONE).item() == factor
+        assert step.recordings == 2
+
+
 def test_the_bound_names_what_keeps_changing():
     counter = "0"
     step = gradcore.compile(lambda x: x + bool(counter))
