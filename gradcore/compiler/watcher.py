@@ -101,13 +101,13 @@ class Watcher:
 
     def function(self, function: Any, arguments: Mapping[str, object] | None = None) -> None:
         """Watch the globals and closure cells that a function reads, and the attributes that it reads of them."""
-        known = dict(arguments or {})
+        owners = []
         if isinstance(function, types.MethodType) and isinstance(function.__func__, types.FunctionType):
-            known |= dict.fromkeys(function.__func__.__code__.co_varnames[:1], function.__self__)
-            function = function.__func__
-        function = _users_code(function) or function
+            function, owners = function.__func__, [function.__self__]
         if not isinstance(function, types.FunctionType):
             return self.explore("the function", function)
+        function = _users_code(function) or function
+        known = {**(arguments or {}), **dict(zip(function.__code__.co_varnames, owners, strict=False))}
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self.explore("a default argument", (function.__defaults__, function.__kwdefaults__))
         for is_global, (name, *attributes) in self._paths(function.__code__):
