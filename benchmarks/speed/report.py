@@ -54,5 +54,5 @@ def chart(results, path):
     axes.set_xticks(range(len(results)), list(results))
     axes.set_ylabel("speed, with default eager PyTorch as 1")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=3)
+    axes.legend(frameon=False, ncols=3, loc="upper right")
     figure.savefig(path, dpi=110)
