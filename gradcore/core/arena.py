@@ -15,6 +15,7 @@ from gradcore.core import dtypes
 from gradcore.core.backend import Backend, Block
 from gradcore.core.context import changed, context
 from gradcore.core.devices import DeviceLike, backend_for, device
+from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ArenaError, ArgumentError, OutOfMemoryError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array
@@ -103,7 +104,7 @@ class Arena:
 
     def empty(self, shape: int | Sequence[int], dtype: dtypes.dtype | None = None) -> Tensor:
         """An aligned, uninitialised tensor."""
-        from gradcore.core.tensor import checked_shape, over
+        from gradcore.core.tensor import over
 
         dtype = dtypes.checked(dtype or dtypes.get_default_dtype())
         return over(new_storage(self._backend, checked_shape("empty", (shape,)), dtype, self), self._backend)

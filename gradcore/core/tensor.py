@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,7 +13,8 @@ from gradcore.core.arena import permanent_storage
 from gradcore.core.backend import Backend, HostArray
 from gradcore.core.context import announce_change, changed, context, refuse_while_recording
 from gradcore.core.devices import DeviceLike, backend_for, device
-from gradcore.core.errors import AutogradError, DeviceError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.dimensions import checked_axis, checked_shape
+from gradcore.core.errors import AutogradError, DeviceError, DTypeError, ShapeError
 from gradcore.core.layout import Layout, Shape, dense
 from gradcore.core.primitives import Array
 from gradcore.core.storage import Storage
@@ -443,29 +443,3 @@ def _restored(kind: type[Tensor], values: HostArray, where: DeviceLike, requires
 
 def mixed_devices(name: str, first: Backend, second: Backend) -> DeviceError:
     return DeviceError(f"{name} got tensors on {first.device} and on {second.device}. Move one with .to(device).")
-
-
-def checked_axis(name: str, dim: int, ndim: int) -> int:
-    """A user's dimension, counted from the front. As in PyTorch, a 0-d tensor answers to 0 and -1."""
-    if isinstance(dim, bool) or not hasattr(dim, "__index__"):
-        raise DTypeError(f"{name} takes an integer dimension, not {dim!r}.")
-    count = max(ndim, 1)
-    if not -count <= dim < count:
-        raise OutOfRangeError(f"{name} got dim={dim} for a tensor of {ndim} dimensions. Use {-count} to {count - 1}.")
-    return operator.index(dim) % count
-
-
-def integers(name: str, values: Sequence[Any]) -> Shape:
-    """Integers that a user gave either one by one or as a single sequence."""
-    if len(values) == 1 and isinstance(values[0], tuple | list):
-        values = values[0]
-    if not all(hasattr(value, "__index__") for value in values):
-        raise DTypeError(f"{name} takes integers, not {tuple(values)!r}.")
-    return tuple([operator.index(value) for value in values])
-
-
-def checked_shape(name: str, sizes: Sequence[Any]) -> Shape:
-    shape = integers(name, sizes)
-    if any(n < 0 for n in shape):
-        raise ShapeError(f"{name} got the shape {shape}. No size can be negative.")
-    return shape

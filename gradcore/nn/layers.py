@@ -7,7 +7,8 @@ from typing import Any
 
 from gradcore import ops
 from gradcore.core.devices import DeviceLike
-from gradcore.core.tensor import Tensor, integers
+from gradcore.core.dimensions import integers
+from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
 from gradcore.nn.checks import require_fraction, require_numbers, require_sizes

@@ -12,13 +12,14 @@ from gradcore.core.arena import arena_on, new_storage
 from gradcore.core.backend import Backend, HostArray
 from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for, backend_for_dlpack, backend_of, is_array
+from gradcore.core.dimensions import checked_shape
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import wrap
 from gradcore.core.primitives import Formula
 from gradcore.core.storage import Storage
-from gradcore.core.tensor import Tensor, checked_shape, over, symbolic
+from gradcore.core.tensor import Tensor, over, symbolic
 from gradcore.ops.conversion import to
 from gradcore.ops.operands import as_number, as_operand, promoted
 

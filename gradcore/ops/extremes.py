@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gradcore.core import dtypes
+from gradcore.core.dimensions import checked_axis
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, checked_axis, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.conversion import cast, clone
 from gradcore.ops.operands import Dims, checked_axes, numpy_names, require_tensor
 from gradcore.ops.piecewise import maximum, minimum

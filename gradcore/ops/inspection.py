@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from gradcore.core import dtypes
+from gradcore.core.dimensions import checked_axis
 from gradcore.core.errors import DTypeError
-from gradcore.core.tensor import Tensor, checked_axis, method
+from gradcore.core.tensor import Tensor, method
 
 
 @method()

@@ -10,10 +10,11 @@ from gradcore.core import dtypes
 from gradcore.core.autograd import Edge, Node, evaluate
 from gradcore.core.backend import Backend
 from gradcore.core.context import context
+from gradcore.core.dimensions import checked_axis
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.op import edge_of, unwrap, wrap
 from gradcore.core.primitives import Array
-from gradcore.core.tensor import Tensor, checked_axis
+from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
 from gradcore.ops.operands import numpy_names, require_tensor
 from gradcore.ops.shapes import reshape, unsqueeze

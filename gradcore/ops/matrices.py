@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from gradcore.core import dtypes
+from gradcore.core.dimensions import integers
 from gradcore.core.errors import ShapeError
 from gradcore.core.op import Op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, integers, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.operands import require_ndim, require_tensor
 from gradcore.ops.ranges import eye
 from gradcore.ops.reductions import sum

@@ -10,10 +10,11 @@ import numpy as np
 
 from gradcore.core import dtypes
 from gradcore.core.devices import backend_for
+from gradcore.core.dimensions import checked_axis
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.tensor import Tensor, checked_axis
+from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, move
 
 Operand = Tensor | Scalar

@@ -8,10 +8,11 @@ from typing import Any
 
 from gradcore.core import dtypes
 from gradcore.core.devices import DeviceLike
+from gradcore.core.dimensions import checked_shape, integers
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import Generator, next_key, random_bits, uniform
-from gradcore.core.tensor import Tensor, checked_shape, integers
+from gradcore.core.tensor import Tensor
 from gradcore.ops.creation import DTypeLike, Size, generate, requested_shape
 from gradcore.ops.operands import as_number
 

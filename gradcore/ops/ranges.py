@@ -7,8 +7,9 @@ from typing import Any
 
 from gradcore.core import dtypes
 from gradcore.core.devices import DeviceLike
+from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ArgumentError
-from gradcore.core.tensor import Tensor, checked_shape
+from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
 from gradcore.ops.creation import DTypeLike, generate
 from gradcore.ops.operands import as_operand

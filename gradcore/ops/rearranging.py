@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradcore.core.context import refuse_while_recording
+from gradcore.core.dimensions import checked_shape, integers
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.op import Op
-from gradcore.core.tensor import Tensor, checked_shape, integers, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.conversion import clone
 from gradcore.ops.creation import tensor
 from gradcore.ops.gathering import index_select

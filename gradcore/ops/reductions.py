@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 
 from gradcore.core import dtypes
+from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, checked_shape, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.core.views import sum_to_shape
 from gradcore.ops.conversion import cast
 from gradcore.ops.operands import Dims, broadcast_shapes, checked_axes, numpy_names, require_floating, require_tensor

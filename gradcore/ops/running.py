@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from gradcore.core import dtypes
+from gradcore.core.dimensions import checked_axis, integers
 from gradcore.core.errors import ArgumentError
 from gradcore.core.op import Op
-from gradcore.core.tensor import Tensor, checked_axis, integers, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.conversion import clone
 from gradcore.ops.joining import cat
 from gradcore.ops.operands import numpy_names

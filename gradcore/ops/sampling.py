@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from gradcore.core import dtypes
 from gradcore.core.devices import DeviceLike
+from gradcore.core.dimensions import integers
 from gradcore.core.errors import ArgumentError
 from gradcore.core.random import Generator
-from gradcore.core.tensor import Tensor, integers, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.conversion import cast
 from gradcore.ops.creation import DTypeLike
 from gradcore.ops.operands import Operand, broadcast_shapes, require_floating, require_ndim

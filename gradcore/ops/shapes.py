@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from gradcore.core.dimensions import checked_axis, integers
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import view_of
-from gradcore.core.tensor import Tensor, checked_axis, integers, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.core.views import Expand, Permute, Reshape
 from gradcore.ops.conversion import clone
 from gradcore.ops.operands import Dims, broadcast_shapes, checked_axes, numpy_names, require_ndim, require_tensor

@@ -5,10 +5,11 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from gradcore.core.dimensions import integers
 from gradcore.core.errors import OutOfRangeError, ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, integers, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.comparison import where
 from gradcore.ops.conversion import cast
 from gradcore.ops.creation import asarray

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from gradcore.core.dimensions import checked_axis, checked_shape, integers
 from gradcore.core.errors import ArgumentError, OutOfRangeError, ShapeError
 from gradcore.core.op import view_of
 from gradcore.core.primitives import out_of_range
-from gradcore.core.tensor import Tensor, checked_axis, checked_shape, integers, method
+from gradcore.core.tensor import Tensor, method
 from gradcore.core.views import Index
 from gradcore.ops.operands import require_tensor
 

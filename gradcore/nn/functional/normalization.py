@@ -8,11 +8,12 @@ from math import prod
 import numpy as np
 
 from gradcore import ops
+from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, checked_shape
+from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import require_non_negative, require_sizes
 from gradcore.nn.functional.channels import require_channels
 from gradcore.ops.operands import require_floating

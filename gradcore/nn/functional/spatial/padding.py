@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gradcore.core.dimensions import integers
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, integers
+from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.spatial.geometry import Margins, padded
 from gradcore.ops.operands import as_number, as_operand, require_tensor
 
