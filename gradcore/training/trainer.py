@@ -65,11 +65,7 @@ class Trainer:
         world: World | None = None,
         shard: bool = False,
     ) -> None:
-        if not isinstance(model, Module) or not list(model.parameters()):
-            raise DTypeError(f"A Trainer takes an nn.Module that has parameters, not this {type(model).__name__}.")
-        if not isinstance(schedule, str) and not callable(schedule):
-            raise DTypeError("schedule is a name, or a function from the optimizer and the steps to a scheduler.")
-        _require_kinds(loss, optimizer, metrics, callbacks)
+        _require_kinds(model, loss, optimizer, schedule, metrics, callbacks)
         self._settings = Settings(
             epochs=epochs,
             batch_size=batch_size,
@@ -254,8 +250,14 @@ class Trainer:
         }
 
 
-def _require_kinds(loss: object, optimizer: object, metrics: object, callbacks: object) -> None:
+def _require_kinds(
+    model: object, loss: object, optimizer: object, schedule: object, metrics: object, callbacks: object
+) -> None:
     """Other libraries take names or classes for these."""
+    if not isinstance(model, Module) or not list(model.parameters()):
+        raise DTypeError(f"A Trainer takes an nn.Module that has parameters, not this {type(model).__name__}.")
+    if not isinstance(schedule, str) and not callable(schedule):
+        raise DTypeError("schedule is a name, or a function from the optimizer and the steps to a scheduler.")
     if loss is not None and (isinstance(loss, type) or not callable(loss)):
         raise DTypeError(f"loss is a function, or a module such as nn.MSELoss(), not {loss!r}.")
     if optimizer is not None and not isinstance(optimizer, Optimizer):
