@@ -17,6 +17,7 @@ from gradcore.compiler import cache
 from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
 from gradcore.data.images.pictures import SUFFIXES
+from gradcore.data.tables.words import counted
 from gradcore.training import DivergenceError, job, run_sweep
 from gradcore.training.csvfile import save_columns
 from gradcore.training.folder import RunFolder
@@ -92,7 +93,7 @@ def train(
         folder = RunFolder(path, resume=resume, overwrite=overwrite, world=world)
         with output.advising(path, f"Go on with --resume --out {shlex.quote(str(path))}"):
             report = job.train(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
-        epochs = f"{report['epochs']} epoch{'s' * (report['epochs'] > 1)}"
+        epochs = counted(report["epochs"], "epoch")
         how = "compiled" if report["compiled"] else "eagerly"
         lines = [
             f"Trained for {epochs} on {report['device']}, {how}, in {report['seconds']:.1f} s.",

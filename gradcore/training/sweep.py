@@ -12,6 +12,7 @@ from typing import Any
 
 from gradcore.core.devices import DeviceLike, backend_for, get_num_threads
 from gradcore.core.errors import ArgumentError
+from gradcore.data.tables.words import counted
 from gradcore.distributed import World
 from gradcore.optim.checks import require_count
 from gradcore.training import progress
@@ -65,15 +66,13 @@ def run_sweep(
     if folder.resumed() is not None:
         note(f"Going on with the sweep in {folder.path}. Options that are left out keep their values.")
         latest = folder.latest_grid()
-    given = Cell._fields, (optimizer, schedule, lr, weight_decay)
-    axes: dict[str, Any] = {
-        name: axis if len(axis) else latest.get(name, ()) for name, axis in zip(*given, strict=True)
-    }
+    given: dict[str, Any] = {"optimizer": optimizer, "schedule": schedule, "lr": lr, "weight_decay": weight_decay}
+    axes = {name: axis if len(axis) else latest.get(name, ()) for name, axis in given.items()}
     seeds = latest.get("seeds", 1) if seeds is None else seeds
     require_count("A sweep", "seeds", seeds)
     require_stated_decay(options | {name: axis for name, axis in axes.items() if len(axis)})
     job = Job.read(os.fspath(data), options, folder, note)
-    cells = _grid(job, *axes.values())
+    cells = _grid(job, axes["optimizer"], axes["schedule"], axes["lr"], axes["weight_decay"])
     require_used(options, [cell.applied_to(job).recipe for cell in cells])
     for cell in _covering(cells):
         cell.applied_to(job).trainer(0, None)  # A mistake in any axis shows now, not hours in.
@@ -82,7 +81,7 @@ def run_sweep(
         folder.keep_grid(cells, seeds)
         results = folder.finished(trials)
         pending = [trial for trial in trials if trial not in results]
-        size = f"{len(cells)} cell{'s' * (len(cells) > 1)} with {seeds} seed{'s' * (seeds > 1)}"
+        size = f"{counted(len(cells), 'cell')} with {counted(seeds, 'seed')}"
         note(f"{size}: {len(pending)} of {len(trials)} runs to train.")
         own = pending[world.rank :: world.size]
         # A GPU is filled by one cell, and MPI ranks have shared out the cores already.
