@@ -5,7 +5,6 @@ from math import e, inf, nan, pi
 from gradcore import autograd, cuda, distributed, linalg, nn, ops, optim, utils
 from gradcore.compiler import CompiledFunction, compile
 from gradcore.core.arena import Arena
-from gradcore.core.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from gradcore.core.devices import device, get_num_threads, set_num_threads
 from gradcore.core.dtypes import bool_ as bool
 from gradcore.core.dtypes import (
@@ -35,8 +34,10 @@ from gradcore.core.errors import (
     ShapeError,
     StateError,
 )
+from gradcore.core.form import Size
+from gradcore.core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from gradcore.core.random import Generator, get_rng_state, manual_seed, set_rng_state
-from gradcore.core.tensor import Size, Tensor
+from gradcore.core.tensor import Tensor
 from gradcore.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from gradcore.ops import *  # noqa: F403
 from gradcore.serialization import load, save

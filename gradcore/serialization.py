@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from gradcore.core.backend import HostArray
-from gradcore.core.context import refuse_while_recording
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import DataError, DTypeError, GradcoreError
 from gradcore.core.files import replacing
@@ -82,7 +81,6 @@ def save(obj: Any, f: str | os.PathLike[str]) -> None:
     """Write tensors and plain values, nested in dicts, lists and tuples. Only a whole file replaces an old one."""
     import safetensors.numpy
 
-    refuse_while_recording("save", "Save after the call.")
     arrays: dict[str, HostArray] = {}
     structure = _encode(obj, "", arrays)
     # One key only: safetensors writes several in any order, and equal states should give equal files.

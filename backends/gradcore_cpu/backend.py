@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from gradcore.compiler.backend import CompilingBackend
 from gradcore.compiler.program import Program
 from gradcore.core.arena import Arena
-from gradcore.core.backend import Backend, Block, Executable, HostArray
+from gradcore.core.backend import Block, Executable, HostArray
 from gradcore.core.devices import device
 from gradcore.core.dtypes import dtype
 from gradcore.core.errors import DTypeError
@@ -22,7 +23,7 @@ from gradcore_cpu.pool import ALIGNMENT, Pool
 from gradcore_cpu.primitives import NumpyPrimitives, require_writeable
 
 
-class CpuBackend(Backend):
+class CpuBackend(CompilingBackend):
     alignment = ALIGNMENT
     views_alias = True
 
@@ -40,6 +41,14 @@ class CpuBackend(Backend):
         usable = array.flags.aligned and array.dtype.isnative
         return array if usable else array.astype(array.dtype.newbyteorder("="))
 
+    def export(self, array: Array) -> tuple[Array, object | None]:
+        # NumPy makes a view's base the first array whose own base is something else.
+        lent = np.asarray(memoryview(array.view())) if array.size else array.view()
+        return lent, lent
+
+    def copy(self, array: Array) -> Array:
+        return np.array(array, order="C")
+
     def from_host(self, array: HostArray) -> Array:
         return np.array(array, order="C")
 
@@ -51,7 +60,7 @@ class CpuBackend(Backend):
     ) -> Any:
         if arena is None:
             return formula(self.xp, *args, **options)
-        return evaluate_placed(self.xp, formula, args, options)
+        return evaluate_placed(self.xp, formula, args, options, arena)
 
     def settle(self, array: Array, arena: Arena | None) -> Array:
         array = np.asarray(array, order="C")
@@ -79,5 +88,5 @@ class CpuBackend(Backend):
     def require_compiler(self) -> None:
         toolchain.find()
 
-    def load(self, program: Program, state: Sequence[Array]) -> Executable:
-        return CpuExecutable(program, state)
+    def load(self, program: Program) -> Executable:
+        return CpuExecutable(program)

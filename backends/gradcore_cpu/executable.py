@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from itertools import starmap
 from typing import Any
 
@@ -14,12 +14,10 @@ import numpy as np
 
 from gradcore.compiler.memory import plan_memory
 from gradcore.compiler.program import Access, Check, Contraction, External, Program, buffers_of
-from gradcore.core.arena import Arena
-from gradcore.core.backend import HostArray
+from gradcore.core.backend import Block, HostArray
 from gradcore_cpu import contraction, toolchain
 from gradcore_cpu.kernels import Generated, Launch, generate
 from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, address
-from gradcore_cpu.primitives import require_writeable
 from gradcore_cpu.threads import get_num_threads
 
 # Every pointer is an offset from a base: null for fixed addresses, the temporaries, then each argument and result.
@@ -57,21 +55,22 @@ def _callback(kernel: External, raised: list[BaseException]) -> object:
 
 
 class CpuExecutable:
-    def __init__(self, program: Program, state: Sequence[HostArray]) -> None:
-        for buffer in buffers_of(program.kernels, "state", written=True):
-            require_writeable(state[buffer.index])
+    def __init__(self, program: Program) -> None:
         generated = generate(program)
-        self._launches, self._state = generated.launches, list(state)
+        self._launches = generated.launches
         products = {k.accesses[0].buffer.dtype for k in program.kernels if isinstance(k, Contraction)}
         self._libraries = _load_libraries(generated, products)
         self._run_step = self._libraries["runtime"].run_step
         self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
-        self._written = [buffer.index for buffer in buffers_of(program.kernels, "argument", written=True)]
-        self._arguments = [buffer.index for buffer in buffers_of(program.kernels, "argument")]
-        self._offsets, self._temporary_bytes = plan_memory([c.kernel.accesses for c in self._launches], ALIGNMENT)
+        inputs = [buffer.index for kind in ("argument", "state") for buffer in buffers_of(program.kernels, kind)]
+        #: For each input that the program uses, its base.
+        self._arguments = {index: base for base, index in enumerate(inputs, _FIRST_ARGUMENT)}
+        self._offsets, self.temporary_bytes = plan_memory([c.kernel.accesses for c in self._launches], ALIGNMENT)
+        self._scratch: tuple[weakref.ref[Block], int] | None = None
         # The C struct Step: its pace, four fields, the bases, and then the scalars.
         words = 4 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
         self._step = (ctypes.c_int64 * (_PACE_WORDS + words + program.scalar_count))()
+        self._scalar_count = program.scalar_count
         self._fill = struct.Struct(f"{words}Q{program.scalar_count}d").pack_into
         self._scalars_address = ctypes.addressof(self._step) + 8 * (_PACE_WORDS + words)
         #: What the table points to besides buffers, by call: products' plans and checks' records.
@@ -86,13 +85,11 @@ class CpuExecutable:
         buffer, offset = access.buffer, access.byte_offset
         if buffer.kind == "temporary":
             return _TEMPORARIES, self._offsets[buffer] + offset
-        if buffer.kind == "argument":
-            return _FIRST_ARGUMENT + self._arguments.index(buffer.index), offset
         if buffer.kind == "result":
             return _FIRST_ARGUMENT + len(self._arguments) + buffer.index, offset
         if buffer.kind == "scalars":
             return _FIXED, self._scalars_address + offset
-        return _FIXED, address(self._state[buffer.index]) + offset
+        return self._arguments[buffer.index], offset
 
     def _row(self, number: int, launch: Launch) -> list[int]:
         kernel, library, items = launch.kernel, self._libraries["kernels"], launch.items
@@ -114,27 +111,18 @@ class CpuExecutable:
         return [function, items, min(launch.most_threads, items), len(pointers), *words]
 
     def __call__(
-        self, arguments: Sequence[HostArray], scalars: Sequence[float], arena: Arena | None
+        self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int
     ) -> list[HostArray]:
-        for index in self._written:
-            require_writeable(arguments[index])
-        if arena is not None:
-            block, offset = arena.borrow(self._temporary_bytes)
-            temporaries = address(block) + offset
-        else:
-            temporaries = self._own_memory[1]
+        if self._scratch is None or self._scratch[0]() is not scratch:
+            self._scratch = weakref.ref(scratch), address(scratch)
+        temporaries, scalars = self._scratch[1] + offset, scalars[: self._scalar_count]
         results = list(starmap(np.empty, self._results))
-        arrays = [*map(arguments.__getitem__, self._arguments), *results]
+        arrays = [*map(inputs.__getitem__, self._arguments), *results]
         header = self._table_address, get_num_threads(), len(arrays), DATA_FIELD
         self._fill(self._step, 8 * _PACE_WORDS, *header, 0, temporaries, *map(id, arrays), *scalars)
         if stopped_by := self._run_step(self._step):
             raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)
         return results
-
-    @cached_property
-    def _own_memory(self) -> tuple[HostArray, int]:
-        block, offset = Arena(max(self._temporary_bytes, ALIGNMENT)).carve(self._temporary_bytes)
-        return block, address(block) + offset
 
     def _fault(self, number: int) -> Exception:
         check = self._launches[number].kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import prod
@@ -10,9 +11,15 @@ from typing import Any
 import numpy as np
 
 from gradcore.core.arena import Arena
-from gradcore.core.context import context
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula, Namespace
+
+
+class _Evaluation(threading.local):
+    arena: Arena | None = None
+
+
+_evaluation = _Evaluation()
 
 
 def carve(arena: Arena, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -33,7 +40,7 @@ class Placed(np.ndarray[Any, np.dtype[Any]]):
     """An array whose elementwise results and products are carved from the arena in use."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        arena, plain = context.arena, [x.view(np.ndarray) if type(x) is Placed else x for x in inputs]
+        arena, plain = _evaluation.arena, [x.view(np.ndarray) if type(x) is Placed else x for x in inputs]
         if method != "__call__" or options or arena is None:
             if "out" in options:
                 options["out"] = tuple(np.asarray(out) for out in options["out"])
@@ -51,6 +58,12 @@ def _plain(value: Any) -> Any:
     return value.view(np.ndarray) if type(value) is Placed else value
 
 
-def evaluate_placed(xp: Namespace, formula: Formula, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    result = formula(xp, *map(_placed, args), **options)
+def evaluate_placed(
+    xp: Namespace, formula: Formula, args: Sequence[Any], options: Mapping[str, Any], arena: Arena
+) -> Any:
+    try:
+        _evaluation.arena = arena
+        result = formula(xp, *map(_placed, args), **options)
+    finally:
+        _evaluation.arena = None
     return tuple(map(_plain, result)) if isinstance(result, tuple) else _plain(result)

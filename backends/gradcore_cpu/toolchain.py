@@ -66,7 +66,7 @@ def find() -> Toolchain:
     compiler = os.environ.get("CC") or "cc"
     toolchain = _probe(compiler, os.environ.get("GRADCORE_CFLAGS", ""))
     if toolchain is None:
-        raise CannotCompile(f"{compiler!r} is not a working C compiler; {_REMEDY}", whole_device=True)
+        raise CannotCompile(f"{compiler!r} is not a working C compiler; {_REMEDY}")
     return toolchain
 
 
@@ -75,7 +75,7 @@ def build(toolchain: Toolchain, source: str) -> ctypes.CDLL:
         done = _run([*toolchain.command, "-x", "c", "-", "-o", str(path), "-lm"], source)
         if done.returncode:
             complaint = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr[-200:])
-            raise CannotCompile(f"the C compiler failed ({complaint.strip()}); {_REMEDY}", whole_device=True)
+            raise CannotCompile(f"the C compiler failed ({complaint.strip()}); {_REMEDY}")
 
     try:
         return cache.fetch((source, *toolchain.command, toolchain.target), ".so", compile_to, _open)

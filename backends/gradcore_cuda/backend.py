@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+from gradcore.compiler.backend import CompilingBackend
 from gradcore.compiler.program import Program
 from gradcore.core.arena import Arena
-from gradcore.core.backend import Backend, Block, Executable, HostArray
+from gradcore.core.backend import Block, Executable, HostArray
 from gradcore.core.devices import device
 from gradcore.core.dtypes import dtype
 from gradcore.core.layout import Shape
@@ -34,12 +35,11 @@ def _addresses(array: Array) -> range:
     return range(array.data.ptr + low, array.data.ptr + high + array.itemsize) if array.size else range(0)
 
 
-class CudaBackend(Backend):
+class CudaBackend(CompilingBackend):
     alignment = ALIGNMENT
     views_alias = True
     chunk_size = 1 << 22
-    # Every update is a generated kernel: one launch beats dozens at any size, and it obeys the sticky flag.
-    fuse_from = 0
+    synchronous = False
 
     def __init__(self, index: int) -> None:
         self.gpu = Gpu(index)
@@ -57,12 +57,12 @@ class CudaBackend(Backend):
                 self.gpu.stream.wait_event(theirs.record())
         return array
 
-    def export(self, array: Array) -> Array:
+    def export(self, array: Array) -> tuple[Array, object | None]:
         self.faults.raise_any()
         with self.gpu.active() as theirs:
             if theirs.ptr != self.gpu.stream.ptr:
                 theirs.wait_event(self.gpu.stream.record())
-        return array
+        return array, None
 
     def from_host(self, array: HostArray) -> Array:
         return self._uploads.copy(array)
@@ -125,6 +125,6 @@ class CudaBackend(Backend):
     def require_compiler(self) -> None:
         toolchain.require(self.cupy.cuda.nvrtc)
 
-    def load(self, program: Program, state: Sequence[Array]) -> Executable:
+    def load(self, program: Program) -> Executable:
         with self.gpu.lock, self.gpu.active():
-            return CudaExecutable(self, program, state)
+            return CudaExecutable(self, program)

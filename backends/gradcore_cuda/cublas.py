@@ -42,7 +42,7 @@ def library() -> Any:
         loaded = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
     except (RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0]
-        raise CannotCompile(f"cuBLAS did not load ({reason}); {TOOLKIT_REMEDY}", whole_device=True) from None
+        raise CannotCompile(f"cuBLAS did not load ({reason}); {TOOLKIT_REMEDY}") from None
     for name, arguments in SIGNATURES.items():
         getattr(loaded, name).argtypes = arguments
     return loaded

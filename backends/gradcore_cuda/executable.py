@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradcore.compiler.memory import plan_memory
 from gradcore.compiler.program import Access, Check, Program, buffers_of
-from gradcore.core.arena import Arena
 from gradcore.core.backend import Block
 from gradcore.core.primitives import Array
 from gradcore.cuda import get_float32_matmul_precision
@@ -27,7 +26,7 @@ from gradcore_cuda.schedule import Callback
 if TYPE_CHECKING:
     from gradcore_cuda.backend import CudaBackend
 
-#: Each place in an arena needs a graph of its own. Past this many, a step keeps its temporaries itself.
+#: Each placing of the state and the temporaries needs a graph of its own. The least recently used goes first.
 _MOST_LINKS = 4
 
 
@@ -50,12 +49,13 @@ class _Frame:
 
 
 class CudaExecutable:
-    """Build it with its device current. A graph keeps nothing alive, so this holds all that its graphs point to."""
+    """Build it with its device current. A graph holds addresses, and is launched only while they are the inputs'."""
 
-    def __init__(self, backend: CudaBackend, program: Program, state: Sequence[Array]) -> None:
-        self._backend, self._gpu, self._state = backend, backend.gpu, list(state)
-        unaligned = {buffer for buffer in buffers_of(program.kernels, "state") if state[buffer.index].data.ptr % 16}
-        self._plan = Plan(program, unaligned)
+    def __init__(self, backend: CudaBackend, program: Program) -> None:
+        self._backend, self._gpu = backend, backend.gpu
+        self._state = [buffer.index for buffer in buffers_of(program.kernels, "state")]
+        self._scalar_count = program.scalar_count
+        self._plan = Plan(program)
         self._module = toolchain.load(self._gpu, self._plan.source())
         if any(isinstance(step, Product) for step in self._plan.steps):
             self._cublas = backend.cublas
@@ -63,39 +63,36 @@ class CudaExecutable:
         self._arguments = [buffer.index for buffer in buffers_of(program.kernels, "argument")]
         self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
         self._frame = _Frame(backend, self._module, len(self._arguments) + len(self._results), program.scalar_count)
-        self._offsets, self._temporary_bytes = plan_memory([step.accesses for step in self._plan.steps], ALIGNMENT)
-        #: What runs the step, by the address of its temporaries and whether products use TF32.
-        self._links: dict[tuple[int, bool], list[Callable[[], None]]] = {}
+        self._offsets, self.temporary_bytes = plan_memory([step.accesses for step in self._plan.steps], ALIGNMENT)
+        #: What runs the step, by whether products use TF32, and the addresses of the temporaries and the state.
+        self._links: dict[tuple[int, ...], list[Callable[[], None]]] = {}
 
-    def __call__(self, arguments: Sequence[Array], scalars: Sequence[float], arena: Arena | None) -> list[Array]:
+    def __call__(self, inputs: Sequence[Array], scalars: Sequence[float], scratch: Block, offset: int) -> list[Array]:
         gpu = self._gpu
         with gpu.lock, gpu.active():
             # All that can run out of memory comes before the first launch, so a failed call changes nothing.
             results = list(itertools.starmap(gpu.cupy.ndarray, self._results))
-            stretches = self._linked(arena)
-            self._frame.fill([*map(arguments.__getitem__, self._arguments), *results], scalars)
+            # Kernels take the state to be aligned. A slice can stand where a parameter stood when they were made.
+            state = {n: inputs[n].copy() if inputs[n].data.ptr % 16 else inputs[n] for n in self._state}
+            stretches = self._linked(scratch + offset, state)
+            self._frame.fill([*map(inputs.__getitem__, self._arguments), *results], scalars[: self._scalar_count])
             for run in stretches:
                 self._backend.faults.unread |= self._checks
                 run()
+            for n, array in state.items():
+                if array is not inputs[n]:
+                    inputs[n][...] = array
         return results
 
-    @cached_property
-    def _own_memory(self) -> Block:
-        return self._gpu.allocate(self._temporary_bytes)
-
-    def _linked(self, arena: Arena | None) -> list[Callable[[], None]]:
-        tf32, temporaries = get_float32_matmul_precision() != "highest", None
-        if arena is not None:
-            block, offset = arena.borrow(self._temporary_bytes)
-            temporaries = block + offset
-        if temporaries is None or (len(self._links) >= _MOST_LINKS and (temporaries.ptr, tf32) not in self._links):
-            temporaries = self._own_memory
-        key = temporaries.ptr, tf32
-        if key not in self._links:
-            self._links[key] = self._link(temporaries, tf32)
+    def _linked(self, temporaries: Block, state: Mapping[int, Array]) -> list[Callable[[], None]]:
+        tf32 = get_float32_matmul_precision() != "highest"
+        key = tf32, temporaries.ptr, *[array.data.ptr for array in state.values()]
+        self._links[key] = self._links.pop(key, []) or self._link(partial(self._locate, temporaries, state), tf32)
+        if len(self._links) > _MOST_LINKS:
+            del self._links[next(iter(self._links))]
         return self._links[key]
 
-    def _locate(self, temporaries: Block, access: Access) -> Block:
+    def _locate(self, temporaries: Block, state: Mapping[int, Array], access: Access) -> Block:
         """Where an access starts; or for one that moves, its word of the frame."""
         buffer, frame, first_result = access.buffer, self._frame.memory, len(self._arguments)
         match buffer.kind:
@@ -106,12 +103,12 @@ class CudaExecutable:
             case "scalars":
                 return frame + (8 * (first_result + len(self._results)) + access.byte_offset)
             case "state":
-                return self._state[buffer.index].data + access.byte_offset
+                return state[buffer.index].data + access.byte_offset
         return temporaries + (self._offsets[buffer] + access.byte_offset)
 
-    def _link(self, temporaries: Block, tf32: bool) -> list[Callable[[], None]]:
+    def _link(self, locate: Callable[[Access], Block], tf32: bool) -> list[Callable[[], None]]:
         """External calls are Python, to be run at every step, so each ends one graph and starts another."""
-        cupy, faults, locate = self._gpu.cupy, self._backend.faults, partial(self._locate, temporaries)
+        cupy, faults = self._gpu.cupy, self._backend.faults
         tables = [launch.table(lambda access: locate(access).ptr, faults.number) for launch in self._plan.launches]
         words = self._backend.from_host(np.array([*itertools.chain(*tables), 0], np.int64))
         starts = itertools.accumulate(map(len, tables), initial=0)

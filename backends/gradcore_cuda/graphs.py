@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import gc
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradcore.core.errors import GradcoreWarning
+from gradcore.core.errors import warn
 from gradcore_cuda.gpu import Gpu
 
 #: Queues something on the stream that it is given.
@@ -47,11 +46,9 @@ class Replay:
             self._graph = graph
         except RuntimeError as error:
             self._gpu.captures = False
-            warnings.warn(
+            warn(
                 f"Steps on cuda:{self._gpu.index} launch their kernels one by one, which is slower, because capturing "
                 f"a CUDA Graph failed: {error.__context__ or error}",
-                GradcoreWarning,
-                stacklevel=6,
             )
         finally:
             if collecting:

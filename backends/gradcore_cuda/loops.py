@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
 from gradcore.compiler.expressions import expression, identity, invariant, memory_type, offset, register_type, statement
-from gradcore.compiler.program import Access, Buffer, Instruction, Loop
+from gradcore.compiler.program import Access, Instruction, Loop
 from gradcore.core.layout import Layout, Shape, dense
 from gradcore_cuda.jobs import THREADS, Job, braced, ceil_div, lasts, operator, temporary, written
 
@@ -54,13 +54,13 @@ class _Writer:
         return self.guarded(step.detail, line) if step.op == "store" else line
 
 
-def _packable(access: Access, unaligned: Collection[Buffer]) -> bool:
+def _packable(access: Access) -> bool:
     *outer, inner = access.layout.strides
-    aligned = access.buffer.kind != "argument" and access.buffer not in unaligned
+    aligned = access.buffer.kind != "argument"
     return aligned and inner == 1 and not any(n % PACK for n in (access.layout.offset, *outer))
 
 
-def _packed_body(writer: _Writer, unaligned: Collection[Buffer]) -> list[str]:
+def _packed_body(writer: _Writer) -> list[str]:
     """The work on the `PACK` elements from `pack * PACK` along the innermost axis."""
     loop, last = writer.loop, len(writer.indices) - 1
     steady = invariant(loop, last)
@@ -69,7 +69,7 @@ def _packed_body(writer: _Writer, unaligned: Collection[Buffer]) -> list[str]:
     loads: dict[int, str] = {}
     stores: dict[int, str] = {}
     for position, (op, dtype, args, slot) in enumerate(loop.body):
-        if op not in ("load", "store") or not _packable(loop.accesses[slot], unaligned):
+        if op not in ("load", "store") or not _packable(loop.accesses[slot]):
             (before if position in steady else lanes).append(writer.statement(position))
             continue
         access = loop.accesses[slot]
@@ -87,11 +87,11 @@ def _packed_body(writer: _Writer, unaligned: Collection[Buffer]) -> list[str]:
     return [*loads.values(), *before, *across, *stores.values()]
 
 
-def _elementwise(loop: Loop, unaligned: Collection[Buffer]) -> Job:
+def _elementwise(loop: Loop) -> Job:
     writer, shape = _Writer(loop), loop.shape
     if prod(shape) >= _SHORTEST_PACKED and shape[-1] % PACK == 0:
         shape, names = (*shape[:-1], shape[-1] // PACK), [*writer.indices[:-1], "pack"]
-        body = _packed_body(writer, unaligned)
+        body = _packed_body(writer)
     else:
         names, body = writer.indices, [writer.statement(position) for position in range(len(loop.body))]
     lines = [
@@ -176,16 +176,15 @@ def _reduction(loop: Loop) -> list[Job]:
     return [Job("reduce", lines, loop.accesses, tiles * parts), *later]
 
 
-def loop_jobs(loop: Loop, unaligned: Collection[Buffer] = ()) -> list[Job]:
-    """`unaligned` is the state that does not start at a multiple of 16 bytes."""
-    return _reduction(loop) if any(loop.reduced) else [_elementwise(loop, unaligned)]
+def loop_jobs(loop: Loop) -> list[Job]:
+    return _reduction(loop) if any(loop.reduced) else [_elementwise(loop)]
 
 
-def copy_job(source: Access, target: Access, unaligned: Collection[Buffer] = ()) -> Job:
+def copy_job(source: Access, target: Access) -> Job:
     """Copy the elements of `source`, in its order, to a dense `target`."""
     layout, dtype = source.layout.merged(), source.buffer.dtype
     layout = layout if layout.shape else layout.broadcast_to((1,))
     filled = dense(layout.shape)._replace(offset=target.layout.offset)
     accesses = [Access(source.buffer, layout), Access(target.buffer, filled, True)]
     body = [Instruction("load", dtype, (), 0), Instruction("store", dtype, (0,), 1)]
-    return _elementwise(Loop(layout.shape, (False,) * len(layout.shape), accesses, [], body), unaligned)
+    return _elementwise(Loop(layout.shape, (False,) * len(layout.shape), accesses, [], body))

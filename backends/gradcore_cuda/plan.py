@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from gradcore.compiler.expressions import PRELUDE, TUNED
-from gradcore.compiler.program import Access, Buffer, Check, Contraction, External, Kernel, Loop, Program, Scan, Scatter
+from gradcore.compiler.program import Access, Check, Contraction, External, Kernel, Loop, Program, Scan, Scatter
 from gradcore_cuda.indexed import check_job, scan_job, scatter_jobs
 from gradcore_cuda.jobs import THREADS, Job, braced, moves, named_by_content, temporary, written
 from gradcore_cuda.loops import PACK, copy_job, loop_jobs
@@ -56,12 +56,12 @@ class Launch:
         return words
 
 
-def _library_call(kernel: Contraction | External, unaligned: Collection[Buffer]) -> Iterator[Step]:
+def _library_call(kernel: Contraction | External) -> Iterator[Step]:
     """A library takes addresses that do not follow the frame, so arguments and results go through temporaries."""
     *inputs, result = kernel.accesses
     staged = temporary(result.buffer.dtype, result.layout.shape) if moves(result.buffer) else result
     if isinstance(kernel, Contraction):
-        yield from product_steps(replace(kernel, accesses=[*inputs, written(staged)]), unaligned)
+        yield from product_steps(replace(kernel, accesses=[*inputs, written(staged)]))
     else:
         (source,) = inputs
         if moves(source.buffer):
@@ -72,24 +72,22 @@ def _library_call(kernel: Contraction | External, unaligned: Collection[Buffer])
         yield copy_job(staged, result)
 
 
-def _steps(kernel: Kernel, unaligned: Collection[Buffer]) -> Sequence[Step]:
+def _steps(kernel: Kernel) -> Sequence[Step]:
     match kernel:
         case Loop():
-            return loop_jobs(kernel, unaligned)
+            return loop_jobs(kernel)
         case Scatter():
             return scatter_jobs(kernel)
         case Scan():
             return [scan_job(kernel)]
         case Check():
             return [check_job(kernel)]
-    return list(_library_call(kernel, unaligned))
+    return list(_library_call(kernel))
 
 
 class Plan:
-    """`unaligned` is the state that does not start at a multiple of 16 bytes."""
-
-    def __init__(self, program: Program, unaligned: Collection[Buffer] = ()) -> None:
-        ordered = schedule([step for kernel in program.kernels for step in _steps(kernel, unaligned)])
+    def __init__(self, program: Program) -> None:
+        ordered = schedule([step for kernel in program.kernels for step in _steps(kernel)])
         self.steps = [Launch(step) if isinstance(step, list) else step for step in ordered]
         self.launches = [step for step in self.steps if isinstance(step, Launch)]
 

@@ -52,8 +52,9 @@ class CupyPrimitives(Primitives):
         shape, strides, _ = Layout(x.shape, x.strides).windows(axis, size, step, dilation)
         return self._library.ndarray(shape, x.dtype, x.data, strides)
 
-    def check_index(self, index: Array, low: int, high: int, what: str) -> None:
+    def check_index(self, index: Array, low: int, high: int, what: str, ignored: int | None = None) -> None:
         if index.size:
+            index = index if ignored is None else self.where(index == ignored, low, index)
             for value in self.stack([self.min(index), self.max(index)]).get().tolist():
                 if not low <= value < high:
                     raise out_of_range(what, value, low, high)

@@ -5,14 +5,14 @@ For a convolution's windows that copy is im2col. It is made a piece at a time, s
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
 
-from gradcore.compiler.program import Access, Buffer, Contraction
+from gradcore.compiler.program import Access, Contraction
 from gradcore.core.backend import CannotCompile
 from gradcore.core.layout import Shape, dense
 from gradcore.core.primitives import contraction_axes
@@ -110,15 +110,15 @@ def _pieces(operands: list[_Operand], accumulates: bool) -> Iterator[tuple[list[
     yield operands, accumulates
 
 
-def _copied(operand: _Operand, unaligned: Collection[Buffer]) -> tuple[Job, Access]:
+def _copied(operand: _Operand) -> tuple[Job, Access]:
     source, (count, rows, columns) = operand.access, operand.extents()
     copy = temporary(source.buffer.dtype, (count, rows, columns))
     ordered = source.layout.permute([operand.place_of(axis) for axis in operand.copy_order()])
     layout = dense((count, columns, rows)).permute((0, 2, 1)) if operand.copies_transposed() else copy.layout
-    return copy_job(source._replace(layout=ordered), copy, unaligned), copy._replace(layout=layout)
+    return copy_job(source._replace(layout=ordered), copy), copy._replace(layout=layout)
 
 
-def product_steps(contraction: Contraction, unaligned: Collection[Buffer]) -> Iterator[Job | Product]:
+def product_steps(contraction: Contraction) -> Iterator[Job | Product]:
     """The contraction's result must be at a fixed address."""
     a, b, c = contraction.accesses
     extents = contraction_axes(a.layout.shape, b.layout.shape, contraction.batch, contraction.depth)
@@ -135,7 +135,7 @@ def product_steps(contraction: Contraction, unaligned: Collection[Buffer]) -> It
             if side not in latest or latest[side][0] != operand:
                 access = operand.in_place()
                 if access is None:
-                    job, access = _copied(operand, unaligned)
+                    job, access = _copied(operand)
                     yield job
                 latest[side] = operand, access
             accesses.append(latest[side][1])

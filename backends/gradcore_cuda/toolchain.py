@@ -19,7 +19,7 @@ def require(nvrtc: Any) -> str:
     try:
         return "{}.{}".format(*nvrtc.getVersion())
     except (RuntimeError, OSError) as error:
-        raise CannotCompile(f"NVRTC did not load ({error}); {TOOLKIT_REMEDY}", whole_device=True) from None
+        raise CannotCompile(f"NVRTC did not load ({error}); {TOOLKIT_REMEDY}") from None
 
 
 def translate(nvrtc: Any, source: str, capability: int) -> bytes:
@@ -32,7 +32,7 @@ def translate(nvrtc: Any, source: str, capability: int) -> bytes:
         return bytes(fetch(program))
     except RuntimeError as error:
         complaint = next((line for line in nvrtc.getProgramLog(program).splitlines() if "error" in line), error)
-        raise CannotCompile(f"NVRTC failed ({complaint})", whole_device=True) from None
+        raise CannotCompile(f"NVRTC failed ({complaint})") from None
     finally:
         nvrtc.destroyProgram(program)
 
@@ -50,5 +50,5 @@ def load(gpu: Gpu, source: str) -> Any:
     try:
         module.load(image)
     except RuntimeError as error:
-        raise CannotCompile(f"the driver did not load its kernels ({error})", whole_device=True) from None
+        raise CannotCompile(f"the driver did not load its kernels ({error})") from None
     return module

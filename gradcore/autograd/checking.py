@@ -10,9 +10,9 @@ import numpy as np
 
 from gradcore.autograd.gradients import grad, listed
 from gradcore.core import dtypes
-from gradcore.core.autograd import enable_grad
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, AutogradError, GradcoreWarning
+from gradcore.core.grad_mode import enable_grad
 from gradcore.core.tensor import Tensor
 from gradcore.ops.creation import tensor
 from gradcore.ops.joining import cat

@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradcore.core.autograd import Edge, Node
-from gradcore.core.backend import Backend
 from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError, ShapeError
-from gradcore.core.op import edge_of
-from gradcore.core.primitives import Array
+from gradcore.core.history import Edge, Node, edge_of
 from gradcore.core.tensor import Tensor
-from gradcore.ops.backward import as_gradient
 from gradcore.ops.creation import zeros
 from gradcore.ops.operands import require_tensor
 from gradcore.ops.reductions import sum_to_size
@@ -68,7 +64,7 @@ class _FunctionNode(Node):
     outputs: list[Any]
     received: dict[int, Tensor]
 
-    def backward(self, grad: Array) -> Sequence[Array | None]:
+    def backward(self, grad: Tensor) -> Sequence[Tensor | None]:
         ctx, received, self.received = self.ctx, self.received, {}
         if ctx is None:
             raise self.released()
@@ -76,7 +72,7 @@ class _FunctionNode(Node):
             zeros(**like) if position not in received and like and ctx._materialize else received.get(position)
             for position, like in enumerate(self.outputs)
         ]
-        with changed(grad_enabled=False):
+        with changed(context, grad_enabled=False):
             returned = self.function.backward(ctx, *given)
             grads, count = list(returned) if isinstance(returned, tuple) else [returned], len(self.edges)
             if len(grads) < count or any(extra is not None for extra in grads[count:]):
@@ -86,13 +82,13 @@ class _FunctionNode(Node):
                 )
             return [self._fitted(position, grads[position]) for position in range(count)]
 
-    def _fitted(self, position: int, grad: Tensor | None) -> Array | None:
+    def _fitted(self, position: int, grad: Tensor | None) -> Tensor | None:
         if grad is None or self.edges[position] is None:
             return None
         name, like = f"{self.name}.backward", self.inputs[position]
         require_tensor(name, grad)
         try:
-            return sum_to_size(grad, like["size"]).to(like["device"], like["dtype"])._read()
+            return sum_to_size(grad, like["size"]).to(like["device"], like["dtype"]).clone()
         except ShapeError:
             raise ShapeError(
                 f"{name} returned a gradient of shape {grad.shape} for argument {position}, of shape {like['size']}."
@@ -106,14 +102,14 @@ class _FunctionNode(Node):
 class _OutputNode(Node):
     __slots__ = ("call", "position")
 
-    def __init__(self, call: _FunctionNode, position: int, backend: Backend) -> None:
-        super().__init__(call.name, backend, [call])
+    def __init__(self, call: _FunctionNode, position: int) -> None:
+        super().__init__(call.name, [call])
         self.call, self.position = call, position
 
-    def backward(self, grad: Array) -> Sequence[Array | None]:
-        self.call.received[self.position] = as_gradient(grad, self.backend)
-        # The call only has to be woken, so any gradient will do.
-        return [0]
+    def backward(self, grad: Tensor) -> Sequence[Tensor | None]:
+        self.call.received[self.position] = grad.clone()
+        # The call only has to be woken, and once.
+        return [grad if len(self.call.received) == 1 else None]
 
 
 class Function:
@@ -148,7 +144,7 @@ class Function:
         ]
         ctx = FunctionCtx(cls.__name__, tuple([edge is not None for edge in edges]))
         versions = {x._storage: x._storage.version for x, edge in zip(args, edges, strict=True) if edge is not None}
-        with changed(grad_enabled=False):
+        with changed(context, grad_enabled=False):
             if cls.setup_context is Function.setup_context:
                 returned = cls.forward(ctx, *args)
             else:
@@ -159,7 +155,7 @@ class Function:
         if any(storage.version != version for storage, version in versions.items()):
             raise AutogradError(f"{cls.__name__}.forward changed an argument in place. Change a clone() of it.")
         outputs = list(returned) if isinstance(returned, tuple) else [returned]
-        call = _FunctionNode(cls.__name__, next(x._backend for x in args if isinstance(x, Tensor)), edges)
+        call = _FunctionNode(cls.__name__, edges)
         call.function, call.ctx, call.received = cls, ctx, {}
         call.inputs, call.outputs = list(map(_pattern, args)), list(map(_pattern, outputs))
         for position, x in enumerate(outputs):
@@ -167,5 +163,5 @@ class Function:
                 # An output that showed an argument's memory could later change it, unseen by autograd.
                 result = outputs[position] = x.detach().clone() if x._storage in versions else x.detach()
                 if x.dtype.is_floating_point and not any(x is constant for constant in ctx._constant):
-                    result._node, result._requires_grad = _OutputNode(call, position, x._backend), True
+                    result._node, result._requires_grad = _OutputNode(call, position), True
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from gradcore.core.autograd import Edge, Node, propagate, refuse_create_graph, seed
+from gradcore.core.autograd import accumulate, hooked, propagate, refuse_create_graph, seed
 from gradcore.core.errors import ArgumentError, AutogradError
-from gradcore.core.op import edge_of
-from gradcore.core.primitives import Array
+from gradcore.core.history import Edge, Node, edge_of
 from gradcore.core.tensor import Tensor
-from gradcore.ops.backward import as_gradient, hooked, run_backward
 from gradcore.ops.operands import require_tensor
 
 Tensors = Tensor | Iterable[Tensor]
@@ -21,7 +19,7 @@ def listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, Tensor) else list(values)
 
 
-def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Edge, Array]]:
+def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
     tensors = listed(outputs)
     require_tensor(name, *tensors)
     given = [None] * len(tensors) if gradients is None else listed(gradients)
@@ -29,14 +27,15 @@ def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Edge
         raise ArgumentError(
             f"{name} got {len(given)} gradients for {len(tensors)} outputs. Give one, or None, for each."
         )
-    return [seed(x, edge_of(x), gradient) for x, gradient in zip(tensors, given, strict=True)]
+    return [seed(x, gradient) for x, gradient in zip(tensors, given, strict=True)]
 
 
 def backward(
     tensors: Tensors, grad_tensors: Gradients = None, retain_graph: bool | None = None, create_graph: bool = False
 ) -> None:
     """`Tensor.backward` for several tensors, in one pass."""
-    run_backward(_seeds("backward", tensors, grad_tensors), retain_graph, create_graph)
+    refuse_create_graph(create_graph)
+    accumulate(list(propagate(_seeds("backward", tensors, grad_tensors), bool(retain_graph)).items()))
 
 
 def _leading_to(targets: Collection[Edge], starts: Iterable[Edge]) -> set[Node]:
@@ -87,7 +86,7 @@ def grad(
     def result(x: Tensor, edge: Edge) -> Tensor | None:
         if edge not in found:
             return x.new_zeros(x.shape) if materialize_grads else None
-        return as_gradient(hooked(x, found[edge]) if edge is x else found[edge], x._backend)
+        return (hooked(x, found[edge]) if edge is x else found[edge]).clone()
 
     return tuple(map(result, tensors, edges))
 

@@ -1,4 +1,4 @@
-"""`gradcore.compile`: record a function, fuse it into kernels, and replay it. Everything else here is internal."""
+"""Turning a tape into fused kernels. Only `compile` and what it returns are public."""
 
 from gradcore.compiler.function import CompiledFunction, compile
 

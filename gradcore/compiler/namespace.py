@@ -42,6 +42,8 @@ class Symbolic:
 
     def __init__(self) -> None:
         self.checks: list[Node] = []
+        #: Each checked index, with the rest of the arguments to `check_index`.
+        self.bounds: list[tuple[Symbol, tuple[int, int, str, int | None]]] = []
         self.externals: list[Node] = []
 
     def __getattr__(self, name: str) -> Any:
@@ -217,7 +219,10 @@ class Symbolic:
         self.externals.append(node)
         return whole(node)
 
-    def check_index(self, index: Symbol, low: int, high: int, what: str) -> None:
+    def check_index(self, index: Symbol, low: int, high: int, what: str, ignored: int | None = None) -> None:
         if index.size:
+            self.bounds.append((index, (low, high, what, ignored)))
+            if ignored is not None:
+                index = self.where(index == ignored, low, index)
             ends = [symbols.in_memory(self.astype(end(index), "int64")).ref for end in (self.min, self.max)]
             self.checks.append(Node("check", "int64", (), ends, (low, high, what)))

@@ -126,7 +126,7 @@ class External:
 Kernel = Loop | Contraction | Scatter | Scan | Check | External
 
 
-@dataclass
+@dataclass(eq=False)
 class Program:
     """Kernels in an order that works. The scalars buffer holds `scalar_count` float64 values."""
 

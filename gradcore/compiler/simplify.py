@@ -44,11 +44,11 @@ def place_outputs(
         assert write.target is not None
         source, readers = write.inputs[0], [reader for reader, _ in uses[write.target.node]]
         movable = source.node.op not in FREE and source.node not in homes and source.is_whole
-        if movable and not readers and write.target.is_whole:
+        if movable and not readers and not write.after and write.target.is_whole:
             homes[source.node] = write.target.node.detail
             roots.append(source.node)
         else:
-            write.after = [*readers, *checks] if readers else []
+            write.after += [*readers, *checks] if readers else []
             roots.append(write)
     return needed_for(roots), homes
 

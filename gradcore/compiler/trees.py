@@ -46,3 +46,8 @@ def map_leaves(tree: Any, function: Callable[[Any], Any]) -> Any:
         else:
             object.__setattr__(rebuilt, name, child)
     return rebuilt
+
+
+def outlive_scope(tree: Any) -> None:
+    """Move every tensor in `tree` out of the arena, if a rewind would free it."""
+    map_leaves(tree, lambda leaf: leaf._outlive_scope() if isinstance(leaf, Tensor) else None)

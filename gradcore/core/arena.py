@@ -5,21 +5,21 @@ from __future__ import annotations
 import bisect
 import gc
 import weakref
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from gradcore.core import dtypes
 from gradcore.core.backend import Backend, Block
-from gradcore.core.context import changed, context
 from gradcore.core.devices import DeviceLike, backend_for, device
 from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ArenaError, ArgumentError, OutOfMemoryError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array
-from gradcore.core.storage import Storage
+from gradcore.core.storage import Storage, holding
+from gradcore.core.tape import tapes
 
 if TYPE_CHECKING:
     from gradcore.core.tensor import Tensor
@@ -81,7 +81,8 @@ class Arena:
         self._position = 0
         self._kept_bytes = 0
         self._peak = 0
-        self._rewinds = False
+        #: Whether a position has been taken, so that what is made now is temporary.
+        self.rewinds = False
         self._exported_up_to = 0
         self._tenants: list[tuple[int, weakref.ref[Storage]]] = []
         #: Gains an entry when a slot's array dies, so that other steps need not search the slots.
@@ -95,6 +96,7 @@ class Arena:
     @property
     def peak(self) -> int:
         """The most bytes that were in use at once."""
+        tapes.on[self._backend].run()
         return self._peak
 
     @property
@@ -107,6 +109,7 @@ class Arena:
         from gradcore.core.tensor import over
 
         dtype = dtypes.checked(dtype or dtypes.get_default_dtype())
+        tapes.on[self._backend].run()
         return over(new_storage(self._backend, checked_shape("empty", (shape,)), dtype, self), self._backend)
 
     def zeros(self, shape: int | Sequence[int], dtype: dtypes.dtype | None = None) -> Tensor:
@@ -115,19 +118,21 @@ class Arena:
 
     def use(self) -> AbstractContextManager[None]:
         """Place every tensor that the block makes on this device in the arena."""
-        return changed(arena=self)
+        return Placement(self._backend, self)
 
     def scope(self) -> AbstractContextManager[None]:
         """Use the arena for a block, then rewind to where it stood."""
-        return _Scope(self)
+        return _Scope(self._backend, self)
 
     def get_pos(self) -> int:
         """A position to give to `pop_to`. What is made from now on is temporary."""
-        self._rewinds = True
+        tapes.on[self._backend].run()
+        self.rewinds = True
         return self._position
 
     def pop_to(self, pos: int) -> None:
         """Free everything made since `pos`, and keep the blocks."""
+        tapes.on[self._backend].run()
         if not isinstance(pos, int) or not 0 <= pos <= self._position:
             raise ArenaError(f"Cannot rewind to {pos!r}: the arena is at {self._position}. Take one from get_pos().")
         first = len(self._tenants)
@@ -142,7 +147,8 @@ class Arena:
                     "not module.buffer = new or parameter.data = new."
                 )
         for _, tenant in self._tenants[first:]:
-            if (storage := tenant()) is not None:
+            if (storage := tenant()) is not None and storage.arena is self:
+                storage.settle()
                 storage.array = None
         del self._tenants[first:]
         self._move_to(pos)
@@ -185,7 +191,7 @@ class Arena:
 
     def admit(self, storage: Storage) -> None:
         """Tie a storage that was just carved to the position that frees it."""
-        storage.arena, storage.temporary = self, self._rewinds
+        storage.arena, storage.temporary = self, self.rewinds
         self._tenants.append((self._position, weakref.ref(storage)))
 
     def note_export(self, storage: Storage) -> None:
@@ -204,7 +210,7 @@ class Arena:
         while (gap := self._gap_for(nbytes)) is None:
             self._make_room(nbytes)
         span, offset = gap
-        storage = Storage(self._backend.place(span.block, offset, shape, dtype))
+        storage = holding(self._backend.place(span.block, offset, shape, dtype))
         storage.arena = self
         slot = _Slot(offset, nbytes, weakref.ref(storage.array, self._vacated.append))
         bisect.insort(span.slots, slot, key=lambda slot: -slot.offset)
@@ -273,7 +279,7 @@ class Arena:
         self._spans.append(_Span(self._backend.allocate(size), self.capacity, size, end))
 
     def _holds_permanent(self, first: int) -> bool:
-        return any((storage := tenant()) and storage.permanent for _, tenant in self._tenants[first:])
+        return any((s := tenant()) and s.permanent and s.arena is self for _, tenant in self._tenants[first:])
 
     def _move_to(self, position: int) -> None:
         while self._spans[self._current].start > position:
@@ -286,33 +292,62 @@ class Arena:
             self._free_slots()
 
 
-class _Scope:
-    """A class, because a generator's `with` costs a tenth of a small compiled step."""
+class Placement:
+    """A block in which a device's new tensors go to `arena`, or with None to memory of their own."""
 
-    def __init__(self, arena: Arena) -> None:
-        self._arena = arena
+    def __init__(self, backend: Backend, arena: Arena | None) -> None:
+        self._backend, self._arena = backend, arena
 
     def __enter__(self) -> None:
-        self._nested = self._arena._rewinds
-        self._position, self._outer = self._arena.get_pos(), context.arena
-        context.arena = self._arena
+        self._tape = tape = tapes.on[self._backend]
+        self._outer = tape.arena
+        if self._arena is not self._outer:
+            tape.run()
+            tape.arena = self._arena
 
     def __exit__(self, *exception: object) -> None:
-        context.arena, self._arena._rewinds = self._outer, self._nested
-        self._arena.pop_to(self._position)
+        try:
+            if self._arena is not self._outer:
+                self._tape.run()
+        finally:
+            self._tape.arena = self._outer
+
+
+class _Scope(Placement):
+    _arena: Arena
+
+    def __enter__(self) -> None:
+        self._nested = self._arena.rewinds
+        self._position = self._arena.get_pos()
+        super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            super().__exit__()
+        finally:
+            self._arena.rewinds = self._nested
+            self._arena.pop_to(self._position)
+
+
+@contextmanager
+def outside_arenas() -> Iterator[None]:
+    """A block whose tensors have memory of their own, whatever arenas the thread is using."""
+    with ExitStack() as stack:
+        for backend in list(tapes.on):
+            stack.enter_context(Placement(backend, None))
+        yield
 
 
 def arena_on(backend: Backend) -> Arena | None:
-    """The arena in use, if it is on this device."""
-    arena = context.arena
-    return arena if arena is not None and arena._backend is backend else None
+    """The arena that this thread is using on a device."""
+    return tapes.on[backend].arena
 
 
 def new_storage(backend: Backend, shape: Shape, dtype: dtypes.dtype, arena: Arena | None) -> Storage:
     """Uninitialised memory: on an arena's stack, or else in a pooled block of its own."""
     nbytes = prod(shape) * dtype.itemsize
     block, offset = (backend.allocate(nbytes), 0) if arena is None else arena.carve(nbytes)
-    storage = Storage(backend.place(block, offset, shape, dtype))
+    storage = holding(backend.place(block, offset, shape, dtype))
     if arena is not None:
         arena.admit(storage)
     return storage

@@ -2,218 +2,207 @@
 
 from __future__ import annotations
 
-import functools
 import heapq
-import inspect
-import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from gradcore.core.arena import arena_on
-from gradcore.core.backend import Backend, CannotCompile
 from gradcore.core.context import context
 from gradcore.core.errors import ArgumentError, AutogradError, ShapeError
-from gradcore.core.primitives import Array, Formula, Namespace
-from gradcore.core.tensor import Tensor, mixed_devices
+from gradcore.core.form import Form
+from gradcore.core.history import Edge, Node, Piece, edge_of
+from gradcore.core.op import Op, apply
+from gradcore.core.parts import Parts, add
+from gradcore.core.steps import Step, Update
+from gradcore.core.tape import Tape, end_step, mixed_devices, tapes
+from gradcore.core.tensor import Tensor, showing
 
-Edge: TypeAlias = "Node | Tensor"
-F = TypeVar("F", bound=Callable[..., Any])
-
-_order = itertools.count()
-
-
-def evaluate(backend: Backend, formula: Formula, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """Run a formula on a device, in the arena that is in use, or record it."""
-    recorder = context.recorder
-    if recorder is not None:
-        return formula(recorder.namespace(backend), *args, **options)
-    return backend.evaluate(formula, args, options, arena_on(backend))
+_ones = Op(lambda xp, *, shape, dtype: xp.ones(shape, dtype=getattr(xp, dtype)), name="backward")
+_converted = Op(lambda xp, x, *, dtype: xp.astype(x, getattr(xp, dtype)), name="backward")
+_store = Update("backward", lambda xp, buffer, grad: grad, reads_targets=False, initialises=True)
+_accumulate = Update("backward", lambda xp, earlier, grad: earlier + grad)
 
 
-class Node:
-    """One step of the forward pass. `edges` says where each input's gradient goes."""
-
-    __slots__ = ("_hooks", "backend", "edges", "name", "order", "recorded")
-
-    def __init__(self, name: str, backend: Backend, edges: Sequence[Edge | None]) -> None:
-        self.name, self.backend, self.edges = name, backend, edges
-        self.order = next(_order)
-        self._hooks: Sequence[Callable[[Array], Array]] = ()
-        self.recorded = context.recorder is not None
-
-    def backward(self, grad: Array) -> Sequence[Array | None]:
-        """The gradient for each edge."""
-        raise NotImplementedError
-
-    def release(self) -> None:
-        """Drop the arrays saved for `backward`."""
-
-    def released(self) -> AutogradError:
-        return AutogradError(
-            f"The values saved by {self.name} were freed by an earlier backward(). "
-            "Pass retain_graph=True to that call, or detach() what is carried between steps."
-        )
-
-    def __repr__(self) -> str:
-        return f"<gradient of {self.name}>"
-
-
-class Severed(Node):
-    """Stands for the history that a compiled function's result has lost."""
-
-    __slots__ = ()
-
-    def __init__(self, backend: Backend) -> None:
-        super().__init__("a compiled function", backend, ())
-
-    def backward(self, grad: Array) -> Sequence[Array | None]:
-        raise AutogradError(
-            "backward() cannot pass through a compiled function's result. Compile the whole step, with backward() "
-            "inside it; or, if no gradient should reach that function, call it under no_grad()."
-        )
-
-
-def _add(xp: Namespace, a: Array, b: Array) -> Array:
-    return a + b
-
-
-@np.errstate(all="ignore")
 def propagate(
-    seeds: Sequence[tuple[Edge, Array]],
+    seeds: Sequence[tuple[Edge, Tensor]],
     retain_graph: bool = False,
     wanted: Collection[Edge] = (),
     through: Collection[Node] | None = None,
-) -> dict[Edge, Array]:
+    visited: list[Node] | None = None,
+) -> dict[Edge, Tensor]:
     """The gradients of the leaves that `seeds` reach, and of the results of the `wanted` nodes.
 
-    With `through`, only those nodes are run.
+    With `through`, only those nodes are run. The nodes that were run are added to `visited`.
     """
-    grads: dict[Edge, Array] = {}
+    grads: dict[Edge, Tensor | Parts] = {}
     # Nodes are numbered as they are made, so the latest one has all of its gradient already.
     ready: list[tuple[int, Node]] = []
 
-    def send(edge: Edge, grad: Array) -> None:
-        if edge in grads:
-            backend = edge.backend if isinstance(edge, Node) else edge._backend
-            grad = evaluate(backend, _add, (grads[edge], grad), {})
-        elif isinstance(edge, Node):
+    def send(edge: Edge, grad: Tensor | Piece | Parts) -> None:
+        earlier = grads.get(edge)
+        if earlier is None and isinstance(edge, Node):
             heapq.heappush(ready, (-edge.order, edge))
-        grads[edge] = grad
+        if earlier is None and not isinstance(grad, Piece):
+            grads[edge] = grad
+        elif isinstance(earlier, Tensor) and isinstance(grad, Tensor):
+            grads[edge] = add(earlier, grad)
+        else:
+            grads[edge] = parts = earlier if isinstance(earlier, Parts) else Parts(tuple(grad.shape), earlier)
+            parts.add(grad)
 
     for edge, grad in seeds:
         send(edge, grad)
-    recording = context.recorder is not None
+        if visited is None:
+            tapes.on[grad._backend].opaque = True
     context.backward_passes += 1
     while ready:
         node = heapq.heappop(ready)[1]
+        received: Any = grads.pop(node)
+        if node._hooks or node in wanted or not node.takes_parts:
+            received = _total(received)
         for hook in node._hooks:
-            grads[node] = hook(grads[node])
-        received = grads[node] if node in wanted else grads.pop(node)
+            received = hook(received)
+        if node in wanted:
+            grads[node] = received
         if through is not None and node not in through:
             continue
-        if recording and not node.recorded:
-            raise CannotCompile("its backward pass reaches a tensor that was computed outside it")
+        if node.takes_parts and isinstance(received, Tensor):
+            received = Parts(tuple(received.shape), received)
         for target, grad in zip(node.edges, node.backward(received), strict=True):
             if target is not None and grad is not None:
                 send(target, grad)
         if not retain_graph:
             node.release()
-    return grads
+        if visited is not None:
+            visited.append(node)
+    return {edge: _total(grad) for edge, grad in grads.items()}
 
 
-def seed(output: Tensor, edge: Edge | None, gradient: Tensor | None) -> tuple[Edge, Array]:
+def _total(grad: Tensor | Parts) -> Tensor:
+    return grad.total() if isinstance(grad, Parts) else grad
+
+
+def seed(output: Tensor, gradient: Tensor | None) -> tuple[Edge, Tensor]:
     """Where a backward pass from `output` starts, and with what."""
+    edge, backend = edge_of(output), output._backend
     if edge is None:
         raise AutogradError(
-            "This tensor does not require gradients. Compute it outside no_grad(), from a tensor that does; "
-            "if it came from a compiled function, move backward() inside that function."
+            "This tensor does not require gradients. Compute it outside no_grad(), from a tensor that does."
         )
-    value = output._read()
+    if not output._storage.stale:
+        output._storage.values()
+    dtype = output.dtype.name
     if gradient is None:
         if output.numel() != 1:
             raise AutogradError(f"backward() needs one number, not shape {output.shape}. Reduce it, or pass gradient=.")
-        return edge, evaluate(output._backend, lambda xp, x: xp.ones(x.shape, dtype=x.dtype), (value,), {})
+        return edge, apply(_ones, (), {"shape": tuple(output.shape), "dtype": dtype}, backend)
     if gradient.shape != output.shape:
         raise ShapeError(f"backward() got a gradient of shape {gradient.shape} for a tensor of shape {output.shape}.")
-    if gradient._backend is not output._backend:
-        raise mixed_devices("backward", output._backend, gradient._backend)
-    return edge, evaluate(output._backend, lambda xp, g, x: xp.astype(g, x.dtype), (gradient._read(), value), {})
+    if gradient._backend is not backend:
+        raise mixed_devices("backward", backend, gradient._backend)
+    return edge, _converted(gradient, dtype=dtype)
 
 
-@np.errstate(all="ignore")
-def accumulate(leaf: Tensor, grad: Array) -> None:
-    earlier = leaf.grad
-    leaf._store_grad(grad if earlier is None else evaluate(leaf._backend, _add, (earlier._read(), grad), {}))
+class _Pass(NamedTuple):
+    """A backward pass that lay wholly on one tape. From the same place in the trie, it is the same again."""
+
+    last: Step
+    #: The steps of the nodes that it released.
+    released: frozenset[Step | int]
+    #: For each slot that holds gradients: the marks of their leaves, and their forms.
+    gradients: dict[int, list[tuple[int, Form]]]
+
+
+def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool) -> None:
+    """Add the gradient of `output` to the `grad` of every leaf that it was computed from."""
+    tape = tapes.on[output._form.backend]
+    mark = tape.marks.get(edge_of(output))
+    if gradient is None and isinstance(mark, Step) and not tape.opaque:
+        key = backward, mark, output._form, retain_graph
+        grads = _replayed(tape, key) or _walked_and_kept(tape, key, output, retain_graph)
+    else:
+        grads = list(propagate([seed(output, gradient)], retain_graph).items())
+    accumulate(grads)
+    # A loop that neither reads a value nor has an optimizer would otherwise never give the same tape twice.
+    tape.backward_passes += 1
+    if tape.backward_passes > 1:
+        end_step()
+
+
+def _replayed(tape: Tape, key: Any) -> list[tuple[Any, Tensor]] | None:
+    with tape.lock:
+        known: _Pass | None = tape.position.next.get(key)
+        if known is None or tape.opaque:
+            return None
+        edges, grads = list(tape.marks), []
+        for leaves in known.gradients.values():
+            for mark, _ in leaves:
+                if not isinstance(edges[mark], Tensor):
+                    return None
+        tape.position = known.last
+        for slot, leaves in known.gradients.items():
+            storage = tape.pending(slot)
+            for mark, form in leaves:
+                grads.append((edges[mark], showing(storage, form)))
+        for node, step in tape.marks.items():
+            if step in known.released:
+                node.release()
+        return grads
+
+
+def _walked_and_kept(tape: Tape, key: Any, output: Tensor, retain_graph: bool) -> list[tuple[Any, Tensor]]:
+    with tape.lock:
+        start, marks, intake, was_opaque = tape.position, tape.marks, tape.intake, tape.opaque
+        tape.note((key,))
+        tape.opaque = True
+    visited: list[Node] = []
+    grads = propagate([seed(output, None)], retain_graph, visited=visited)
+    with tape.lock:
+        steps = [marks.get(node) for node in visited]
+        if marks is not tape.marks or was_opaque or intake != tape.intake or not all(type(s) is Step for s in steps):
+            return list(grads.items())
+        gradients: dict[Any, list[tuple[Any, Form]]] = {}
+        for leaf, grad in grads.items():
+            gradients.setdefault(grad._storage.slot, []).append((marks[leaf], grad._form))
+        if None not in gradients:
+            tape.opaque = False
+            start.next[key] = _Pass(tape.position, frozenset(() if retain_graph else steps), gradients)  # type: ignore[arg-type]
+    order = {leaf: n for n, (leaf, _) in enumerate(place for places in gradients.values() for place in places)}
+    # In the order of a replay, so that the steps after this are the same ones too.
+    return sorted(grads.items(), key=lambda item: order[marks[item[0]]])
+
+
+def hooked(leaf: Tensor, grad: Tensor) -> Tensor:
+    for hook in leaf._hooks:
+        grad = hook(grad)
+    return grad
+
+
+def accumulate(grads: Sequence[tuple[Any, Tensor]]) -> None:
+    """Pass gradients through their leaves' hooks, and add them to those leaves' `grad`."""
+    store_gradients([(x, hooked(x, grad) if x._hooks else grad) for x, grad in grads if x._requires_grad])
+
+
+def store_gradients(grads: Sequence[tuple[Tensor, Tensor]]) -> None:
+    while grads:
+        backend = grads[0][0]._form.backend
+        first, more, elsewhere = [], [], []
+        for owner, grad in grads:
+            if owner._form.backend is not backend:
+                elsewhere.append((owner, grad))
+            elif owner._grad is None:
+                first.append((owner._unseen_grad_buffer(), grad))
+            else:
+                more.append((owner._grad, grad))
+        if more:
+            tapes.on[backend].write(_accumulate, more)
+        if first:
+            tapes.on[backend].write(_store, first)
+            for owner, _ in grads:
+                if owner._grad is None and owner._form.backend is backend:
+                    owner._grad = owner._grad_buffer
+        grads = elsewhere
 
 
 def refuse_create_graph(create_graph: bool) -> None:
     if create_graph:
         raise ArgumentError("create_graph=True is not supported: gradcore computes first derivatives only.")
-
-
-def is_grad_enabled() -> bool:
-    """Whether ops are being tracked for backward."""
-    return context.grad_enabled
-
-
-class _GradMode:
-    def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
-        self._before: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._before.append(context.grad_enabled)
-        context.grad_enabled = self._enabled
-
-    def __exit__(self, *exception: object) -> None:
-        context.grad_enabled = self._before.pop()
-
-    def __call__(self, function: F) -> F:
-        @functools.wraps(function)
-        def in_mode(*args: Any, **kwargs: Any) -> Any:
-            with _GradMode(self._enabled):
-                return function(*args, **kwargs)
-
-        @functools.wraps(function)
-        def resumed_in_mode(*args: Any, **kwargs: Any) -> Any:
-            resume, sent = self(function(*args, **kwargs).send), None
-            while True:
-                try:
-                    value = resume(sent)
-                except StopIteration as stop:
-                    return stop.value
-                sent = yield value
-
-        return cast(F, resumed_in_mode if inspect.isgeneratorfunction(function) else in_mode)
-
-
-def no_grad() -> _GradMode:
-    """Stop tracking gradients in a `with` block or a decorated function."""
-    return _GradMode(False)
-
-
-def enable_grad() -> _GradMode:
-    """Track gradients again inside `no_grad`."""
-    return _GradMode(True)
-
-
-def inference_mode(mode: bool = True) -> _GradMode:
-    """The same as `no_grad`."""
-    return _GradMode(not mode and context.grad_enabled)
-
-
-class set_grad_enabled(_GradMode):
-    """Switch tracking at once: for good, or until the end of a `with` block."""
-
-    def __init__(self, mode: bool) -> None:
-        super().__init__(bool(mode))
-        super().__enter__()
-
-    def __enter__(self) -> None:
-        pass
-
-    def __call__(self, function: F) -> F:
-        self.__exit__()
-        return _GradMode(self._enabled)(function)

@@ -15,22 +15,23 @@ from gradcore.core.primitives import Array, Formula, Namespace
 if TYPE_CHECKING:
     from gradcore.core.arena import Arena
     from gradcore.core.devices import device
+    from gradcore.core.steps import Compiled, Operand, Operation, Outline, Step
 
 Block: TypeAlias = Any
 HostArray: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
 
 class CannotCompile(Exception):
-    """The call has to run eagerly. The message says why."""
-
-    def __init__(self, reason: str, *, whole_device: bool = False) -> None:
-        super().__init__(reason)
-        self.whole_device = whole_device
+    """The work has to run op by op. The message says why."""
 
 
 class Executable(Protocol):
-    def __call__(self, arguments: Sequence[Array], scalars: Sequence[float], arena: Arena | None) -> list[Array]:
-        """Run one step and return fresh result arrays. `arena` is the user's, when one is in use."""
+    temporary_bytes: int
+
+    def __call__(
+        self, inputs: Sequence[Array], numbers: Sequence[float], scratch: Block, offset: int, /
+    ) -> list[Array]:
+        """Run once, with the temporaries at `offset` in `scratch`, and return the results in new arrays."""
 
 
 class Backend:
@@ -41,8 +42,10 @@ class Backend:
     views_alias = False
     #: Elements that an eager optimizer updates at a time, which bounds its temporaries.
     chunk_size = 1 << 14
-    #: Elements in an optimizer from which a generated kernel repays its compilation.
-    fuse_from = 1 << 12
+    #: Whether ops wait on the tape. Where no code can be generated, waiting would gain nothing.
+    defers = False
+    #: Whether work is over when its call returns, so that reading a value costs no wait.
+    synchronous = True
 
     def __init__(self, device: device, xp: Namespace) -> None:
         self.device = device
@@ -71,9 +74,13 @@ class Backend:
         """A user's own array, ready to compute on, without a copy where possible."""
         return array
 
-    def export(self, array: Array) -> Array:
-        """An array about to be handed to the user, who may use it at once."""
-        return array
+    def export(self, array: Array) -> tuple[Array, object | None]:
+        """An array for the user to use at once, and if possible an object that lives as long as any view of it."""
+        return array, None
+
+    def copy(self, array: Array) -> Array:
+        """A row-major copy."""
+        return self.settle(self.evaluate(lambda xp, x: xp.copy(x), (array,), {}), None)
 
     def from_host(self, array: HostArray) -> Array:
         """A copy on this device."""
@@ -129,10 +136,14 @@ class Backend:
 
     # Generated code
 
-    def require_compiler(self) -> None:
-        """Raise `CannotCompile` unless `load` can work."""
-        raise CannotCompile(f"gradcore generates no code for {self.device}", whole_device=True)
+    def outline(self, operation: Operation, operands: Sequence[Operand], options: Mapping[str, Any]) -> Outline | None:
+        """What an operation would give, or None if only running it can tell. A device that defers has this."""
+        raise NotImplementedError
 
-    def load(self, program: Any, state: Sequence[Array]) -> Executable:
-        """Build a `compiler.program.Program` over the arrays that it reads and updates in place."""
+    def compile(self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Compiled:
+        """One program that gives the `wanted` slots. The `permanent` inputs are likely to stay where they are."""
+        raise NotImplementedError
+
+    def require_agreement(self, compiled: Array, op_by_op: Array, what: str) -> None:
+        """Raise unless the two differ only by rounding."""
         raise NotImplementedError

@@ -1,5 +1,11 @@
 """Every error that gradcore raises on purpose. Each is also the built-in type that fits."""
 
+import sys
+import warnings
+from types import FrameType
+
+_OURS = {"gradcore", "gradcore_cpu", "gradcore_cuda", "contextlib"}
+
 
 class GradcoreError(Exception):
     """The base of all gradcore errors."""
@@ -51,3 +57,16 @@ class DataError(GradcoreError, ValueError):
 
 class GradcoreWarning(UserWarning):
     """Results are right, but something deserves attention, such as a compiled function that runs eagerly."""
+
+
+def users_frame() -> tuple[FrameType, int]:
+    """The innermost frame that is not gradcore's, and its `stacklevel` for the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's line, however deep in the tape it arises."""
+    warnings.warn(message, GradcoreWarning, stacklevel=users_frame()[1])

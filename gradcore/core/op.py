@@ -1,22 +1,22 @@
-"""Ops: a formula on arrays with its gradients, callable on tensors."""
+"""Ops: a formula on arrays with its gradients, callable on tensors. `apply` is the one door to the tape."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from gradcore.core.arena import arena_on
-from gradcore.core.autograd import Edge, Node, evaluate
 from gradcore.core.backend import Backend
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError
+from gradcore.core.form import form_of
+from gradcore.core.history import Edge, Node, edge_of, node_order
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula, Namespace
-from gradcore.core.storage import Storage
-from gradcore.core.tensor import Tensor, mixed_devices, over, symbolic
-from gradcore.core.views import View, sum_to_shape
+from gradcore.core.steps import Operation, Step, Update
+from gradcore.core.tape import Placed, Tape, tapes
+from gradcore.core.tensor import Tensor, showing
+from gradcore.core.views import sum_to_shape
 
 
 def _parameters(function: Formula) -> tuple[str, ...]:
@@ -32,20 +32,29 @@ class Gradient(NamedTuple):
     needs: tuple[str, ...]
 
 
-class Op:
+class Op(Operation):
     """A formula `forward(xp, *inputs, **options)`. An input is an array, a Python number or None.
+
+    Options are hashable and shape the formula, which may branch on them. Inputs may differ from one run of a
+    program to the next, so it may not branch on those, except to ask whether they are None.
 
     A gradient is a formula `(xp, grad, ...)` whose other parameters name what must be saved for it: an input, an
     option, `out`, `<input>_shape`, or an intermediate in `keeps`, which `forward` then returns after its result.
     It may have the broadcast shape. `forward` must return new memory, not a view of an input.
     """
 
-    def __init__(self, forward: Formula, *gradients: Formula | None, name: str = "", keeps: Sequence[str] = ()) -> None:
+    public = True
+
+    def __init__(
+        self, forward: Formula, *gradients: Formula | None, name: str = "", keeps: Sequence[str] = (), **traits: bool
+    ) -> None:
         self.name = name or forward.__name__.strip("_")
         self.forward = forward
         self.inputs = _parameters(forward)[1 : forward.__code__.co_argcount]
         self.keeps = tuple(keeps)
         self.gradients: list[Gradient] = []
+        self.differentiable = False
+        vars(self).update(traits)
         for input_name, formula in zip(self.inputs, gradients, strict=False):
             if formula is not None:
                 self.gradient(input_name)(formula)
@@ -56,164 +65,157 @@ class Op:
         def register(formula: Formula) -> Formula:
             positions = tuple(self.inputs.index(name) for name in inputs)
             self.gradients.append(Gradient(positions, formula, _parameters(formula)[2:]))
+            self.differentiable = True
             return formula
 
         return register
 
-    @np.errstate(all="ignore")
     def __call__(self, *inputs: Any, **options: Any) -> Tensor:
-        backend, arrays = unwrap(self.name, inputs)
-        value = evaluate(backend, self.forward, arrays, options)
-        value, *kept = value if self.keeps else (value,)
-        for array in arrays:
-            if value is array:
-                value = evaluate(backend, _copy, (value,), {})
-        result = wrap(value, backend)
-        if context.grad_enabled and self.gradients and result.dtype.is_floating_point:
-            edges = [edge_of(x) if isinstance(x, Tensor) else None for x in inputs]
-            gradients = [g for g in self.gradients if any(edges[i] is not None for i in g.inputs)]
-            if gradients:
-                node = OpNode(self, gradients, backend, edges)
-                node.save(inputs, arrays, options, result, kept)
-                result._node, result._requires_grad = node, True
-        return result
+        for x in inputs:
+            if isinstance(x, Tensor):
+                return apply(self, inputs, options, x._form.backend)
+        raise TypeError(f"{self.name} needs a tensor.")
+
+    def node(
+        self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made
+    ) -> Node | None:
+        """What the backward pass does about one call, or None if no gradient comes of it."""
+        step = made[1]
+        plan = None if step is None else step.way_back
+        if plan is None:
+            tracked = tuple([edge is not None for edge in edges])
+            plan = _way_back(self, tracked, tuple([getattr(x, "shape", ()) for x in inputs]))
+            if step is not None:
+                step.way_back = plan
+        return OpNode(plan, inputs, options, edges, made) if plan.targets else None
 
 
-def op(*, keeps: Sequence[str] = ()) -> Callable[[Formula], Op]:
+def op(*, keeps: Sequence[str] = (), **traits: bool) -> Callable[[Formula], Op]:
     """Make an Op of the decorated formula."""
-    return lambda forward: Op(forward, keeps=keeps)
+    return lambda forward: Op(forward, name="", keeps=keeps, **traits)
 
 
-def _copy(xp: Namespace, x: Array) -> Array:
-    return xp.copy(x)
+#: A call's tape, its step there unless it ran at once, and the storages and forms of its results.
+Made: TypeAlias = tuple[Tape, Step | None, list[Any], Sequence[Any]]
 
 
-def unwrap(name: str, inputs: Sequence[Any]) -> tuple[Backend, list[Array]]:
-    """The one device of some inputs, and the inputs with arrays in place of tensors."""
-    backend, arrays = None, []
-    for x in inputs:
-        if isinstance(x, Tensor):
-            if backend is not x._backend:
-                if backend is not None:
-                    raise mixed_devices(name, backend, x._backend)
-                backend = x._backend
-            x = x._read()
-        arrays.append(x)
-    assert backend is not None
-    return backend, arrays
+def apply(op: Op, inputs: Sequence[Any], options: Mapping[str, Any], backend: Backend) -> Tensor:
+    """Put an op on the tape of a device, and give a tensor for its result."""
+    tape = tapes.on[backend]
+    edges: list[Edge | None] = []
+    if op.differentiable and context.grad_enabled:
+        tracked = False
+        for x in inputs:
+            edge = None
+            if isinstance(x, Tensor) and (x._requires_grad or x._base is not None):
+                edge = (x._node or x) if x._base is None else edge_of(x)
+                tracked = tracked or edge is not None
+            edges.append(edge)
+        if not tracked:
+            edges = []
+    step, storages, forms = tape.record(op, inputs, options, edges)
+    result = showing(storages[0], forms[0])
+    if edges and result.dtype.is_floating_point:
+        node = op.node(inputs, options, edges, (tape, step, storages, forms))
+        if node is not None:
+            result._node, result._requires_grad = node, True
+            if tape.position is step:
+                tape.marks[node] = step
+    return result
 
 
-def wrap(value: Array, backend: Backend) -> Tensor:
-    """A tensor for a formula's new result, in the arena that is in use."""
-    if context.recorder is not None:
-        return symbolic(value, backend)
-    arena = arena_on(backend)
-    storage = Storage(backend.settle(value, arena))
-    if arena is not None:
-        arena.admit(storage)
-    return over(storage, backend)
+def from_array(array: Array, backend: Backend) -> Tensor:
+    """A tensor for a new array that nobody else holds, in the arena that is in use."""
+    tape = tapes.on[backend]
+    array = backend.settle(array, tape.arena)
+    return showing(tape.adopt(array), form_of(backend, array.shape, backend.dtype_of(array)))
+
+
+class _WayBack(Operation):
+    """The gradients that an op owes to the inputs that want them, as one formula."""
+
+    def __init__(self, op: Op, tracked: tuple[bool, ...], shapes: tuple[Shape, ...]) -> None:
+        self.op, self.name, self.shapes = op, f"the gradient of {op.name}", shapes
+        self.gradients = [g for g in op.gradients if any(tracked[position] for position in g.inputs)]
+        #: The inputs that get a gradient, in the order of the formula's results.
+        self.targets = [position for g in self.gradients for position in g.inputs if tracked[position]]
+        needs, results = {name for g in self.gradients for name in g.needs}, ("out", *op.keeps)
+        self.saved_inputs = [position for position, name in enumerate(op.inputs) if name in needs]
+        self.saved_results = [position for position, name in enumerate(results) if name in needs]
+        self.names = [op.inputs[at] for at in self.saved_inputs] + [results[at] for at in self.saved_results]
+        self.known = {f"{name}_shape": tuple(shape) for name, shape in zip(op.inputs, shapes, strict=False)}
+
+    def forward(self, xp: Namespace, grad: Array, /, *saved: Any, **options: Any) -> tuple[Array, ...]:
+        known, grads = self.known | options | dict(zip(self.names, saved, strict=True)), []
+        for inputs, formula, needs in self.gradients:
+            values = formula(xp, grad, *[known[name] for name in needs])
+            for position, value in zip(inputs, values if len(inputs) > 1 else (values,), strict=True):
+                if position in self.targets:
+                    shape = tuple(self.shapes[position])
+                    grads.append(value if value.shape == shape else sum_to_shape(xp, value, shape))
+        return tuple(grads)
+
+
+_way_back = lru_cache(maxsize=2048)(_WayBack)
 
 
 class OpNode(Node):
-    __slots__ = ("gradients", "op", "saved", "shapes", "versions")
+    __slots__ = ("marks", "options", "plan", "saved", "step")
 
-    saved: dict[str, Any] | None
-    shapes: list[Shape]
-    #: The storages behind saved arrays, each with the version that it must still have, if any.
-    versions: list[tuple[Storage, int | None]]
-
-    def __init__(self, op: Op, gradients: list[Gradient], backend: Backend, edges: Sequence[Edge | None]) -> None:
-        super().__init__(op.name, backend, edges)
-        self.op, self.gradients = op, gradients
-
-    def save(
-        self, inputs: Sequence[Any], arrays: Sequence[Array], options: Mapping[str, Any], out: Tensor, kept: list[Array]
+    def __init__(
+        self, plan: _WayBack, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made
     ) -> None:
-        op, self.saved, self.versions = self.op, {}, []
-        self.shapes = [getattr(x, "shape", ()) for x in inputs]
-        for name in {name for gradient in self.gradients for name in gradient.needs}:
-            if name in options:
-                self.saved[name] = options[name]
-            elif name in op.keeps:
-                self.saved[name] = kept[op.keeps.index(name)]
-                self.versions.append((out._storage, None))
-            elif name == "out":
-                self.saved[name] = out._read()
-                self.versions.append((out._storage, out._storage.version))
-            elif name in op.inputs:
-                position = op.inputs.index(name)
-                self.saved[name] = arrays[position]
-                if isinstance(inputs[position], Tensor):
-                    self.versions.append((inputs[position]._storage, inputs[position]._storage.version))
-            else:
-                self.saved[name] = self.shapes[op.inputs.index(name.removesuffix("_shape"))]
+        tape, self.step, storages, forms = made
+        self.name, self.edges, self.order, self._hooks = plan.op.name, edges, next(node_order), ()
+        self.plan, self.options = plan, options
+        self.marks = tape.marks if tape.position is self.step else None
+        # Storages and not tensors, which can be given other memory, and would keep their own history alive.
+        saved: list[Any] = []
+        for at in plan.saved_inputs:
+            x = inputs[at]
+            saved.append((x._storage, x._form, x._storage.version) if isinstance(x, Tensor) else x)
+        for at in plan.saved_results:
+            saved.append(storages[at] and (storages[at], forms[at], 0))
+        self.saved: list[Any] | None = saved
 
-    def backward(self, grad: Array) -> Sequence[Array | None]:
+    def backward(self, grad: Tensor) -> Sequence[Tensor | None]:
         if self.saved is None:
             raise self.released()
-        for storage, version in self.versions:
-            if storage.array is None and storage.arena is not None:
-                raise storage.gone()
-            if version is not None and storage.version != version:
-                raise AutogradError(
-                    f"A tensor of shape {storage.shape} that the gradient of {self.name} needs was changed in place "
-                    "after the forward pass. Change a clone(), or call backward() before the change or optimizer step."
-                )
-        grads: list[Array | None] = [None] * len(self.edges)
-        for inputs, formula, needs in self.gradients:
-            values = evaluate(self.backend, formula, [grad, *[self.saved[name] for name in needs]], {})
-            for position, value in zip(inputs, values if len(inputs) > 1 else (values,), strict=True):
-                if self.edges[position] is not None:
-                    shape = self.shapes[position]
-                    fits = value.shape == shape
-                    grads[position] = value if fits else evaluate(self.backend, sum_to_shape, (value, shape), {})
+        plan, operands = self.plan, [self._restored(value) for value in self.saved]
+        tape = tapes.on[grad._form.backend]
+        if self.marks is tape.marks and self.step is not None:
+            for n, at in enumerate(plan.saved_inputs):
+                operands[n] = Placed(operands[n], self.step.operands[at], self.marks)
+        _, storages, forms = tape.record(plan, [grad, *operands], self.options)
+        grads: list[Tensor | None] = [None] * len(self.edges)
+        for position, storage, form in zip(plan.targets, storages, forms, strict=True):
+            grads[position] = showing(storage, form)
         return grads
 
+    def _restored(self, saved: Any) -> Any:
+        if type(saved) is not tuple:
+            return saved
+        storage, form, version = saved
+        if storage.version != version:
+            raise AutogradError(
+                f"A tensor of shape {form.whole.shape} that the gradient of {self.name} needs was changed in place "
+                "after the forward pass. Change a clone(), or call backward() before the change or optimizer step."
+            )
+        return showing(storage, form)
+
     def release(self) -> None:
-        if self.versions:
-            self.saved, self.versions = None, []
+        if self.saved and tuple in map(type, self.saved):
+            self.saved = None
 
 
-class ViewNode(Node):
-    __slots__ = ("shape", "view")
-
-    def __init__(self, view: View, shape: Shape, backend: Backend, edge: Edge) -> None:
-        super().__init__(type(view).__name__.lower(), backend, [edge])
-        self.view, self.shape = view, shape
-
-    def backward(self, grad: Array) -> Sequence[Array | None]:
-        return [evaluate(self.backend, self.view.gradient, (grad, self.shape), {})]
+def evaluate(operation: Operation, *operands: Any, **options: Any) -> list[Any]:
+    """A tensor, or None, for each result of an operation that autograd does not follow."""
+    backend = next(x._form.backend for x in operands if isinstance(x, Tensor))
+    _, storages, forms = tapes.on[backend].record(operation, operands, options)
+    return [storage and showing(storage, form) for storage, form in zip(storages, forms, strict=True)]
 
 
-def edge_of(x: Tensor) -> Edge | None:
-    """Where a tensor's gradient goes: to the node that made it, to the tensor if it is a leaf, or nowhere."""
-    base = x._base
-    if base is not None and base._node is not x._base_node:
-        # The base has been changed in place, so the view's history starts again from there.
-        edge, layout = edge_of(base), base._layout()
-        for view in x._views[len(base._views) :]:
-            edge = None if edge is None else ViewNode(view, layout.shape, x._backend, edge)
-            layout = view.layout(layout)
-        x._node, x._base_node = edge if isinstance(edge, Node) else None, base._node
-        x._requires_grad = x._node is not None
-    return x._node or (x if x._requires_grad else x._severed)
-
-
-def view_of(x: Tensor, view: View) -> Tensor:
-    """A tensor that shows `x`'s memory through `view`."""
-    backend, recorder = x._backend, context.recorder
-    xp = backend.xp if recorder is None else recorder.namespace(backend)
-    array = view.read(xp, x._read())
-    result = object.__new__(Tensor)
-    result._set(x._storage, backend, array.shape, x.dtype)
-    result._views = (*x._views, view)
-    result._array = array if recorder is None and backend.views_alias else None
-    if recorder is not None:
-        recorder.created(result)
-    if context.grad_enabled and x.dtype.is_floating_point:
-        edge = edge_of(x)
-        result._base = x if x._base is None else x._base
-        result._base_node = result._base._node
-        if edge is not None:
-            result._node, result._requires_grad = ViewNode(view, x.shape, backend, edge), True
-    return result
+def update_each(update: Update, rows: Sequence[Sequence[Any]], *shared: Any, **options: Any) -> None:
+    """Write in place on each row of operands. The first of every row is a tensor, and all are on one device."""
+    if rows:
+        tapes.on[rows[0][0]._form.backend].write(update, rows, shared, options)

@@ -59,12 +59,14 @@ class Primitives:
         x[key] = value
         return x
 
-    def check_index(self, index: Array, low: int, high: int, what: str) -> None:
+    def check_index(self, index: Array, low: int, high: int, what: str, ignored: int | None = None) -> None:
         """Raise unless `low <= index < high` everywhere: now, or before any weight changes or value is read."""
         if 0 not in index.shape:
             for value in (int(self.min(index)), int(self.max(index))):
                 if not low <= value < high:
-                    raise out_of_range(what, value, low, high)
+                    if ignored is None:
+                        raise out_of_range(what, value, low, high)
+                    self.check_index(self.where(index == ignored, low, index), low, high, what)
 
     def scatter(self, index: Array, values: Array, rows: int, combine: Combine = "add") -> Array:
         """Start from `rows` rows of zeros, and combine `values[i]` into row `index[i]`. Indices may repeat."""

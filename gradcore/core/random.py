@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from math import prod
 from typing import Any
 
-from gradcore.core.context import changed, context, refuse_while_recording
+from gradcore.core.context import changed, context
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, ShapeError, StateError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tape import tapes
 
 _MASK = (1 << 64) - 1
 
@@ -34,7 +35,6 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream of `seed` from its beginning."""
-        refuse_while_recording("set a seed", "Seed before the call.")
         if not hasattr(seed, "__index__"):
             raise ArgumentError(f"A seed is an integer, not {seed!r}.")
         self._seed, self._draws = operator.index(seed) & _MASK, 0
@@ -48,14 +48,13 @@ class Generator:
         return {"seed": self._seed, "draws": self._draws}
 
     def set_state(self, state: Mapping[str, int]) -> None:
-        refuse_while_recording("set a generator's state", "Set it before the call.")
         if not isinstance(state, Mapping) or not all(isinstance(state.get(name), int) for name in ("seed", "draws")):
             raise StateError(f"A generator's state holds the integers 'seed' and 'draws', not {state!r}.")
         self._seed, self._draws = state["seed"], state["draws"]
 
     def use(self) -> AbstractContextManager[None]:
         """Stand in for the global generator within a block, on this thread."""
-        return changed(generator=self)
+        return changed(context, generator=self)
 
     def _next_key(self) -> tuple[int, int]:
         self._draws += 1
@@ -70,7 +69,9 @@ def current_generator() -> Generator:
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the random numbers of every device."""
+    """Seed the random numbers of every device. The same code after the same seed gives the same bits."""
+    for tape in list(tapes.on.values()):
+        tape.count_afresh()
     return current_generator().manual_seed(seed)
 
 
@@ -84,11 +85,9 @@ def set_rng_state(state: Mapping[str, int]) -> None:
     current_generator().set_state(state)
 
 
-def next_key(generator: Generator | None = None) -> tuple[Any, Any]:
-    """The key of one draw: two 32-bit words, which are read anew at each call of a compiled function."""
-    generator = generator or current_generator()
-    first, second = generator._next_key() if context.recorder is None else context.recorder.draw(generator)
-    return first, second
+def next_key(generator: Generator | None = None) -> tuple[int, int]:
+    """The key of one draw: two 32-bit words, which an op takes as inputs."""
+    return (generator or current_generator())._next_key()
 
 
 def _mix(x: Array) -> Array:
@@ -98,7 +97,7 @@ def _mix(x: Array) -> Array:
     return x ^ (x >> 16)
 
 
-def random_bits(xp: Namespace, key: tuple[Any, Any], shape: Shape) -> Array:
+def random_bits(xp: Namespace, key: Sequence[Any], shape: Shape) -> Array:
     """Uniform uint32 values."""
     if prod(shape) >= 1 << 32:
         raise ShapeError(f"One draw gives fewer than 2**32 random numbers; shape {shape} is too large.")
@@ -106,7 +105,7 @@ def random_bits(xp: Namespace, key: tuple[Any, Any], shape: Shape) -> Array:
     return _mix(_mix(position + key[0]) ^ key[1])
 
 
-def uniform(xp: Namespace, key: tuple[Any, Any], shape: Shape, dtype: Any) -> Array:
+def uniform(xp: Namespace, key: Sequence[Any], shape: Shape, dtype: Any) -> Array:
     """Uniform on [0, 1). The float64 values are the float32 ones with more digits."""
     bits = random_bits(xp, key, shape)
     coarse = xp.astype(xp.astype(bits >> 8, xp.int32), dtype) * 2.0**-24

@@ -2,35 +2,102 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING
 
-from gradcore.core.errors import ArenaError, CompileError, GradcoreError
+from gradcore.core.errors import ArenaError, GradcoreError
+from gradcore.core.form import Form
+from gradcore.core.primitives import Array
+from gradcore.core.views import read_through
 
 if TYPE_CHECKING:
     from gradcore.core.arena import Arena
-    from gradcore.core.primitives import Array
+    from gradcore.core.tape import Tape
 
 
 class Storage:
-    __slots__ = ("__weakref__", "arena", "array", "exported", "permanent", "shape", "temporary", "version")
+    # The defaults are the class's, because most storages never leave them and every op makes one.
 
-    def __init__(self, array: Array) -> None:
-        #: None once rewound, and for a value that exists only in a recording.
-        self.array = array
-        self.shape: tuple[int, ...] = () if array is None else array.shape
-        #: Counts in-place writes, so that backward can tell when a saved value has changed.
-        self.version = 0
-        self.arena: Arena | None = None
-        #: A parameter, buffer, gradient or optimizer state, which no rewind may free.
-        self.permanent = False
-        #: Lies above a position that its arena may be rewound to.
-        self.temporary = False
-        self.exported = False
+    #: Row-major, unless it is foreign. None until the tape has run, and once the values are lost.
+    array: Array = None
+    #: Counts in-place writes, so that backward can tell when a saved value has changed.
+    version = 0
+
+    #: The tape that is waiting to read or write it. No other tape may until that one has run.
+    tape: Tape | None = None
+    #: Where that tape has the whole of it.
+    slot: int | None = None
+    #: That tape has some slice of it as an array of its own.
+    windowed = False
+    #: That tape makes it or writes to it, so `array` is out of date.
+    stale = False
+    #: It has been a tape's input before, so waiting tapes are not what keeps it alive.
+    lasting = False
+    #: The error that stopped the tape before this was computed.
+    failure: str | None = None
+
+    arena: Arena | None = None
+    #: A parameter, buffer, gradient or optimizer state, which no rewind may free.
+    permanent = False
+    #: Lies above a position that its arena may be rewound to.
+    temporary = False
+
+    #: The memory is a user's own array, or was handed out in a way that cannot be followed.
+    foreign = False
+    #: What keeps alive each array that was handed out over this memory.
+    loans: tuple[weakref.ref[object], ...] = ()
+
+    def lend(self, loan: object | None) -> None:
+        """Count the memory as shared while `loan` lives, or for good without one."""
+        if loan is None:
+            self.foreign = True
+        else:
+            self.loans = (*[earlier for earlier in self.loans if earlier() is not None], weakref.ref(loan))
+
+    def is_shared(self) -> bool:
+        """Whether code outside gradcore can read or change the memory at any moment."""
+        self.loans = tuple([loan for loan in self.loans if loan() is not None])
+        return self.foreign or bool(self.loans)
+
+    def settle(self) -> None:
+        """Run every op that is waiting to read or write it."""
+        if (tape := self.tape) is not None:
+            tape.run()
+
+    def values(self) -> Array:
+        """The array, once every op that was asked to write it has run."""
+        if self.stale and (tape := self.tape) is not None:
+            tape.run()
+        if self.array is None:
+            raise self.gone()
+        return self.array
 
     def gone(self) -> GradcoreError:
-        if self.arena is None:
-            return CompileError("This tensor was made by a recording that did not finish, and has no value.")
+        if self.failure is not None:
+            return GradcoreError(f"This tensor has no value, because an op before it failed: {self.failure}")
         return ArenaError(
             "This tensor's arena has been rewound, so its memory is gone. "
             "Read it inside the scope, with item() or numpy(), or make it outside."
         )
+
+
+def holding(array: Array) -> Storage:
+    storage = Storage()
+    storage.array = array
+    return storage
+
+
+class Elements:
+    """Some elements of a storage: as much of a tensor as the tape needs to know."""
+
+    __slots__ = ("_form", "_is_data", "_storage")
+
+    _storage: Storage
+    _form: Form
+    #: It came from `.data`, whose writes autograd does not notice.
+    _is_data: bool
+
+    def _read(self) -> Array:
+        """The values as they are now, in an array that is only for reading."""
+        form, array = self._form, self._storage.values()
+        return read_through(form.backend.xp, array, form.views) if form.views else array

@@ -1,7 +1,7 @@
 """The four ways that a tensor can show another's memory.
 
-Each can be read, written through and differentiated as a pure function. That gives views one meaning on libraries
-whose arrays do not alias, and in a recording.
+Each can be read and written through as a pure function. That gives views one meaning on libraries whose arrays do
+not alias, and in generated code.
 """
 
 from __future__ import annotations
@@ -23,11 +23,9 @@ class Reshape(NamedTuple):
     def write(self, xp: Namespace, x: Array, value: Array) -> Array:
         return xp.reshape(value, x.shape)
 
-    def gradient(self, xp: Namespace, grad: Array, shape: Shape) -> Array:
-        return xp.reshape(grad, shape)
-
-    def layout(self, layout: Layout) -> Layout:
-        return layout.reshape(self.shape) or layout
+    def layout(self, layout: Layout) -> Layout | None:
+        """None if the reshape has to copy."""
+        return layout.reshape(self.shape)
 
 
 class Permute(NamedTuple):
@@ -37,10 +35,10 @@ class Permute(NamedTuple):
         return xp.permute_dims(x, self.axes)
 
     def write(self, xp: Namespace, x: Array, value: Array) -> Array:
-        return self.gradient(xp, value, x.shape)
+        return self.inverse().read(xp, value)
 
-    def gradient(self, xp: Namespace, grad: Array, shape: Shape) -> Array:
-        return xp.permute_dims(grad, tuple(self.axes.index(axis) for axis in range(len(shape))))
+    def inverse(self) -> Permute:
+        return Permute(tuple(map(self.axes.index, range(len(self.axes)))))
 
     def layout(self, layout: Layout) -> Layout:
         return layout.permute(self.axes)
@@ -55,24 +53,28 @@ class Expand(NamedTuple):
     def write(self, xp: Namespace, x: Array, value: Array) -> Array:
         raise ShapeError("Cannot write to an expanded tensor, whose elements share memory. Call clone() first.")
 
-    def gradient(self, xp: Namespace, grad: Array, shape: Shape) -> Array:
-        return sum_to_shape(xp, grad, shape)
-
     def layout(self, layout: Layout) -> Layout:
         return layout.broadcast_to(self.shape)
 
 
 class Index(NamedTuple):
-    key: Key
+    #: For each leading axis, a position or a range of them. Ranges, unlike slices, can be hashed.
+    picks: tuple[int | range, ...]
+
+    @classmethod
+    def of(cls, key: Sequence[int | slice]) -> Index:
+        """From ints, and slices that have both ends."""
+        return cls(tuple([range(k.start, k.stop, k.step or 1) if isinstance(k, slice) else k for k in key]))
+
+    @property
+    def key(self) -> Key:
+        return (*[slice(k.start, k.stop, k.step) if type(k) is range else k for k in self.picks], ...)
 
     def read(self, xp: Namespace, x: Array) -> Array:
         return x[self.key]
 
     def write(self, xp: Namespace, x: Array, value: Array) -> Array:
         return xp.update(x, self.key, value)
-
-    def gradient(self, xp: Namespace, grad: Array, shape: Shape) -> Array:
-        return xp.update(xp.zeros(shape, dtype=grad.dtype), self.key, grad)
 
     def layout(self, layout: Layout) -> Layout:
         return layout.index(self.key)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gradcore.core.backend import Backend, HostArray
 from gradcore.core.layout import dense
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.storage import Storage
+from gradcore.core.storage import holding
 from gradcore.core.tensor import Tensor, over
 
 
@@ -16,12 +16,12 @@ class Gather:
 
     def __init__(self, tensors: Sequence[Tensor], order: HostArray) -> None:
         orders = {backend: backend.from_host(order) for backend in {tensor._backend for tensor in tensors}}
-        self._columns = [(t._backend, row_major(t)._read(), orders[t._backend]) for t in tensors]
+        self._columns = [(t._backend, row_major(t), orders[t._backend]) for t in tensors]
 
     def __call__(self, start: int, stop: int) -> list[Tensor]:
         return [
-            over(Storage(backend.evaluate(_rows, (array, order[start:stop]), {})), backend)
-            for backend, array, order in self._columns
+            over(holding(backend.evaluate(_rows, (column._read(), order[start:stop]), {})), backend)
+            for backend, column, order in self._columns
         ]
 
 
@@ -32,14 +32,19 @@ def _rows(xp: Namespace, x: Array, positions: Array) -> Array:
 def row_major(tensor: Tensor) -> Tensor:
     """The tensor, or a row-major copy. NumPy's `take` would copy the whole of any other array for every batch."""
     array, backend = tensor._read(), tensor._backend
-    if tensor._array is not None and backend.strides(array) == dense(tensor.shape).strides:
+    if backend.views_alias and backend.strides(array) == dense(tensor.shape).strides:
         return tensor
-    return over(Storage(backend.settle(backend.evaluate(lambda xp: xp.copy(array), (), {}), None)), backend)
+    return over(holding(backend.copy(array)), backend)
+
+
+def borrowed(tensor: Tensor) -> Tensor:
+    """The same values for a tape to read in place, by a caller who runs it before anyone can change them."""
+    return over(holding(row_major(tensor)._read()), tensor._backend)
 
 
 def held(rows: HostArray, backend: Backend) -> Tensor:
     """Rows that a compiled step can gather from, whether or not its device has room for them."""
-    return over(Storage(backend.hold(rows)), backend)
+    return over(holding(backend.hold(rows)), backend)
 
 
 def selected(tensor: Tensor, rows: HostArray) -> Tensor:
@@ -47,4 +52,4 @@ def selected(tensor: Tensor, rows: HostArray) -> Tensor:
     backend = tensor._backend
     if backend.has_room(len(rows) * tensor[:1].numel() * tensor.dtype.itemsize):
         return Gather([tensor], rows)(0, len(rows))[0]
-    return held(tensor.numpy()[rows], backend)
+    return held(tensor._host()[rows], backend)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from gradcore.compiler.trees import map_leaves
+from gradcore.core.arena import outside_arenas
 from gradcore.core.backend import HostArray
-from gradcore.core.context import changed, refuse_while_recording
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
 from gradcore.core.primitives import out_of_range
@@ -84,7 +84,7 @@ class DataLoader:
         if plain and not any(column.requires_grad for column in dataset.tensors):
             nbytes = sum(column.numel() * column.dtype.itemsize for column in dataset.tensors)
             home = self._device if backend_for(device).has_room(nbytes) else None
-            with changed(arena=None):
+            with outside_arenas():
                 self._resident = [column.to(home) for column in dataset.tensors]
 
     def __len__(self) -> int:
@@ -92,7 +92,6 @@ class DataLoader:
         return rows // self.batch_size if self.drop_last else -(-rows // self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:
-        refuse_while_recording("iterate over a DataLoader", "Pass each batch as an argument.")
         if isinstance(self.dataset, IterableDataset):
             return self._streamed()
         if self._pass is None or not self._resuming:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
+from gradcore.core.steps import Update
 from gradcore.distributed.buckets import Collective, joined, split
 
 
@@ -14,9 +16,10 @@ def weighted(xp: Namespace, x: Array, share: Array) -> Array:
     return xp.where(share == 0, xp.zeros((), dtype=x.dtype), x * xp.astype(share, x.dtype))
 
 
+@op(public=False)
 def tally(
     xp: Namespace, weight: Any, *means: Array, reached: Sequence[bool], ranks: int, all_reduce: Collective
-) -> tuple[Array, list[Array]]:
+) -> tuple[Array, ...]:
     """This rank's share of the total weight, and the weighted averages of `means`, in one small call.
 
     `reached` says which parameters have gradients here. The ranks must agree, or their weights would drift apart.
@@ -33,8 +36,8 @@ def tally(
     xp.check_index(disagree, 0, 1, "Every rank must compute gradients for the same parameters: the count of mismatches")
     # Where no rank has any weight, the gradients are zero and the averages are NaN.
     share = xp.where(weight == 0, weight, weight / total)
-    return share, [xp.astype(value / total, mean.dtype) for value, mean in zip(sums, means, strict=True)]
+    return share, *[xp.astype(value / total, mean.dtype) for value, mean in zip(sums, means, strict=True)]
 
 
-def unless_nan(xp: Namespace, new: Array, old: Array) -> Array:
-    return xp.where(xp.isnan(new), old, new)
+share_of = Op(weighted)
+set_unless_nan = Update("averaging", lambda xp, old, new: xp.where(xp.isnan(new), old, new))

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from gradcore.compiler.trees import map_leaves
-from gradcore.core.autograd import evaluate
-from gradcore.core.context import Watcher, changed, context, refuse_while_recording
+from gradcore.core.arena import outside_arenas
+from gradcore.core.autograd import store_gradients
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
-from gradcore.core.op import unwrap, wrap
+from gradcore.core.grad_mode import no_grad
+from gradcore.core.op import evaluate, update_each
 from gradcore.core.random import current_generator
+from gradcore.core.tape import end_step, mixed_devices
 from gradcore.core.tensor import Tensor
 from gradcore.distributed import averaging
 from gradcore.distributed.buckets import buckets_of
@@ -23,7 +25,8 @@ from gradcore.distributed.streams import RankStream
 from gradcore.distributed.world import STEP, World
 from gradcore.nn.module import Module
 from gradcore.nn.utils import clip_grad_norm_
-from gradcore.ops.creation import zeros
+from gradcore.ops.creation import asarray, zeros
+from gradcore.ops.likeness import zeros_like
 from gradcore.optim.checks import require_range
 from gradcore.optim.optimizer import Optimizer
 
@@ -38,7 +41,6 @@ class DataParallel:
     def __init__(
         self, model: Module, optimizer: Optimizer | None = None, *, shard: bool = False, world: World | None = None
     ) -> None:
-        refuse_while_recording("build a DataParallel", "Build it before the call.")
         if not isinstance(model, Module) or not isinstance(optimizer, Optimizer | None):
             given = f"{type(model).__name__} and {type(optimizer).__name__}"
             raise DTypeError(f"DataParallel takes a module and its optimizer, not {given}.")
@@ -50,14 +52,15 @@ class DataParallel:
             raise ArgumentError("DataParallel got a model with no parameter that requires gradients.")
         self._shards: Shards | None = None
         if self.world.size > 1:
-            with changed(arena=None, grad_enabled=False):
-                self._backend, _ = unwrap("DataParallel", self._trained)
+            self._backend = self._trained[0]._backend
+            for p in self._trained:
+                if p._backend is not self._backend:
+                    raise mixed_devices("DataParallel", self._backend, p._backend)
+            with outside_arenas(), no_grad():
                 self._copy_first_rank()
                 self._link = self.world._collectives_on(self._backend)
                 self._buckets = buckets_of(self._trained, self.world.size)
-                self._slots = {p: g for b in self._buckets for p, g in zip(b.parameters, b.grads.parts, strict=True)}
-                for p, slot in self._slots.items():
-                    p._grad_buffer = slot
+                self._kinds = {p: (p.shape, p.dtype, p._backend) for p in self._trained}
                 self._reached = set(self._trained)
                 if sharded is not None:
                     self._shards = Shards(sharded, self._buckets, self.world, self._link)
@@ -69,7 +72,7 @@ class DataParallel:
             if layout != layouts[0]:
                 raise StateError(f"Rank {rank}'s model differs from rank 0's in shapes, dtypes or frozen parameters.")
         for t in tensors:
-            t._write(t._backend.from_host(self.world.broadcast(t.numpy() if self.world.rank == 0 else np.empty(0))))
+            t.copy_(asarray(self.world.broadcast(t._host() if self.world.rank == 0 else np.empty(0))))
         current_generator().set_state(self.world.broadcast(current_generator().get_state()))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -100,28 +103,37 @@ class DataParallel:
         if not isinstance(max_norm, Tensor | None) and max_norm != math.inf:
             require_range("DataParallel.step", "max_norm", max_norm)
         if self._shards is None:
-            mean = self.average_gradients(loss, weight)
+            mean = self._average(loss, weight)
             if max_norm is not None:
                 clip_grad_norm_(self._parameters, max_norm)
             optimizer.step()
+            end_step()
             return mean
-        with changed(arena=None, grad_enabled=False), np.errstate(all="ignore"):
-            mean = self._weigh(*self._checked(loss, weight))
-            self._shards.step(self._reached, max_norm)
+        with no_grad():
+            mean, shares = self._weigh(*self._checked(loss, weight))
+            self._shards.step(shares, self._reached, max_norm)
+        end_step()
         return mean
 
-    @np.errstate(all="ignore")
     def average_gradients(self, loss: Tensor | None, weight: float | Tensor) -> Tensor:
         """The first part of `step` alone: give every rank the whole batch's gradients, and return its loss."""
         if self._shards is not None:
             raise ArgumentError("With shard=True no rank holds the whole gradient. Call step() instead.")
+        mean = self._average(loss, weight)
+        if self.world.size > 1:
+            end_step()
+        return mean
+
+    def _average(self, loss: Tensor | None, weight: float | Tensor) -> Tensor:
         loss, weight = self._checked(loss, weight)
         if self.world.size == 1:
             return loss
-        with changed(arena=None, grad_enabled=False):
-            mean = self._weigh(loss, weight)
+        with no_grad():
+            mean, shares = self._weigh(loss, weight)
             for bucket in self._buckets:
-                bucket.grads.fill(bucket.grads.send(self._link.all_reduce, bucket.grads))
+                members = bucket.parameters
+                sums = bucket.flat.send(self._link.all_reduce, [shares[p] for p in members], bucket.flat, members[0])
+                store_gradients([(p, total) for p, total in zip(members, sums, strict=True) if p in self._reached])
         return mean
 
     def _checked(self, loss: Tensor | None, weight: float | Tensor) -> tuple[Tensor, float | Tensor]:
@@ -137,41 +149,28 @@ class DataParallel:
                 raise ShapeError(f"DataParallel takes one number as the {name}, not shape {shape}. Reduce it.")
         return loss.detach(), weight
 
-    def _weigh(self, loss: Tensor, weight: float | Tensor) -> Tensor:
-        """Leave this rank's share of each gradient in the buckets. Average the loss and running statistics."""
+    def _weigh(self, loss: Tensor, weight: float | Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
+        """Average the loss and running statistics, and take from each parameter this rank's share of its gradient."""
         grads = self._own_gradients()
         # A rank that skipped its empty share goes by the last step.
         skipped = not grads and not isinstance(weight, Tensor) and not weight
         self._reached = {p for p in self._reached if p.requires_grad} if skipped else set(grads)
-        if context.recorder is None:
-            self._begin_step()
-        else:
-            context.recorder.scalars(0, self._begin_step)
-        running = [x for name, x in self.model.named_buffers() if name.rpartition(".")[2].startswith("running_")]
-        backend, arrays = unwrap("DataParallel", (weight, loss, *running))
-        reached = [p in self._reached for p in self._trained]
-        options = {"reached": reached, "ranks": self.world.size, "all_reduce": self._link.all_reduce}
-        share, (mean, *statistics) = evaluate(backend, averaging.tally, arrays, options)
-        for buffer, average in zip(running, statistics, strict=True):
-            buffer._write(evaluate(backend, averaging.unless_nan, (average, buffer._read()), {}))
-        for p, slot in self._slots.items():
-            if p in grads:
-                slot._write(evaluate(backend, averaging.weighted, (grads[p]._read(), share), {}))
-            else:
-                slot.zero_()
-            p._show_grad(slot if p in self._reached else None)
-        return wrap(mean, backend)
-
-    def _begin_step(self) -> tuple[()]:
-        """A replay calls this too, as a source of no scalars, before it runs anything."""
         self.world._meet(STEP)
-        return ()
+        running = [x for name, x in self.model.named_buffers() if name.rpartition(".")[2].startswith("running_")]
+        reached = tuple([p in self._reached for p in self._trained])
+        options = {"reached": reached, "ranks": self.world.size, "all_reduce": self._link.all_reduce}
+        share, mean, *statistics = evaluate(averaging.tally, weight, loss, *running, **options)
+        update_each(averaging.set_unless_nan, list(zip(running, statistics, strict=True)))
+        shares = {p: averaging.share_of(grads[p], share) if p in grads else zeros_like(p) for p in self._trained}
+        for p in self._trained:
+            p.grad = None
+        mean._outlive_scope()
+        return mean, shares
 
     def _own_gradients(self) -> dict[Tensor, Tensor]:
         grads = {p: grad for p in self._parameters if p.requires_grad and (grad := p.grad) is not None}
         for p, grad in grads.items():
-            slot = self._slots.get(p)
-            if slot is None or (slot.shape, slot.dtype, slot._backend) != (grad.shape, grad.dtype, grad._backend):
+            if self._kinds.get(p) != (grad.shape, grad.dtype, grad._backend):
                 raise StateError(
                     f"A parameter of shape {p.shape} was unfrozen, moved or converted after this DataParallel was "
                     "built. Build another."
@@ -194,6 +193,3 @@ class DataParallel:
         if self.optimizer is None:
             raise ArgumentError(f"{method}() needs the optimizer. Build DataParallel(model, optimizer).")
         return self.optimizer
-
-    def _watch(self, watcher: Watcher, label: str) -> None:
-        watcher.explore(f"{label}.model", self.model)

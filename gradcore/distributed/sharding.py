@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcore.core.autograd import evaluate
+from gradcore.core.arena import permanent_storage
+from gradcore.core.autograd import store_gradients
 from gradcore.core.errors import ArgumentError
-from gradcore.core.op import wrap
-from gradcore.core.tensor import Tensor
-from gradcore.distributed.buckets import Bucket, Flat
+from gradcore.core.layout import Shape
+from gradcore.core.op import op
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor, over
+from gradcore.distributed.buckets import Bucket, Collective, Flat
 from gradcore.distributed.world import Collectives, World
 from gradcore.nn.utils import clip_to_norm
 from gradcore.ops.creation import asarray
@@ -25,7 +28,6 @@ class _Piece(NamedTuple):
 
     span: slice
     weights: Tensor
-    grad: Tensor
 
     def cut(self, whole: Tensor) -> Tensor:
         return whole.reshape(-1)[self.span]
@@ -35,18 +37,30 @@ class _Slice:
     """This rank's part of a bucket, cut without regard to where parameters end."""
 
     def __init__(self, bucket: Bucket, world: World) -> None:
-        length = bucket.grads.length // world.size
+        length = bucket.flat.length // world.size
         spans, start = {}, world.rank * length
         for p in bucket.parameters:
             if span := range(p.numel())[max(start, 0) : max(start + length, 0)]:
                 spans[p] = slice(span.start, span.stop)
             start -= p.numel()
-        shapes = [(span.stop - span.start,) for span in spans.values()]
-        self.bucket = bucket
-        self.weights, self.grads = (Flat(bucket.parameters[0], shapes, length) for _ in range(2))
-        self.pieces = dict(zip(spans, map(_Piece, spans.values(), self.weights.parts, self.grads.parts), strict=True))
-        for piece in self.pieces.values():
-            piece.weights._requires_grad, piece.weights._grad_buffer = True, piece.grad
+        self.bucket, self.like = bucket, bucket.parameters[0]
+        self.flat = Flat(tuple([(span.stop - span.start,) for span in spans.values()]), length)
+        self.pieces = {
+            p: _Piece(span, self._weights(shape))
+            for (p, span), shape in zip(spans.items(), self.flat.shapes, strict=True)
+        }
+
+    def _weights(self, shape: Shape) -> Tensor:
+        backend = self.like._backend
+        return over(
+            permanent_storage(backend, shape, self.like.dtype, self.like._storage.arena), backend
+        ).requires_grad_()
+
+
+@op()
+def _global_norm(xp: Namespace, *grads: Array, all_reduce: Collective) -> Array:
+    squares = sum((xp.astype(xp.sum(g * g), xp.float64) for g in grads), xp.zeros((1,), dtype=xp.float64))
+    return xp.sqrt(xp.reshape(xp.external(all_reduce, squares, (1,)), ()))
 
 
 def shardable(optimizer: Optimizer | None) -> RuleOptimizer:
@@ -75,31 +89,30 @@ class Shards:
         }
         self.load_state(earlier)
 
-    def step(self, reached: Container[Tensor], max_norm: float | Tensor | None) -> None:
-        """`reached` are the parameters that have gradients. The buckets hold this rank's weighted ones."""
+    def step(
+        self, shares: Mapping[Tensor, Tensor], reached: Container[Tensor], max_norm: float | Tensor | None
+    ) -> None:
+        """`shares` are this rank's weighted gradients, and `reached` the parameters that have one on some rank."""
+        grads = []
         for part in self._slices:
-            part.grads.fill(part.bucket.grads.send(self._link.reduce_scatter, part.grads))
-        for p, piece in self._pieces.items():
-            piece.weights._write(piece.cut(p)._read())
-            piece.weights._show_grad(piece.grad if p in reached else None)
+            own = [shares[p] for p in part.bucket.parameters]
+            sums = part.bucket.flat.send(self._link.reduce_scatter, own, part.flat, part.like)
+            for (p, piece), grad in zip(part.pieces.items(), sums, strict=True):
+                piece.weights._write(piece.cut(p))
+                piece.weights.grad = None
+                grads += [(piece.weights, grad)] if p in reached else []
+        store_gradients(grads)
         if max_norm is not None:
-            grads = [piece.grad for p, piece in self._pieces.items() if p in reached]
-            clip_to_norm(grads, self._norm(grads), max_norm)
-        self._optimizer._apply()
+            stored = [weights._grad for weights, _ in grads if weights._grad is not None]
+            norm = _global_norm(self._slices[0].like.new_zeros(0), *stored, all_reduce=self._link.all_reduce)
+            clip_to_norm(stored, norm, max_norm)
+        self._optimizer._update()
         for part in self._slices:
-            updated = part.weights.send(self._link.all_gather, part.bucket.grads)
+            own = [piece.weights for piece in part.pieces.values()]
+            updated = part.flat.send(self._link.all_gather, own, part.bucket.flat, part.like)
             for p, weights in zip(part.bucket.parameters, updated, strict=True):
                 if p in reached:
                     p._write(weights)
-                p._show_grad(None)
-
-    def _norm(self, grads: Sequence[Tensor]) -> Tensor:
-        def global_norm(xp: Any, *arrays: Any) -> Any:
-            squares = sum((xp.astype(xp.sum(g * g), xp.float64) for g in arrays), xp.zeros((1,), dtype=xp.float64))
-            return xp.sqrt(xp.reshape(xp.external(self._link.all_reduce, squares, (1,)), ()))
-
-        backend = self._slices[0].bucket.parameters[0]._backend
-        return wrap(evaluate(backend, global_norm, [grad._read() for grad in grads], {}), backend)
 
     def whole_state(self) -> dict[str, Any]:
         """The state dict that an unsharded optimizer would have, gathered on the CPU a parameter at a time."""
@@ -111,7 +124,7 @@ class Shards:
                 continue
             parts = [part for part in self._world.gather({name: x.numpy() for name, x in own.items()}) if part]
             states[p] = {name: _whole(p, [part[name] for part in parts]) for name in (parts[0] if parts else ())}
-        return pack(optimizer._groups(), states)
+        return pack(optimizer.param_groups, states)
 
     def load_state(self, state_dict: Mapping[str, Any]) -> None:
         groups, states = unpack(self._optimizer, state_dict)

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 from gradcore.core import devices
 from gradcore.core.backend import Backend
-from gradcore.core.context import refuse_while_recording
 from gradcore.core.errors import ArgumentError, DeviceError, GradcoreError, StateError
 from gradcore.core.primitives import Array
+from gradcore.core.tape import run_tapes, tapes
 from gradcore.optim.checks import require_count
 
 T = TypeVar("T")
@@ -105,9 +105,10 @@ class World:
 
     def _meet(self, purpose: int) -> None:
         """Begin an exchange. Ranks that have come for different ones raise, where MPI would leave them waiting."""
-        refuse_while_recording("exchange Python values between ranks", "Do it between calls.")
         if self.size == 1:
             return
+        if any(tape.position.acts for tape in tapes.on.values()):
+            run_tapes()  # Collectives that are still waiting come first on every rank.
         purposes = bytearray(self.size)
         self._communicator.Allgather(bytes([purpose]), purposes)
         if purposes.count(purpose) < self.size:

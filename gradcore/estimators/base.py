@@ -15,6 +15,7 @@ from gradcore.core import devices
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError
 from gradcore.core.random import Generator
+from gradcore.core.tape import op_by_op
 from gradcore.data.splits import split_rows
 from gradcore.estimators.inputs import ArrayInputs, FrameInputs, checked, home_of, is_mixed, on_host
 from gradcore.estimators.parameters import Parameters
@@ -127,7 +128,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         return bool(self.early_stopping)
 
     def _begin(self, inputs: HostArray, rows: HostArray, home: devices.device) -> None:
-        with Generator().manual_seed(self._seed + 1).use():
+        with Generator().manual_seed(self._seed + 1).use(), op_by_op():
             network = self._new_network(inputs, rows, self._inputs.cardinalities, self.n_outputs_)
         self.network_ = network.float().to(devices.best_available() if self.device == "auto" else self.device or home)
         self._optimizer: Optimizer | None = None

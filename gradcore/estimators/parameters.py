@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gradcore import nn, optim
-from gradcore.core.autograd import is_grad_enabled
 from gradcore.core.backend import HostArray
 from gradcore.core.devices import DeviceLike
+from gradcore.core.grad_mode import is_grad_enabled
 from gradcore.core.tensor import Tensor
 from gradcore.models import mlp
 from gradcore.models.tabular import Bends, RowEmbedding

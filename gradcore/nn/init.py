@@ -9,8 +9,8 @@ import numpy as np
 
 from gradcore import ops
 from gradcore.core import dtypes
-from gradcore.core.autograd import no_grad
 from gradcore.core.errors import ArgumentError, ShapeError
+from gradcore.core.grad_mode import no_grad
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import require_choice, require_positive

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import textwrap
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from gradcore.core import dtypes
-from gradcore.core.autograd import no_grad
-from gradcore.core.context import Watcher, announce_change, context
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError
+from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.nn.hooks import Hook, HookHandle, call_with_hooks
 from gradcore.nn.parameter import Parameter
@@ -37,8 +35,6 @@ class Module(Tree):
         raise NotImplementedError(f"{type(self).__name__} has no forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if context.recorder is not None:
-            context.recorder.watcher.explore(type(self).__name__, self)
         if self._forward_hooks or self._forward_pre_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
@@ -73,12 +69,10 @@ class Module(Tree):
                 raise DTypeError(f"{name} is a buffer. Assign a tensor, not {type(value).__name__}, or use fill_.")
             value._make_permanent()
         super().__setattr__(name, value)
-        announce_change()
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._buffer_names.pop(name, None)
-        announce_change()
 
     if TYPE_CHECKING:
 
@@ -121,8 +115,6 @@ class Module(Tree):
         """Switch dropout and batch statistics on, or off."""
         if not isinstance(mode, bool):
             raise ArgumentError(f"train takes True or False, not {mode!r}.")
-        if context.recorder is not None:
-            context.recorder.watcher.explore(type(self).__name__, self)
         self.training = mode
         for child in self.children():
             child.train(mode)
@@ -193,14 +185,3 @@ class Module(Tree):
         children = "".join(f"({name}): {child!r}\n" for name, child in self._members(Module))
         body = "\n" + textwrap.indent(children, "  ") if children else ""
         return f"{type(self).__name__}({self.extra_repr()}{body})"
-
-    def _watch(self, watcher: Watcher, label: str) -> None:
-        attributes = vars(self)
-        watcher.switch(f"the mode of {label}", self, "training")
-        watcher.value(f"the attributes of {label}", functools.partial(tuple, attributes), announced=True)
-        for name, value in list(attributes.items()):
-            if name not in ("training", "_buffer_names"):
-                get, put = functools.partial(attributes.get, name), functools.partial(setattr, self, name)
-                watcher.value(f"{label}.{name}", get, put, announced=True)
-                watcher.explore(f"{label}.{name}", value)
-        watcher.explore(label, self.forward)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from gradcore.core import dtypes
-from gradcore.core.autograd import evaluate
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
@@ -88,7 +87,7 @@ class _BatchNorm(_Norm):
         count = self.num_batches_tracked
         momentum = 1 / (count + 1).to(input.dtype) if self.momentum is None else self.momentum
         output = F.batch_norm(input, mean, var, self.weight, self.bias, True, momentum, self.eps)
-        count._write(evaluate(count._backend, lambda xp, n: n + 1, (count._read(),), {}))
+        count.add_(1)
         return output
 
     def extra_repr(self) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gradcore.core.context import refuse_while_recording
 from gradcore.core.tensor import Tensor
 from gradcore.ops.operands import require_tensor
 
@@ -14,9 +13,7 @@ class Parameter(Tensor):
 
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         require_tensor("Parameter", data)
-        refuse_while_recording("make a Parameter", "Build the model before the call.")
-        self._set(data._storage, data._backend, data.shape, data.dtype)
-        self._share(data)
+        self._set(data._storage, data._form)
         self.requires_grad = requires_grad
         self._make_permanent()
 

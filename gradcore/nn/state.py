@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcore.core.autograd import no_grad
-from gradcore.core.context import changed
+from gradcore.core.arena import outside_arenas
 from gradcore.core.errors import GradcoreError, GradcoreWarning, StateError
+from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.ops.creation import tensor
 
@@ -44,7 +44,7 @@ def load_tensors(owner: str, targets: Mapping[str, Tensor], given: Mapping[str, 
     for key in (key for key in targets if key in given):
         try:
             # Copied, because a state dict may share memory with the tensors that it is loaded into.
-            with changed(arena=None):
+            with outside_arenas():
                 values[key] = tensor(given[key], dtype=targets[key].dtype, device=targets[key].device)
         except GradcoreError as error:
             problems.append(f"{key} is not a tensor: {error}")

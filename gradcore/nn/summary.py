@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from gradcore.core.autograd import no_grad
+from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
 
 if TYPE_CHECKING:

@@ -6,14 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from gradcore.core import dtypes
-from gradcore.core.autograd import evaluate
-from gradcore.core.context import changed, refuse_while_recording
 from gradcore.core.errors import ArgumentError, AutogradError, DTypeError
-from gradcore.core.op import unwrap, wrap
-from gradcore.core.primitives import Array, Formula, Namespace
+from gradcore.core.op import op, update_each
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
 from gradcore.ops.creation import zeros
 
@@ -32,13 +29,7 @@ def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit_name: str
     return [grad for p in dict.fromkeys(tensors) if (grad := p.grad) is not None]
 
 
-def _rewrite(name: str, grads: Sequence[Tensor], formula: Formula, number: Tensor | float) -> None:
-    with changed(arena=None):
-        for grad in grads:
-            backend, arrays = unwrap(name, (grad, number if isinstance(number, Tensor) else float(number)))
-            grad._write(evaluate(backend, formula, arrays, {}))
-
-
+@op()
 def _total_norm(xp: Namespace, *grads: Array, order: float, dtype: str) -> Array:
     total = xp.zeros((), dtype=getattr(xp, dtype))
     for g in grads:
@@ -53,6 +44,7 @@ def _like(xp: Namespace, number: Array | float, x: Array) -> Array | float:
     return number if isinstance(number, float) else xp.astype(number, x.dtype)
 
 
+@op()
 def _scale(xp: Namespace, norm: Array, most: Array | float) -> Array:
     return xp.minimum(_like(xp, most, norm) / (norm + 1e-6), 1.0)
 
@@ -66,14 +58,19 @@ def _clamped(xp: Namespace, g: Array, limit: Array | float) -> Array:
     return xp.maximum(xp.minimum(g, limit), -limit)
 
 
+_scale_down = Update("clip_grad_norm_", _scaled, elementwise=True)
+_clamp = Update("clip_grad_value_", _clamped, elementwise=True)
+
+
+def _number(limit: float | Tensor) -> float | Tensor:
+    return limit if isinstance(limit, Tensor) else float(limit)
+
+
 def clip_to_norm(grads: Sequence[Tensor], norm: Tensor, max_norm: float | Tensor) -> None:
     """Scale gradients that are all or part of something whose norm is known. Internal."""
-    name = "clip_grad_norm_"
-    backend, operands = unwrap(name, (norm, max_norm if isinstance(max_norm, Tensor) else float(max_norm)))
-    _rewrite(name, grads, _scaled, wrap(evaluate(backend, _scale, operands, {}), backend))
+    update_each(_scale_down, [(grad,) for grad in grads], _scale(norm, _number(max_norm)))
 
 
-@np.errstate(all="ignore")
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float | Tensor,
@@ -86,24 +83,19 @@ def clip_grad_norm_(
     grads, order = _gradients(name, parameters, "max_norm", max_norm), float(norm_type)
     if not order > 0:
         raise ArgumentError(f'{name} needs norm_type to be above 0, or "inf", not {norm_type!r}.')
-    if error_if_nonfinite:
-        refuse_while_recording("use error_if_nonfinite", "Return the norm and test it outside.")
     if not grads:
         return zeros(())
-    backend, arrays = unwrap(name, grads)
     dtype = "float64" if any(grad.dtype is dtypes.float64 for grad in grads) else "float32"
-    with changed(arena=None):
-        norm = wrap(evaluate(backend, _total_norm, arrays, {"order": order, "dtype": dtype}), backend)
-        if error_if_nonfinite and not math.isfinite(norm):
-            raise AutogradError(f"{name} found a gradient norm of {norm.item()}. Lower the rate, or check the inputs.")
-        clip_to_norm(grads, norm, max_norm)
+    norm = _total_norm(*grads, order=order, dtype=dtype)
+    if error_if_nonfinite and not math.isfinite(norm):
+        raise AutogradError(f"{name} found a gradient norm of {norm.item()}. Lower the rate, or check the inputs.")
+    clip_to_norm(grads, norm, max_norm)
     return norm
 
 
-@np.errstate(all="ignore")
 def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float | Tensor, foreach: bool | None = None
 ) -> None:
     """Clamp every element of the gradients to between `-clip_value` and `clip_value`."""
-    name = "clip_grad_value_"
-    _rewrite(name, _gradients(name, parameters, "clip_value", clip_value), _clamped, clip_value)
+    grads = _gradients("clip_grad_value_", parameters, "clip_value", clip_value)
+    update_each(_clamp, [(grad,) for grad in grads], _number(clip_value))

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gradcore.core import dtypes
-from gradcore.core.autograd import Edge, Node
-from gradcore.core.backend import Backend, CannotCompile
+from gradcore.core.backend import Backend
 from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for
-from gradcore.core.op import Op, edge_of, wrap
-from gradcore.core.primitives import Array
+from gradcore.core.history import Edge, Node, edge_of
+from gradcore.core.op import Op, from_array
 from gradcore.core.tensor import Tensor, method
 
 _clone = Op(lambda xp, x: xp.copy(x), lambda xp, grad: grad, name="clone")
@@ -40,23 +39,22 @@ def cast(x: Tensor, dtype: dtypes.dtype) -> Tensor:
 class _MoveNode(Node):
     __slots__ = ("source",)
 
-    def __init__(self, source: Backend, target: Backend, edge: Edge) -> None:
-        super().__init__("to", target, [edge])
+    def __init__(self, source: Backend, edge: Edge) -> None:
+        super().__init__("to", [edge])
         self.source = source
 
-    def backward(self, grad: Array) -> Sequence[Array | None]:
-        return [self.source.from_host(self.backend.to_host(grad))]
+    def backward(self, grad: Tensor) -> Sequence[Tensor]:
+        return [move(grad, self.source)]
 
 
 def move(x: Tensor, backend: Backend) -> Tensor:
-    if x._backend is backend:
+    """Each device has its own tape, so this reads the values."""
+    if x._form.backend is backend:
         return x
-    if context.recorder is not None:
-        raise CannotCompile(f"it moves a tensor from {x.device} to {backend.device}; move it before the call")
-    result = wrap(backend.from_host(x._backend.to_host(x._read())), backend)
+    result = from_array(backend.from_host(x._host()), backend)
     edge = edge_of(x) if context.grad_enabled else None
     if edge is not None:
-        result._node, result._requires_grad = _MoveNode(x._backend, backend, edge), True
+        result._node, result._requires_grad = _MoveNode(x._backend, edge), True
     return result
 
 

@@ -9,17 +9,15 @@ import numpy as np
 
 from gradcore.core import dtypes
 from gradcore.core.arena import arena_on, new_storage
-from gradcore.core.backend import Backend, HostArray
-from gradcore.core.context import context
+from gradcore.core.backend import HostArray
 from gradcore.core.devices import DeviceLike, backend_for, backend_for_dlpack, backend_of, is_array
 from gradcore.core.dimensions import checked_shape
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import wrap
-from gradcore.core.primitives import Formula
-from gradcore.core.storage import Storage
-from gradcore.core.tensor import Tensor, over, symbolic
+from gradcore.core.op import Op, apply, from_array
+from gradcore.core.storage import holding
+from gradcore.core.tensor import Tensor, over
 from gradcore.ops.conversion import to
 from gradcore.ops.operands import as_number, as_operand, promoted
 
@@ -27,15 +25,12 @@ Size = int | Sequence[int]
 DTypeLike = dtypes.dtype | None
 
 
-@np.errstate(all="ignore")
-def generate(formula: Formula, dtype: DTypeLike, device: DeviceLike, requires_grad: bool = False) -> Tensor:
-    """A tensor from `formula(xp, native_dtype)`. Only its result lands in the arena that is in use."""
-    backend, name = backend_for(device), dtypes.checked(dtype or dtypes.get_default_dtype()).name
-    if context.recorder is None:
-        value = backend.evaluate(formula, (getattr(backend.xp, name),), {})
-    else:
-        value = formula(context.recorder.namespace(backend), np.dtype(name))
-    return wrap(value, backend).requires_grad_(requires_grad)
+def generate(
+    op: Op, numbers: Sequence[Any], dtype: DTypeLike, device: DeviceLike, requires_grad: bool = False, **options: Any
+) -> Tensor:
+    """The result of an op that takes no tensor. Its formula gets the dtype's name as an option."""
+    options["dtype"] = dtypes.checked(dtype or dtypes.get_default_dtype()).name
+    return apply(op, numbers, options, backend_for(device)).requires_grad_(requires_grad)
 
 
 def _has_float_dtype(data: Any) -> bool:
@@ -59,13 +54,6 @@ def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
         return values.astype(values.dtype.newbyteorder("=") if dtype is None else dtype.numpy, copy=False)
 
 
-def _from_host(values: HostArray, backend: Backend) -> Tensor:
-    if context.recorder is None:
-        return wrap(backend.from_host(values), backend)
-    dtypes.named(values.dtype.name)
-    return symbolic(context.recorder.constant(backend, backend.from_host(values)), backend)
-
-
 def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of numbers, nested lists or an array. An array keeps its dtype and library unless told otherwise."""
     dtype = None if dtype is None else dtypes.checked(dtype)
@@ -73,9 +61,8 @@ def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, req
     if isinstance(data, Tensor) or (is_array(data) and not on_host):
         result = to(asarray(data).detach(), device=device, dtype=dtype, copy=True)
     else:
-        if context.recorder is not None and on_host:
-            context.recorder.watcher.value("an array that it copies with gradcore.tensor", data.tobytes)
-        result = _from_host(_host_values(data, dtype), backend_for(device))
+        backend = backend_for(device)
+        result = from_array(backend.from_host(_host_values(data, dtype)), backend)
     return result.requires_grad_(requires_grad)
 
 
@@ -90,9 +77,8 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
         backend = backend_of(obj)
         if dtype is not None and isinstance(obj, np.ndarray) and obj.dtype != dtypes.checked(dtype).numpy:
             return tensor(obj, dtype=dtype, device=device)
-        obj = over(Storage(backend.accept(obj)), backend)
-        if context.recorder is not None:
-            context.recorder.wrapped(obj._storage)
+        obj = over(holding(backend.accept(obj)), backend)
+        obj._storage.foreign = True
     return to(obj, device=device, dtype=dtype)
 
 
@@ -131,11 +117,12 @@ def empty(
     requires_grad: bool = False,
 ) -> Tensor:
     """An uninitialised tensor."""
-    if context.recorder is not None:
-        return zeros(*sizes, size=size, dtype=dtype, device=device, requires_grad=requires_grad)
     backend, dtype = backend_for(device), dtypes.checked(dtype or dtypes.get_default_dtype())
     storage = new_storage(backend, requested_shape("empty", sizes, size), dtype, arena_on(backend))
     return over(storage, backend).requires_grad_(requires_grad)
+
+
+_full = Op(lambda xp, value, *, shape, dtype: xp.full(shape, value, dtype=getattr(xp, dtype)), name="full")
 
 
 def full(
@@ -143,10 +130,11 @@ def full(
 ) -> Tensor:
     """A tensor filled with one number."""
     shape, operand = checked_shape("full", (size,)), as_operand("full", fill_value)
-    number = operand.item() if isinstance(operand, Tensor) else operand
-    dtype = dtypes.checked(dtype or dtypes.of_scalar(number))
-    value = as_number("full", number, dtype)
-    return generate(lambda xp, native: xp.full(shape, value, dtype=native), dtype, device, requires_grad)
+    if isinstance(operand, Tensor):
+        value = to(operand.detach(), device=backend_for(device).device, dtype=dtype).reshape(())
+        return value.expand(shape).clone().requires_grad_(requires_grad)
+    dtype = dtypes.checked(dtype or dtypes.of_scalar(operand))
+    return generate(_full, [as_number("full", operand, dtype)], dtype, device, requires_grad, shape=shape)
 
 
 def promoted_tensors(name: str, *values: Any, floating: bool = False) -> list[Tensor]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gradcore.core.backend import HostArray
-from gradcore.core.context import refuse_while_recording
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.tensor import Tensor, method
 from gradcore.ops.creation import tensor
@@ -17,7 +16,6 @@ from gradcore.ops.shapes import broadcast_tensors
 
 def _values(name: str, x: Tensor) -> HostArray:
     require_tensor(name, x)
-    refuse_while_recording(f"call {name}", "The result's size would vary: use where, masked_fill or scatter_add.")
     return x.numpy()
 
 

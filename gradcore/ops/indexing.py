@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradcore.core import dtypes
-from gradcore.core.context import context, refuse_while_recording
 from gradcore.core.devices import is_array
-from gradcore.core.errors import ArgumentError, CompileError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.history import view_of
 from gradcore.core.layout import Shape
-from gradcore.core.op import view_of
-from gradcore.core.primitives import Array, Namespace, out_of_range
+from gradcore.core.primitives import out_of_range
 from gradcore.core.tensor import Tensor, method
-from gradcore.core.views import Expand, Index
+from gradcore.core.views import Index
 from gradcore.ops.comparison import where
 from gradcore.ops.conversion import cast, move
 from gradcore.ops.creation import full, tensor
@@ -40,7 +39,7 @@ def _as_item(x: Tensor, item: Any) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
-    if _is_position(item) and context.recorder is None:
+    if _is_position(item):
         return int(item)
     if isinstance(item, Tensor):
         return move(item, x._backend)
@@ -65,10 +64,9 @@ def _bounded(item: slice, size: int) -> slice:
 
 
 def _mask_positions(mask: Tensor, shape: Shape) -> list[Tensor]:
-    refuse_while_recording("select by a boolean mask", "The result's size would vary: use where or masked_fill.")
     if mask.shape != shape or not shape:
         raise ShapeError(f"A mask of shape {mask.shape} does not fit the dimensions {shape} that it indexes.")
-    return [tensor(positions, device=mask.device) for positions in np.nonzero(mask.numpy())]
+    return [tensor(positions, device=mask.device) for positions in np.nonzero(mask._host())]
 
 
 def _select(x: Tensor, key: Any) -> _Selection:
@@ -100,7 +98,7 @@ def _select(x: Tensor, key: Any) -> _Selection:
             basic += slices
             shape += [len(range(size)[part]) for part, size in zip(slices, sizes, strict=True)]
             axis += span
-    view = view_of(x, Index((*basic, ...)))
+    view = view_of(x, Index.of(tuple(basic)))
     full_shape = (*shape, *x.shape[axis:])
     return _Selection(view if view.shape == full_shape else reshape(view, full_shape), indices)
 
@@ -133,23 +131,14 @@ def _as_rows(selection: _Selection) -> _Rows:
     return _Rows(permute(view, axes + others), shape, index, [*rest[:before], *range(index.ndim), *rest[before:]])
 
 
-class _Copied(Expand):
-    """Stands in, in a recording, for the view that a 0-d tensor index gives eagerly. A write to it would be lost."""
-
-    def write(self, xp: Namespace, x: Array, value: Array) -> Array:
-        raise CompileError(
-            "In a compiled function, x[i] is a copy when i is a tensor. Write x[i] = x[i] + y, or x[i, j] = y."
-        )
-
-
 @method("__getitem__")
 def _getitem(self: Tensor, key: Any) -> Tensor:
     # Rows are what training loops ask for, and need none of the general analysis.
     if self.shape:
         if type(key) is slice:
-            return view_of(self, Index((_bounded(key, self.shape[0]), ...)))
+            return view_of(self, Index.of((_bounded(key, self.shape[0]),)))
         if type(key) is int and -self.shape[0] <= key < self.shape[0]:
-            return view_of(self, Index((key, ...)))
+            return view_of(self, Index((key,)))
         if type(key) is Tensor and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
             return take_rows(self, checked_index(key, self.shape[0], "For dimension 0, index", negative=True))
     selection = _select(self, key)
@@ -157,8 +146,6 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
         return selection.view
     moved, shape, index, order = _as_rows(selection)
     taken = take_rows(reshape(moved, shape), index)
-    if not index.shape:
-        return view_of(taken, _Copied(taken.shape))
     return taken if order == sorted(order) else permute(taken, order)
 
 

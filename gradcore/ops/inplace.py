@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import functools
+import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from gradcore.core.context import changed, context
+from gradcore.core.context import context
 from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
-from gradcore.core.op import Op, edge_of
-from gradcore.core.random import Generator
+from gradcore.core.history import edge_of
+from gradcore.core.op import Op
+from gradcore.core.parts import OverwriteNode
+from gradcore.core.random import Generator, next_key
+from gradcore.core.steps import Update
+from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor, method
-from gradcore.core.views import read_through, write_through
 from gradcore.ops.conversion import cast, clone, move
-from gradcore.ops.creation import full
+from gradcore.ops.creation import empty, full
 from gradcore.ops.operands import Operand, broadcast_shapes, require_tensor
-from gradcore.ops.random import rand, randint, randn
+from gradcore.ops.random import floating_dtype, normal_draw, randint, uniform_draw
 from gradcore.ops.shapes import expand
 
-_overwrite = Op(
-    lambda xp, base, value, *, views: xp.copy(write_through(xp, base, value, views)),
-    lambda xp, grad, views: write_through(xp, grad, xp.zeros((), dtype=grad.dtype), views),
-    lambda xp, grad, views: read_through(xp, grad, views),
-    name="an in-place change",
+F = TypeVar("F", bound=Callable[..., Tensor])
+
+_redrawn = Update(
+    "a random fill",
+    lambda xp, target, scale, shift, *keys, draw, **options: draw.forward(xp, *keys, **options) * scale + shift,
+    reads_targets=False,
 )
 
 
@@ -35,14 +41,15 @@ def assign(name: str, target: Tensor, value: Tensor) -> Tensor:
         raise ShapeError(f"{name} cannot write values of shape {value.shape} into a tensor of shape {target.shape}.")
     value = cast(move(value, target._backend), target.dtype)
     if not _is_tracked(target, value):
-        target._write(value._read())
+        target._write(value)
         return target
     base = target if target._base is None else target._base
     if base.is_leaf and base._requires_grad:
         raise AutogradError(f"{name} would change a leaf that requires gradients. Do it under gradcore.no_grad().")
-    result = _overwrite(base, expand(value, target.shape), views=target._views[len(base._views) :])
-    base._write(result._read())
-    base._node, base._requires_grad = result._node, True
+    edges = [edge_of(base), edge_of(expand(value, target.shape))]
+    target._write(value)
+    if target.dtype.is_floating_point:
+        base._node, base._requires_grad = OverwriteNode(base, target, edges), True
     edge_of(target)
     return target
 
@@ -52,14 +59,24 @@ def update(name: str, target: Tensor, function: Callable[..., Tensor], *args: An
     if _is_tracked(target, *args, *options.values()):
         # The gradient may need the old values.
         result = function(clone(target), *(clone(x) if x is target else x for x in args), **options)
-    elif context.arena is None:
-        result = function(target, *args, **options)
     else:
-        with changed(arena=None):
-            result = function(target, *args, **options)
+        result = function(target, *args, **options)
     if result.dtype.category > target.dtype.category:
         raise DTypeError(f"{name} gives {result.dtype.name}, which a {target.dtype.name} tensor cannot hold.")
     return assign(name, target, result)
+
+
+def honouring_inplace(function: F) -> F:
+    """Have a function of `input` and `inplace` write its result over `input` when that is True."""
+    position = function.__code__.co_varnames.index("inplace")
+
+    @functools.wraps(function)
+    def maybe_in_place(input: Tensor, *args: Any, **options: Any) -> Tensor:
+        if args[position - 1] if len(args) >= position else options.get("inplace"):
+            return update(function.__name__, input, function, *args, **options)
+        return function(input, *args, **options)
+
+    return typing.cast(F, maybe_in_place)
 
 
 @method()
@@ -73,8 +90,7 @@ def copy_(self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
 def fill_(self: Tensor, value: Operand) -> Tensor:
     """Set every element to `value`."""
     if not isinstance(value, Tensor):
-        with changed(arena=None):
-            value = full((), value, dtype=self.dtype, device=self.device)
+        value = full((), value, dtype=self.dtype, device=self.device)
     return assign("fill_", self, value)
 
 
@@ -84,10 +100,13 @@ def zero_(self: Tensor) -> Tensor:
     return fill_(self, 0)
 
 
-def _redraw(name: str, x: Tensor, draw: Callable[..., Tensor], scale: float, shift: float, **options: Any) -> Tensor:
-    with changed(arena=None):
-        values = draw(x.shape, dtype=x.dtype, device=x.device, **options) * scale + shift
-    return assign(name, x, values)
+def _redraw(name: str, x: Tensor, draw: Op, keys: tuple[int, ...], scale: float, shift: float) -> Tensor:
+    """One step that needs no memory besides `x`, which may be most of a model."""
+    floating_dtype(name, x.dtype)
+    target = empty(x.shape, dtype=x.dtype, device=x.device) if _is_tracked(x) else x
+    options = {"draw": draw, "shape": tuple(x.shape), "dtype": x.dtype.name}
+    tapes.on[x._backend].write(_redrawn, [(target,)], (float(scale), float(shift), *keys), options)
+    return x if target is x else assign(name, x, target)
 
 
 @method()
@@ -95,7 +114,7 @@ def uniform_(self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generat
     """Fill with numbers uniform between `a` and `b`."""
     if not a <= b:
         raise ArgumentError(f"uniform_ needs its lower bound first, and got {a} and {b}.")
-    return _redraw("uniform_", self, rand, b - a, a, generator=generator)
+    return _redraw("uniform_", self, uniform_draw, next_key(generator), b - a, a)
 
 
 @method()
@@ -103,7 +122,7 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Gen
     """Fill with normally distributed numbers."""
     if not std >= 0:
         raise ArgumentError(f"normal_ needs std >= 0, not {std}.")
-    return _redraw("normal_", self, randn, std, mean, generator=generator)
+    return _redraw("normal_", self, normal_draw, next_key(generator) + next_key(generator), std, mean)
 
 
 @method()

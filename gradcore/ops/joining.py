@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
+from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.autograd import Edge, Node, evaluate
-from gradcore.core.backend import Backend
-from gradcore.core.context import context
 from gradcore.core.dimensions import checked_axis
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
-from gradcore.core.op import edge_of, unwrap, wrap
-from gradcore.core.primitives import Array
+from gradcore.core.history import Edge, Node, seen
+from gradcore.core.op import Made, Op
 from gradcore.core.tensor import Tensor
+from gradcore.core.views import Index
 from gradcore.ops.conversion import cast
 from gradcore.ops.operands import numpy_names, require_tensor
 from gradcore.ops.shapes import reshape, unsqueeze
 
 
 class _CatNode(Node):
-    __slots__ = ("keys",)
+    __slots__ = ("axis", "sizes")
 
-    def __init__(self, backend: Backend, edges: Sequence[Edge | None], axis: int, sizes: Sequence[int]) -> None:
-        super().__init__("cat", backend, edges)
-        self.keys = [(*[slice(None)] * axis, slice(*ends), ...) for ends in pairwise(accumulate(sizes, initial=0))]
+    def __init__(self, edges: Sequence[Edge | None], axis: int, sizes: Sequence[int]) -> None:
+        super().__init__("cat", edges)
+        self.axis, self.sizes = axis, sizes
 
-    def backward(self, grad: Array) -> Sequence[Array | None]:
-        return [None if edge is None else grad[key] for edge, key in zip(self.edges, self.keys, strict=True)]
+    def backward(self, grad: Tensor) -> Sequence[Tensor | None]:
+        whole, spans = tuple(map(range, grad.shape[: self.axis])), pairwise(accumulate(self.sizes, initial=0))
+        return [seen(grad, Index((*whole, range(*span) or range(0)))) for span in spans]
+
+
+class _Cat(Op):
+    def node(self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made) -> Node:
+        return _CatNode(edges, options["axis"], [x.shape[options["axis"]] for x in inputs])
+
+
+_cat = _Cat(lambda xp, *parts, axis: xp.concat(parts, axis=axis), name="cat", differentiable=True)
 
 
 def _listed(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -53,12 +61,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             raise ShapeError("cat cannot join 0-d tensors. Use stack.")
         if x.ndim != len(first) or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
             raise ShapeError(f"cat got shapes {first} and {x.shape}, which may differ only in dimension {dim}.")
-    backend, arrays = unwrap("cat", parts)
-    result = wrap(evaluate(backend, lambda xp, *arrays: xp.concat(arrays, axis=axis), arrays, {}), backend)
-    edges = [edge_of(x) for x in parts] if context.grad_enabled else []
-    if any(edge is not None for edge in edges):
-        result._node, result._requires_grad = _CatNode(backend, edges, axis, [x.shape[axis] for x in parts]), True
-    return result
+    return _cat(*parts, axis=axis)
 
 
 concat = concatenate = cat

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.tensor import Size, Tensor, method
+from gradcore.core.form import Size
+from gradcore.core.tensor import Tensor, method
 from gradcore.ops.conversion import cast
 from gradcore.ops.creation import tensor, zeros
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
-from gradcore.core.context import context
 from gradcore.core.devices import backend_for
 from gradcore.core.tensor import Tensor, method
 
@@ -70,9 +69,9 @@ def _table(values: HostArray) -> str:
 
 @method("__repr__")
 def _describe(self: Tensor) -> str:
-    if context.recorder is not None or self._storage.array is None:
+    if self._storage.array is None and not self._storage.stale:
         return f"tensor(<no value>, shape={self.shape}, dtype={self.dtype})"
-    parts = [_table(self._host("print"))]
+    parts = [_table(self._host())]
     if self._backend is not backend_for(None):
         parts.append(f"device='{self.device}'")
     if not self.numel() and self.ndim > 1:

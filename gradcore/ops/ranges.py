@@ -9,10 +9,29 @@ from gradcore.core import dtypes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ArgumentError
+from gradcore.core.op import op
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
 from gradcore.ops.creation import DTypeLike, generate
 from gradcore.ops.operands import as_operand
+
+
+@op()
+def _arange(xp: Namespace, first: Any, stride: Any, *, count: int, whole: bool, dtype: str) -> Array:
+    return xp.astype(xp.arange(count, dtype=xp.int64 if whole else xp.float64) * stride + first, getattr(xp, dtype))
+
+
+@op()
+def _linspace(xp: Namespace, first: Any, last: Any, stride: Any, *, count: int, dtype: str) -> Array:
+    # Counting from the nearer end makes both ends exact.
+    n = xp.arange(count, dtype=xp.float64)
+    return xp.astype(xp.where(n < count / 2, first + n * stride, last - (count - 1 - n) * stride), getattr(xp, dtype))
+
+
+@op()
+def _eye(xp: Namespace, *, rows: int, columns: int, dtype: str) -> Array:
+    return xp.astype(xp.arange(rows, dtype=xp.int64)[:, None] == xp.arange(columns, dtype=xp.int64), getattr(xp, dtype))
 
 
 def arange(
@@ -31,11 +50,8 @@ def arange(
         raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {stride}.")
     whole = all(isinstance(n, int) for n in (first, last, stride))
     count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
-
-    def formula(xp: Any, native: Any) -> Any:
-        return xp.astype(xp.arange(count, dtype=xp.int64 if whole else xp.float64) * stride + first, native)
-
-    return generate(formula, dtype or (dtypes.int64 if whole else None), device, requires_grad)
+    dtype = dtype or (dtypes.int64 if whole else None)
+    return generate(_arange, (first, stride), dtype, device, requires_grad, count=count, whole=whole)
 
 
 def linspace(
@@ -50,13 +66,7 @@ def linspace(
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     (count,), first, last = checked_shape("linspace", (steps,)), float(start), float(end)
     stride = (last - first) / max(count - 1, 1)
-
-    def formula(xp: Any, native: Any) -> Any:
-        # Counting from the nearer end makes both ends exact.
-        n = xp.arange(count, dtype=xp.float64)
-        return xp.astype(xp.where(n < count / 2, first + n * stride, last - (count - 1 - n) * stride), native)
-
-    return generate(formula, dtype, device, requires_grad)
+    return generate(_linspace, (first, last, stride), dtype, device, requires_grad, count=count)
 
 
 def logspace(
@@ -79,8 +89,4 @@ def eye(
 ) -> Tensor:
     """An `n` by `m` matrix with ones on its diagonal."""
     rows, columns = checked_shape("eye", (n, n if m is None else m))
-
-    def formula(xp: Any, native: Any) -> Any:
-        return xp.astype(xp.arange(rows, dtype=xp.int64)[:, None] == xp.arange(columns, dtype=xp.int64), native)
-
-    return generate(formula, dtype, device, requires_grad)
+    return generate(_eye, (), dtype, device, requires_grad, rows=rows, columns=columns)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradcore.core.context import refuse_while_recording
 from gradcore.core.dimensions import checked_shape, integers
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.op import Op
@@ -83,7 +82,6 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = No
     axis = existing_axis("repeat_interleave", input, dim)
     size = input.shape[axis]
     if isinstance(repeats, Tensor):
-        refuse_while_recording("repeat by a tensor of counts", "The result's size would vary: give one integer.")
         counts = checked_shape("repeat_interleave", repeats.flatten().tolist())
         if len(counts) not in (1, size):
             raise ShapeError(f"repeat_interleave got {len(counts)} counts for {size} slices. Give one for each.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import prod
 
 from gradcore.core import dtypes
-from gradcore.core.context import context
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
@@ -29,7 +28,7 @@ def checked_index(index: Tensor, size: int, what: str, *, negative: bool = False
     return _checked(cast(index, dtypes.int64), size=size, negative=negative, what=what)
 
 
-@op()
+@op(selects=True)
 def take_rows(xp: Namespace, x: Array, index: Array) -> Array:
     """`x[index]`, for checked indices of any shape."""
     return xp.reshape(xp.take(x, xp.reshape(index, (-1,)), axis=0), (*index.shape, *x.shape[1:]))
@@ -58,9 +57,5 @@ def put_rows(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
 
 
 def require_all(holds: Tensor, message: str) -> None:
-    """Check values now, or at every replay of a recording, where only a range can be checked."""
-    failures = (~holds).sum()
-    if context.recorder is not None:
-        checked_index(failures, 1, f"{message} The failure count")
-    elif failures.item():
-        raise ArgumentError(f"{message} {failures.item()} of {holds.numel()} are not.")
+    if failures := (~holds).sum().item():
+        raise ArgumentError(f"{message} {failures} of {holds.numel()} are not.")

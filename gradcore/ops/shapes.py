@@ -7,8 +7,8 @@ from math import prod
 
 from gradcore.core.dimensions import checked_axis, integers
 from gradcore.core.errors import ShapeError
+from gradcore.core.history import view_of
 from gradcore.core.layout import Shape
-from gradcore.core.op import view_of
 from gradcore.core.tensor import Tensor, method
 from gradcore.core.views import Expand, Permute, Reshape
 from gradcore.ops.conversion import clone
@@ -27,7 +27,7 @@ def _resolved(name: str, x: Tensor, sizes: Sequence[int | Sequence[int]]) -> Sha
 
 
 def _can_view(x: Tensor, shape: Shape) -> bool:
-    return not x._views or x._layout().reshape(shape) is not None
+    return not x._form.views or x._layout().reshape(shape) is not None
 
 
 @method()

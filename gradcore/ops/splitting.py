@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from gradcore.core.dimensions import checked_axis, checked_shape, integers
 from gradcore.core.errors import ArgumentError, OutOfRangeError, ShapeError
-from gradcore.core.op import view_of
+from gradcore.core.history import view_of
 from gradcore.core.primitives import out_of_range
 from gradcore.core.tensor import Tensor, method
 from gradcore.core.views import Index
@@ -23,7 +23,7 @@ def existing_axis(name: str, x: Tensor, dim: int) -> int:
 
 
 def part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return view_of(x, Index((*[slice(None)] * axis, slice(start, stop) if start < stop else slice(0, 0), ...)))
+    return view_of(x, Index((*map(range, x.shape[:axis]), range(start, stop) if start < stop else range(0))))
 
 
 @method()
@@ -43,7 +43,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     axis, (index,) = existing_axis("select", input, dim), integers("select", (index,))
     if not -input.shape[axis] <= index < input.shape[axis]:
         raise out_of_range(f"For dimension {axis}, index", index, -input.shape[axis], input.shape[axis])
-    return view_of(input, Index((*[slice(None)] * axis, index, ...)))
+    return view_of(input, Index((*map(range, input.shape[:axis]), index)))
 
 
 @method()

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradcore.core.context import refuse_while_recording
 from gradcore.core.errors import AutogradError
-from gradcore.core.op import edge_of
+from gradcore.core.history import edge_of
 from gradcore.core.tensor import Tensor, method
 from gradcore.ops.inplace import update
 
@@ -43,7 +42,6 @@ def _add_reshaping(plain: str) -> None:
     name = f"{plain}_"
 
     def change(self: Tensor, *args: Any, **options: Any) -> Tensor:
-        refuse_while_recording(f"call {name}", f"Use x = x.{plain}(...).")
         if edge_of(self) is not None:
             raise AutogradError(f"{name} cannot reshape a tensor that requires gradients. Use x = x.{plain}(...).")
         self.data = getattr(self, plain)(*args, **options)

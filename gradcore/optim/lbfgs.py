@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from gradcore.core.autograd import enable_grad
-from gradcore.core.backend import CannotCompile
-from gradcore.core.context import changed, context
+from gradcore.core.arena import Placement, arena_on, outside_arenas
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
+from gradcore.core.grad_mode import enable_grad, no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.ops import cat, zeros_like
 from gradcore.optim.checks import require_choice, require_count, require_nonnegative
@@ -59,13 +58,11 @@ class LBFGS(Optimizer):
         """`closure` clears the gradients, computes the loss, calls `backward` and returns it. Gives the first loss."""
         if closure is None:
             raise ArgumentError("LBFGS evaluates the loss several times in a step. Call step(closure).")
-        if context.recorder is not None:
-            raise CannotCompile("LBFGS.step branches on values (compile its closure instead)")
-        (group,) = self._groups()
+        (group,) = self.param_groups
         self._validate(group)
         objective = _Objective(closure, group["params"])
         state = self.state[group["params"][0]]
-        with changed(arena=None, grad_enabled=False):
+        with outside_arenas(), no_grad():
             first, grad = objective.evaluate()
             # Worked on as a copy, so that an error in the closure leaves no half of a state.
             updated = {"n_iter": 0, "func_evals": 0} | state
@@ -95,11 +92,11 @@ class _Objective:
     """The loss as a function of one flat vector."""
 
     def __init__(self, closure: Callable[[], Tensor], parameters: list[Tensor]) -> None:
-        self._closure, self._parameters, self._arena = closure, parameters, context.arena
+        self._closure, self._parameters, self._arena = closure, parameters, arena_on(parameters[0]._backend)
         self.calls = 0
 
     def evaluate(self) -> tuple[Tensor, Tensor]:
-        with enable_grad(), changed(arena=self._arena):
+        with enable_grad(), Placement(self._parameters[0]._backend, self._arena):
             loss = self._closure()
         if not hasattr(loss, "__float__"):
             raise DTypeError(f"The closure of LBFGS.step must return the loss, not {type(loss).__name__}.")

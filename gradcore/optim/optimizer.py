@@ -8,19 +8,35 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
-from gradcore.compiler.trees import map_leaves
+from gradcore.compiler.trees import map_leaves, outlive_scope
 from gradcore.core import dtypes
-from gradcore.core.arena import Arena, permanent_storage
-from gradcore.core.autograd import no_grad
-from gradcore.core.context import Watcher, changed, context, refuse_while_recording
+from gradcore.core.arena import Arena, outside_arenas, permanent_storage
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
+from gradcore.core.grad_mode import no_grad
 from gradcore.core.layout import Shape
-from gradcore.core.tensor import Tensor, mixed_devices, over
+from gradcore.core.tape import mixed_devices
+from gradcore.core.tensor import Tensor, over
 from gradcore.ops.conversion import destination
-from gradcore.optim.groups import Group, Membership, ParamGroup, Params, members, plain
+from gradcore.optim.groups import Group, Params, members
 from gradcore.optim.state import State, pack, unpack
-from gradcore.optim.subclasses import recordable
+
+
+class _Lasting(dict[str, Any]):
+    """A parameter's state, whose tensors must outlive the arena scope that a subclass's `step` makes them in."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        outlive_scope(value)
+        super().__setitem__(name, value)
+
+    def setdefault(self, name: str, default: Any = None) -> Any:
+        if name not in self:
+            self[name] = default
+        return self[name]
+
+    def update(self, *args: Any, **values: Any) -> None:
+        for name, value in dict(*args, **values).items():
+            self[name] = value
 
 
 class Optimizer:
@@ -40,29 +56,25 @@ class Optimizer:
             raise ArgumentError("The optimizer got no parameters. model.parameters() can be iterated only once.")
         self.defaults = dict(defaults)
         self.param_groups: list[dict[str, Any]] = []
-        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(_Lasting)
         self._arena = arena
         for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
             self.add_param_group(group)
-
-    def __init_subclass__(cls) -> None:
-        if "step" in vars(cls) and not cls.__module__.startswith("gradcore."):
-            cls.step = recordable(cls.step)  # type: ignore[method-assign]
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Update, in place, every parameter that has a gradient. `closure` computes the loss and gradients first."""
         raise NotImplementedError(f"{type(self).__name__} must define step().")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients. Their memory stays, for the next backward pass to overwrite."""
-        for p in self._parameters():
-            p._clear_grad(set_to_none)
+        """Forget the gradients. The next backward pass reuses their memory, unless you have kept them."""
+        for group in self.param_groups:
+            for p in group["params"]:
+                p._clear_grad(set_to_none)
 
     # Groups
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add parameters, with any hyperparameters that differ from the defaults."""
-        refuse_while_recording("add a parameter group", "Build the optimizer before the call.")
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise ArgumentError('A parameter group is a dict with the key "params".')
         group = {**self.defaults, **param_group, **members(param_group["params"], self._parameters())}
@@ -73,7 +85,7 @@ class Optimizer:
         self._validate(group)
         for p in group["params"]:
             p._storage.permanent = True
-        self.param_groups.append(ParamGroup(group))
+        self.param_groups.append(group)
 
     def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
         """A new group, with the settings that follow from its others."""
@@ -82,24 +94,18 @@ class Optimizer:
     def _validate(self, group: Group) -> None:
         """Raise if a hyperparameter is out of range."""
 
-    def _groups(self) -> list[dict[str, Any]]:
-        if context.recorder is not None:
-            context.recorder.watcher.explore(type(self).__name__, self)
-        return [plain(group) for group in self.param_groups]
-
     def _parameters(self) -> list[Tensor]:
-        return [p for group in self._groups() for p in group["params"]]
+        return [p for group in self.param_groups for p in group["params"]]
 
     # State
 
     def state_dict(self) -> dict[str, Any]:
         """The groups and state in PyTorch's layout. The tensors share memory with the optimizer."""
         self._refuse_sharded("optimizer_state()")
-        return pack(self._groups(), self.state)
+        return pack(self.param_groups, self.state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in a state from gradcore or PyTorch. If it does not fit, nothing changes."""
-        refuse_while_recording("load an optimizer's state", "Load it before the call.")
         self._refuse_sharded("load_optimizer_state()")
         self._install(*unpack(self, state_dict))
 
@@ -136,7 +142,7 @@ class Optimizer:
                 old = self._new_tensor(p, value.shape, dtype)
             return old if old is value else old.copy_(value)
 
-        with changed(arena=None, grad_enabled=False):
+        with outside_arenas(), no_grad():
             return {
                 name: place(name, value, self.state.get(p, {}).get(name))
                 if isinstance(value, Tensor)
@@ -150,7 +156,6 @@ class Optimizer:
 
     def to(self, *targets: object, device: DeviceLike = None, dtype: dtypes.dtype | None = None) -> Self:
         """Move or convert the parameters, as `Module.to` does, and their state with them."""
-        refuse_while_recording("move an optimizer", "Move it before the call.")
         backend, dtype = destination(targets, device, dtype)
         if dtype is not None and not dtype.is_floating_point:
             raise DTypeError(f"An optimizer converts to float32 or float64, not {dtype.name}.")
@@ -172,12 +177,7 @@ class Optimizer:
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
-        for number, group in enumerate(self._groups()):
+        for number, group in enumerate(self.param_groups):
             lines.append(f"Parameter Group {number}")
             lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
         return "\n".join([*lines, ")"])
-
-    def _watch(self, watcher: Watcher, label: str) -> None:
-        watcher.value(f"{label}.state", functools.partial(getattr, self, "state"))
-        watcher.value(f"{label}.param_groups", functools.partial(getattr, self, "param_groups"))
-        watcher.value(f"the groups of {label}", Membership(self.param_groups))

@@ -16,7 +16,7 @@ from gradcore.core.primitives import Array, Namespace
 
 
 def _is_off(term: float) -> bool:
-    """Whether a term can be left out. A recorded hyperparameter is a symbol, and may be anything at a replay."""
+    """Whether a term can be left out. In generated code a hyperparameter is an input, and may be anything."""
     return isinstance(term, int | float) and term == 0
 
 

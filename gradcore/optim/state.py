@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradcore.compiler.trees import map_leaves
-from gradcore.core.context import changed
+from gradcore.core.arena import outside_arenas
 from gradcore.core.errors import StateError
 from gradcore.core.tensor import Tensor
 from gradcore.ops.creation import asarray
@@ -38,7 +38,7 @@ def _as_tensor(value: Any) -> Any:
 
 def unpack(optimizer: Optimizer, saved: Group) -> tuple[list[Group], dict[Tensor, State]]:
     """The groups and each parameter's state, checked against the optimizer's parameters."""
-    owner, groups = type(optimizer).__name__, optimizer._groups()
+    owner, groups = type(optimizer).__name__, optimizer.param_groups
     if not isinstance(saved, Mapping) or not {"state", "param_groups"} <= saved.keys():
         found = list(saved)[:5] if isinstance(saved, Mapping) else type(saved).__name__
         raise StateError(f'An optimizer\'s state dict has the keys "state" and "param_groups"; {owner} got {found}.')
@@ -59,7 +59,7 @@ def unpack(optimizer: Optimizer, saved: Group) -> tuple[list[Group], dict[Tensor
         optimizer._validate(merged[-1])
         for p, number in zip(group["params"], saved_group["params"], strict=True):
             if entries := remaining.pop(str(number), None):
-                with changed(arena=None):
+                with outside_arenas():
                     entries = map_leaves(dict(entries), _as_tensor)
                     states[p] = optimizer._loaded_state(p, merged[-1], entries, functools.partial(complain, number))
     for number in remaining:

@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gradcore.compiler.function import CompiledFunction
 from gradcore.core import dtypes
 from gradcore.core.arena import Arena
-from gradcore.core.autograd import enable_grad, evaluate
-from gradcore.core.context import changed, context
+from gradcore.core.backend import Backend
 from gradcore.core.errors import StateError
+from gradcore.core.form import form_of
+from gradcore.core.grad_mode import enable_grad
+from gradcore.core.interrupts import Uninterrupted
+from gradcore.core.op import update_each
 from gradcore.core.primitives import Array, Formula, Namespace
+from gradcore.core.steps import Update
+from gradcore.core.tape import end_step
 from gradcore.core.tensor import Tensor
 from gradcore.ops.creation import tensor
 from gradcore.optim.checks import accept_hints
-from gradcore.optim.chunks import update_in_chunks
-from gradcore.optim.groups import Group, LiveNumbers, Params
+from gradcore.optim.groups import Group, Params
 from gradcore.optim.optimizer import Optimizer
 from gradcore.optim.state import State
 
 #: Settings that a saved group may lack, because PyTorch or an older release of it has no such thing.
 _OPTIONAL = {"amsgrad", "decoupled_weight_decay", "fully_decoupled", "maximize", "reference_lr"}
+_AS_IT_COMES = contextlib.nullcontext()
 
 
 class Recipe(NamedTuple):
-    """The parts of a group's update that shape its code. A change makes a compiled step record again."""
+    """The parts of a group's update that shape its code."""
 
     rule: Formula
     #: The names of the state: "step" first if the rule counts, then its moments, each shaped like the parameter.
@@ -37,8 +43,36 @@ class Recipe(NamedTuple):
     switches: tuple[tuple[str, int], ...] = ()
     maximize: bool = False
 
-    def apply(self, xp: Namespace, w: Array, g: Array, *moments: Array, **numbers: Any) -> Any:
-        return self.rule(xp, w, -g if self.maximize else g, *moments, **numbers, **dict(self.switches))
+
+@functools.lru_cache(maxsize=256)
+def _update_for(recipe: Recipe, numbers: tuple[str, ...], elementwise: bool) -> Update:
+    """The recipe on a row of a weight, its gradient and its state, followed by the hyperparameters."""
+    kept = len(recipe.state)
+
+    def update(xp: Namespace, w: Array, g: Array, *rest: Any) -> tuple[Array, ...]:
+        state, named = rest[:kept], dict(zip(numbers, rest[kept:], strict=True)) | dict(recipe.switches)
+        g = -g if recipe.maximize else g
+        if "step" not in recipe.state:
+            return tuple(recipe.rule(xp, w, g, *state, **named))
+        step = state[0] + 1
+        w, *moments = recipe.rule(xp, w, g, *state[1:], step=step, **named)
+        return w, step, *moments
+
+    return Update("the optimizer's step", update, (0, *range(2, 2 + kept)), elementwise=elementwise)
+
+
+class _Plan(NamedTuple):
+    #: The group's values that it was made from, or nothing if one of them can change without being replaced.
+    settings: tuple[Any, ...]
+    update: Update
+    state: tuple[str, ...]
+    numbers: tuple[float, ...]
+
+
+def _can_change(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_can_change, value))
+    return value is not None and not isinstance(value, float | int | str)
 
 
 class RuleOptimizer(Optimizer):
@@ -51,7 +85,7 @@ class RuleOptimizer(Optimizer):
 
     def __init__(self, params: Params, defaults: Group, arena: Arena | None, hints: Mapping[str, Any]) -> None:
         accept_hints(type(self).__name__, hints)
-        self._fused: CompiledFunction[[], None] | None = None
+        self._plans: dict[int, _Plan] = {}
         super().__init__(params, defaults, arena=arena)
 
     def _recipe(self, group: Group) -> Recipe:
@@ -72,60 +106,37 @@ class RuleOptimizer(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        self._apply()
+        self._update()
+        end_step()
         return loss
 
-    def _apply(self) -> None:
-        with changed(arena=None, grad_enabled=False):
-            if context.recorder is None and self._repays_fusing():
-                self._fused = self._fused or CompiledFunction(self._update_all, _quiet=True)
-                self._fused()
-            else:
-                self._update_all()
+    def _update(self) -> None:
+        """Put the update on the tape."""
+        work: list[tuple[_Plan, list[list[Tensor]]]] = []
+        for number, group in enumerate(self.param_groups):
+            plan, params = self._plan(number, group), group["params"]
+            rows_by_device: dict[Backend, list[list[Tensor]]] = {}
+            for p in map(self._stand_ins.get, params, params) if self._stand_ins else params:
+                if p is not None and p._grad is not None and p._requires_grad:
+                    row = [p, p._grad, *self._state_of(p, group, plan.state)]
+                    rows_by_device.setdefault(p._form.backend, []).append(row)
+            work += [(plan, rows) for rows in rows_by_device.values()]
+        # One write is recorded whole or not at all.
+        with Uninterrupted() if len(work) > 1 else _AS_IT_COMES:
+            for plan, rows in work:
+                update_each(plan.update, rows, *plan.numbers)
 
-    def _repays_fusing(self) -> bool:
-        params = self._parameters()
-        size = 0 if context.brief else sum(p.numel() for p in params)
-        return bool(params) and size >= params[0]._backend.fuse_from
-
-    def _checked_recipe(self, group: Group) -> Recipe:
+    def _plan(self, number: int, group: Group) -> _Plan:
+        plan, settings = self._plans.get(number), tuple(group.values())
+        if plan and len(settings) == len(plan.settings) and all(map(operator.is_, settings, plan.settings)):
+            return plan
         self._validate(group)
-        return self._recipe(group)
-
-    @np.errstate(all="ignore")
-    def _update_all(self) -> None:
-        groups, recorder = self._groups(), context.recorder
-        with changed(recorder=None):
-            plans = [(self._checked_recipe(group), self._numbers(group)) for group in groups]
-        for live, group, (recipe, numbers) in zip(self.param_groups, groups, plans, strict=True):
-            if recorder is None:
-                numbers = {name: float(value) for name, value in numbers.items()}
-            else:
-                source = LiveNumbers(live, self._checked_layout, self._numbers)
-                recorder.watcher.value("a group's kind of update", source.recipe)
-                numbers = dict(zip(numbers, recorder.scalars(len(numbers), source), strict=True))
-            for p in map(self._stand_ins.get, group["params"], group["params"]):
-                if p is not None and p.requires_grad and (grad := p.grad) is not None:
-                    self._update(p, grad, self._state_of(p, group, recipe.state), recipe, numbers)
-
-    def _checked_layout(self, group: Group) -> tuple[Recipe, tuple[str, ...]]:
-        return self._checked_recipe(group), tuple(self._numbers(group))
-
-    def _update(self, p: Tensor, grad: Tensor, state: list[Tensor], recipe: Recipe, numbers: Group) -> None:
-        backend = p._backend
-        if "step" in recipe.state:
-            step, *state = state
-            step._write(evaluate(backend, _next, (step._read(),), {}))
-            numbers = {"step": step._read(), **numbers}
-        w, g, moments = p._read(), grad._read(), [moment._read() for moment in state]
-        if context.recorder is None and self._elementwise and p._array is not None and p.numel() > backend.chunk_size:
-            backend.evaluate(update_in_chunks, (recipe.apply, w, g, moments, numbers, backend.chunk_size), {})
-            for written in (p, *state):
-                written._storage.version += 1
-        else:
-            updated = evaluate(backend, recipe.apply, (w, g, *moments), numbers)
-            for written, value in zip((p, *state), updated, strict=True):
-                written._write(value)
+        recipe, numbers = self._recipe(group), self._numbers(group)
+        fickle = any(_can_change(value) for name, value in group.items() if name not in ("params", "param_names"))
+        update = _update_for(recipe, tuple(numbers), self._elementwise)
+        plan = _Plan(() if fickle else settings, update, recipe.state, tuple(map(float, numbers.values())))
+        self._plans[number] = plan
+        return plan
 
     # State
 
@@ -133,24 +144,32 @@ class RuleOptimizer(Optimizer):
         """The step count and moments, made on first use and following the parameter if it has moved."""
         if not names:
             return []
-        state, recorder = self.state[p], context.recorder
+        state, tensors = self.state[p], []
+        whole = p._form if p._form.base is None else form_of(p._backend, p.shape, p.dtype)
         for name in names:
-            # float64 counts exactly, and unlike an integer it suits all of PyTorch's implementations.
-            old, (shape, dtype) = state.get(name), ((), dtypes.float64) if name == "step" else (p.shape, p.dtype)
-            if old is None or old._backend is not p._backend or old.dtype is not dtype:
-                with changed(recorder=None):
-                    new = self._new_tensor(p, shape, dtype)
-                    state[name] = new.fill_(self._initial_value(group, name)) if old is None else new.copy_(old)
-            elif old.shape != shape:
+            found = state.get(name)
+            if found is None or (
+                found._form is not whole and (name != "step" or found._form.backend is not whole.backend)
+            ):
+                found = state[name] = self._fitted(p, group, name, found)
+            tensors.append(found)
+        return tensors
+
+    def _fitted(self, p: Tensor, group: Group, name: str, old: Tensor | None) -> Tensor:
+        # float64 counts exactly, and unlike an integer it suits all of PyTorch's implementations.
+        shape, dtype = ((), dtypes.float64) if name == "step" else (p.shape, p.dtype)
+        if old is not None and old._backend is p._backend and old.dtype is dtype:
+            if old.shape != shape:
                 raise StateError(
                     f"A parameter now has shape {p.shape}, and its {name} has {old.shape}. "
                     "Build a new optimizer, or delete optimizer.state[parameter]."
                 )
-        if recorder is not None:
-            recorder.watcher.value("the optimizer's state", functools.partial(self.state.get, p))
-            for name in names:
-                recorder.watcher.value("the optimizer's state", functools.partial(state.get, name))
-        return [state[name] for name in names]
+            return old
+        # At once, so that the first step's tape is like the others, and no failure on it leaves the state unset.
+        new, backend = self._new_tensor(p, shape, dtype), p._backend
+        values = np.asarray(self._initial_value(group, name) if old is None else old._host(), dtype.numpy)
+        backend.write(new._storage.array, backend.from_host(values))
+        return new
 
     def _loaded_group(self, group: Group, saved: Group) -> dict[str, Any]:
         if missing := sorted(self.defaults.keys() - saved.keys() - _OPTIONAL):
@@ -175,8 +194,4 @@ class RuleOptimizer(Optimizer):
         return state
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_fused": None}
-
-
-def _next(xp: Namespace, step: Array) -> Array:
-    return step + 1
+        return super().__getstate__() | {"_plans": {}}

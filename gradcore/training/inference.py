@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcore.compiler.function import CompiledFunction, compile_mode
+from gradcore.compiler.backend import CompilingBackend
+from gradcore.compiler.function import CompiledFunction
 from gradcore.core.arena import Arena
 from gradcore.core.backend import CannotCompile, HostArray
-from gradcore.core.context import changed
-from gradcore.core.errors import CompileError, DTypeError, ShapeError
+from gradcore.core.context import changed, context
+from gradcore.core.errors import DTypeError, ShapeError
+from gradcore.core.player import compile_mode
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
 from gradcore.distributed import World
@@ -55,7 +57,7 @@ class Probe(NamedTuple):
         return passes * (_CALL + rows * self.row_bytes * _BYTE) >= _COMPILATION / 2
 
     def chunk_rows(self, rows: int) -> int:
-        """Equal chunks, so that one recording serves them all."""
+        """Equal chunks, so that one program serves them all."""
         chunks = -(-rows // max(int(_CHUNK_BYTES / self.row_bytes), 1))
         return -(-rows // chunks)
 
@@ -64,8 +66,10 @@ class Probe(NamedTuple):
 def probe(model: Module, inputs: list[Tensor]) -> Probe:
     sample = [part[:_SAMPLE_ROWS] for part in inputs]
     rows, arena = len(sample[0]), Arena(device=sample[0].device)
-    with in_mode(model, False), changed(grad_enabled=False, generator=Generator().manual_seed(0)), arena.use():
-        outputs = model(*sample)
+    with in_mode(model, False), changed(context, grad_enabled=False, generator=Generator().manual_seed(0)):
+        arena.get_pos()  # So that intermediates go into it too, and are counted.
+        with arena.use():
+            outputs = model(*sample)
     if not isinstance(outputs, Tensor):
         raise DTypeError(f"A Trainer needs a model that returns one tensor, not a {type(outputs).__name__}.")
     if outputs.shape[:1] != (rows,):
@@ -74,6 +78,8 @@ def probe(model: Module, inputs: list[Tensor]) -> Probe:
 
 
 def can_compile(like: Tensor) -> bool:
+    if not isinstance(like._backend, CompilingBackend):
+        return False
     try:
         like._backend.require_compiler()
     except CannotCompile:
@@ -82,29 +88,16 @@ def can_compile(like: Tensor) -> bool:
 
 
 class Compilable:
-    """A function that is compiled if that is wanted. Unless it was demanded, one that cannot be runs eagerly."""
+    """A function that is compiled from its first call or never, so that a resumed run gives the same bits."""
 
-    def __init__(self, function: Callable[..., Any], wanted: bool, demanded: bool) -> None:
-        self._function, self._demanded = function, demanded
-        self._compiled = CompiledFunction(function) if wanted else None
+    def __init__(self, function: Callable[..., Any], wanted: bool) -> None:
+        self._compiled = CompiledFunction(function)
         #: Call this. It is an attribute, to keep a Python frame out of the training loop.
-        self.run: Callable[..., Any] = self._first_call if wanted else function
+        self.run: Callable[..., Any] = self._compiled if wanted else function
 
     @property
     def compiled(self) -> bool:
-        return self._compiled is not None and self._compiled.recordings > 0
-
-    def _first_call(self, *args: Any) -> Any:
-        assert self._compiled is not None
-        try:
-            result = self._compiled(*args)
-        except CompileError:
-            if self._demanded:
-                raise
-            self.run = self._function
-            return self.run(*args)
-        self.run = self._compiled
-        return result
+        return self._compiled.recordings > 0
 
 
 class Predictor:
@@ -112,7 +105,7 @@ class Predictor:
 
     def __init__(self, model: Module, inputs: list[Tensor], seen: Probe, compiled: bool, world: World) -> None:
         self._model, self._rows, self._world = model, len(inputs[0]), world
-        self._forward = Compilable(model, compiled, demanded=False)
+        self._forward = Compilable(model, compiled)
         self._size = seen.chunk_rows(-(-self._rows // world.size))
         # The last chunk starts early enough to be whole.
         starts = [min(start, self._rows - self._size) for start in range(0, self._rows, self._size)]
@@ -122,7 +115,10 @@ class Predictor:
     @np.errstate(all="ignore")
     def __call__(self) -> HostArray:
         outputs = np.empty((self._rows, *self._like.shape[1:]), self._like.dtype.numpy)
-        with in_mode(self._model, False), changed(grad_enabled=False, generator=self._generator.manual_seed(0)):
+        with (
+            in_mode(self._model, False),
+            changed(context, grad_enabled=False, generator=self._generator.manual_seed(0)),
+        ):
             own = {start: self._forward.run(*chunk).numpy() for start, chunk in self._chunks.items()}
         for chunks in self._world.gather(own):
             for start, values in chunks.items():

@@ -12,6 +12,7 @@ from gradcore import nn, optim
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.core.random import Generator
+from gradcore.core.tape import op_by_op
 from gradcore.distributed import World
 from gradcore.optim.checks import require_choice
 from gradcore.training import schedules
@@ -138,7 +139,7 @@ class Job:
 
     def trainer(self, seed: int, device: DeviceLike, **others: Any) -> Trainer:
         recipe = self.recipe
-        with Generator().manual_seed(seed).use():
+        with Generator().manual_seed(seed).use(), op_by_op():
             model = self.data.problem.build_model(recipe).to(device)
         restarts = {"restart_period": recipe.restart_period, "restart_mult": recipe.restart_mult}
         return Trainer(

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gradcore.core.backend import HostArray
-from gradcore.core.context import changed
+from gradcore.core.context import changed, context
 from gradcore.core.errors import DTypeError
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
@@ -29,7 +29,7 @@ class Scorer:
     @np.errstate(all="ignore")
     def __call__(self) -> dict[str, float]:
         outputs, examples = self._predict(), self._examples
-        with changed(grad_enabled=False):
+        with changed(context, grad_enabled=False):
             predicted = asarray(outputs, device=examples.targets.device)
             shares = asarray(examples.weights / examples.masses.sum(), device=predicted.device, dtype=predicted.dtype)
             loss = self._objective.total(predicted, examples.targets, shares).item()
@@ -65,4 +65,4 @@ class Snapshot:
 
 def _copy(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> None:
     for name, tensor in target.items():
-        tensor._write(source[name]._read())
+        tensor._write(source[name])

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from gradcore.core import dtypes
-from gradcore.core.autograd import evaluate
 from gradcore.core.backend import HostArray
-from gradcore.core.op import wrap
+from gradcore.core.op import evaluate, from_array, op, update_each
 from gradcore.core.primitives import Array, Namespace
+from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
+from gradcore.data.gather import borrowed
 from gradcore.distributed import DataParallel
 from gradcore.ops import zeros
 from gradcore.training.inference import Compilable
@@ -26,18 +27,19 @@ from gradcore.training.objective import Examples, Objective
 from gradcore.training.settings import Settings
 
 
+@op(public=False)
 def _fetch(xp: Namespace, cursor: Array, order: Array, weights: Array, scales: Array, *columns: Array) -> Any:
     rows, weight, scale = (xp.take(plan, cursor, axis=0)[0, ...] for plan in (order, weights, scales))
     return weight, scale, *[xp.take(column, rows, axis=0) for column in columns]
 
 
-def _next(xp: Namespace, cursor: Array) -> Array:
-    return cursor + 1
-
-
-def _tally(xp: Namespace, total: Array, finite: Array, loss: Array) -> tuple[Array, Array]:
+def _count_loss(xp: Namespace, total: Array, finite: Array, loss: Array) -> tuple[Array, Array]:
     total = total + xp.astype(loss, xp.float64)
     return total, finite + xp.astype(xp.abs(total) < math.inf, xp.int64)
+
+
+_tally = Update("the epoch's loss", _count_loss, writes=(0, 1))
+_advance = Update("the next batch", lambda xp, cursor: cursor + 1)
 
 
 class Stepper:
@@ -47,11 +49,11 @@ class Stepper:
         self, parallel: DataParallel, objective: Objective, examples: Examples, settings: Settings, compiled: bool
     ) -> None:
         self._parallel, self._objective, self._examples = parallel, objective, examples
-        self._clip_norm, self._columns = settings.clip_norm, [examples.targets, *examples.inputs]
+        self._clip_norm, self._columns = settings.clip_norm, list(map(borrowed, [examples.targets, *examples.inputs]))
         self._batch_size, self.batches = min(settings.batch_size, len(examples)), settings.batches(len(examples))
         self._pieces, self._ranks = min(settings.accumulate, self._batch_size), parallel.world.size
         self._uniform = np.ptp(examples.weights) == 0 and np.ptp(examples.masses) == 0
-        self._piece = Compilable(self._run_piece, compiled, demanded=bool(settings.compile))
+        self._piece = Compilable(self._run_piece, compiled)
         #: For each piece's slots: the position in the epoch's order, and whether it is more than filling.
         self._slots, self._real = self._lay_out(parallel.world.rank)
 
@@ -89,7 +91,7 @@ class Stepper:
         self.begun = True
 
     def _put(self, tensor: Tensor, values: Any) -> None:
-        tensor._write(self._backend.from_host(np.asarray(values, tensor.dtype.numpy)))
+        tensor._write(from_array(self._backend.from_host(np.asarray(values, tensor.dtype.numpy)), self._backend))
 
     def run(self, start: int, stop: int, after_step: Callable[[], object] | None) -> None:
         """Train on the epoch's batches from `start` up to `stop`, without waiting for the device."""
@@ -112,10 +114,9 @@ class Stepper:
         return int(self._finite.item())
 
     def _run_piece(self, first: bool = True, last: bool = True, counted: int | None = None) -> None:
-        backend, parallel, cursor = self._backend, self._parallel, self._cursor
-        fetched = evaluate(backend, _fetch, [t._read() for t in (cursor, *self._plan, *self._columns)], {})
-        weights, scale, targets, *inputs = (wrap(array, backend) for array in fetched)
-        cursor._write(evaluate(backend, _next, (cursor._read(),), {}))
+        parallel = self._parallel
+        weights, scale, targets, *inputs = evaluate(_fetch, self._cursor, *self._plan, *self._columns)
+        update_each(_advance, [(self._cursor,)])
         if first and parallel.optimizer is not None:
             parallel.optimizer.zero_grad()
         outputs = parallel(*inputs)
@@ -126,10 +127,8 @@ class Stepper:
         if not first:
             loss = self._earlier_pieces + loss.detach()
         if not last:
-            self._earlier_pieces._write(loss._read())
+            self._earlier_pieces._write(loss)
             return
         # The scale has already weighted this rank's rows, so the ranks count alike.
         loss = parallel.step(loss, 1.0, self._clip_norm)
-        total, finite = evaluate(backend, _tally, (self._total._read(), self._finite._read(), loss._read()), {})
-        self._total._write(total)
-        self._finite._write(finite)
+        update_each(_tally, [(self._total, self._finite, loss)])

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from gradcore.core.arena import outside_arenas
 from gradcore.core.backend import HostArray
-from gradcore.core.context import changed, refuse_while_recording
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError
+from gradcore.core.grad_mode import enable_grad
 from gradcore.core.random import Generator
+from gradcore.core.tape import op_by_op
 from gradcore.core.tensor import Tensor
 from gradcore.data.splits import draw_seed, split_rows
 from gradcore.distributed import DataParallel, World
 from gradcore.nn import Module
 from gradcore.optim import AdamW, Optimizer
-from gradcore.optim.groups import plain
 from gradcore.training import environment, schedules
 from gradcore.training.fitting import DivergenceError, Fit, Position, Record
 from gradcore.training.folder import RunFolder
@@ -145,8 +146,7 @@ class Trainer:
 
     @contextmanager
     def _looking_at(self, inputs: Inputs) -> Iterator[tuple[list[Tensor], Probe]]:
-        refuse_while_recording("use a Trainer", "It compiles its own step.")
-        with changed(arena=None, grad_enabled=True), np.errstate(all="ignore"):
+        with op_by_op(), outside_arenas(), enable_grad(), np.errstate(all="ignore"):
             parts = placed_inputs(inputs, next(self.model.parameters()))
             yield parts, probe(self.model, parts)
 
@@ -192,7 +192,6 @@ class Trainer:
                 state = folder.checkpoint()
 
             wanted = seen.repays_training(steps, batch_size) if settings.compile is None else settings.compile
-            stack.enter_context(changed(brief=settings.compile is None and not wanted))
             before = {} if state is None else state["environment"]
             now = environment.chosen(seen, batch_size, wanted, world.size, before)
             # Without a compiler, the step is still offered to it, for the warning that says why it runs eagerly.
@@ -230,7 +229,9 @@ class Trainer:
         parts = [part for part in (examples, held_out) if part is not None]
         arrays = [t.numpy() for part in parts for t in (*part.inputs, part.targets)]
         settings = {name: value for name, value in asdict(self._settings).items() if name != "compile"}
-        numbers = [{k: v for k, v in g.items() if isinstance(v, int | float | tuple)} for g in self.optimizer._groups()]
+        numbers = [
+            {k: v for k, v in g.items() if isinstance(v, int | float | tuple)} for g in self.optimizer.param_groups
+        ]
         layers = [("the loss", self._loss), *((f"layer {name}", layer) for name, layer in self.model.named_modules())]
         return {
             "data": fingerprint(*arrays, *(part.weights for part in parts)),
@@ -292,7 +293,7 @@ def _divided(
 @contextmanager
 def _keeping_groups(optimizer: Optimizer) -> Iterator[None]:
     """A schedule ends with its fit, so that the next one does not start from a rate of zero."""
-    before = [plain(group) for group in optimizer.param_groups]
+    before = [dict(group) for group in optimizer.param_groups]
     try:
         yield
     finally:

@@ -9,6 +9,7 @@ import pytest
 
 import gradcore
 from gradcore import nn, optim, tensor
+from gradcore_cpu.executable import CpuExecutable
 
 pytestmark = pytest.mark.usefixtures("compiler")
 
@@ -59,18 +60,15 @@ def test_state_that_starts_as_none_is_followed():
 
 
 def test_results_are_the_callers_own(target):
-    double, same = target.prepare(lambda x: x * 2), gradcore.compile(lambda x: x)
+    double = target.prepare(lambda x: x * 2)
     first, second = double(target.tensor(1.0)), double(target.tensor(5.0))
     assert (first.item(), second.item(), double(first).item()) == (2, 10, 4)
-    x = tensor([1.0])
-    same(x).add_(1)
-    assert x.item() == 1
 
 
-def test_results_are_detached():
-    w = tensor([1.0], requires_grad=True)
-    with pytest.raises(gradcore.AutogradError, match="inside"):
-        gradcore.compile(lambda: (w * w).sum())().backward()
+def test_gradients_flow_through_a_compiled_function():
+    w = tensor([3.0], requires_grad=True)
+    gradcore.compile(lambda: (w * w).sum())().backward()
+    assert w.grad.tolist() == [6]
 
 
 def test_nested_arguments_and_results():
@@ -138,11 +136,10 @@ def test_a_constant_made_inside_starts_afresh():
 
 
 @pytest.mark.parametrize("read", [lambda x: x.item(), bool, float, lambda x: x.tolist(), lambda x: x.numpy()])
-def test_reading_a_value_raises_and_changes_nothing(read):
+def test_a_value_can_be_read_inside(read):
     w = tensor([1.0])
-    with pytest.raises(gradcore.CompileError, match="Return the tensor"):
-        gradcore.compile(lambda: read(w.add_(1)))()
-    assert w.item() == 1
+    assert gradcore.compile(lambda: read(w.add_(1)))() == read(tensor([2.0]))
+    assert w.item() == 2
 
 
 @pytest.mark.parametrize("label", [4, -1])
@@ -174,8 +171,7 @@ def test_overlapping_arguments_give_eager_results():
     step, x = gradcore.compile(shift), gradcore.zeros(4)
     assert step(x, x).tolist() == [1] * 4
     assert step(x[:3], gradcore.zeros(3)).tolist() == [0] * 3
-    with pytest.warns(gradcore.GradcoreWarning, match="shares memory"):
-        assert step(x[:3], x[1:]).tolist() == [3, 3, 1]
+    assert step(x[:3], x[1:]).tolist() == [3, 3, 1]
 
 
 def test_a_read_only_array_is_never_written():
@@ -249,7 +245,7 @@ def test_compiling_can_be_turned_off(monkeypatch):
     assert (step(tensor(3.0)).item(), step.recordings) == (9, 0)
 
 
-def test_check_mode_takes_one_step_and_catches_stale_python_state(monkeypatch):
+def test_check_mode_takes_one_step_and_catches_wrong_code(monkeypatch, compiler):
     def weights():
         gradcore.manual_seed(0)
         model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 3))
@@ -261,9 +257,10 @@ def test_check_mode_takes_one_step_and_catches_stale_python_state(monkeypatch):
     expected = weights()
     monkeypatch.setenv("GRADCORE_COMPILE", "check")
     assert weights() == expected
-    hidden = iter(range(100))
-    with pytest.raises(gradcore.CompileError, match="differs from eager"):
-        gradcore.compile(lambda x: x + next(hidden))(tensor(0.0))
+    launch = CpuExecutable.__call__
+    monkeypatch.setattr(CpuExecutable, "__call__", lambda *args: [result + 1 for result in launch(*args)])
+    with pytest.raises(gradcore.CompileError, match="differs from running op by op"):
+        gradcore.compile(lambda x: x + 1)(tensor([0.0]))
 
 
 @pytest.mark.parametrize("place", ["attribute", "hook", "cell", "list"])

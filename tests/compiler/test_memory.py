@@ -37,13 +37,13 @@ def resident_bytes():
 
 
 def test_a_replay_allocates_only_its_results():
-    step = training(build_model(), gradcore.compile, 1024)
+    step = training(build_model(), gradcore.compile, 4096)
     step(), step()
     tracemalloc.start()
     step()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4096  # The smallest activation, one value for each row, would take this much.
+    assert peak < 4 * 4096  # The smallest activation, one value for each row, would take this much.
 
 
 def test_temporaries_share_space_by_lifetime():

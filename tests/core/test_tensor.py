@@ -51,7 +51,7 @@ def test_views_share_memory_on_every_backend(device):
     assert (x.tolist(), column.tolist()) == ([[5, 1, 0], [0, 1, 0]], [1, 1])
 
 
-@pytest.mark.parametrize("through", [lambda x: x, lambda x: x[:], lambda x: x.detach(), lambda x: x.data])
+@pytest.mark.parametrize("through", [lambda x: x, lambda x: x[:], lambda x: x.detach()])
 def test_backward_after_an_in_place_change_raises(target, through):
     x = target.tensor([2.0], requires_grad=True)
 
@@ -65,6 +65,17 @@ def test_backward_after_an_in_place_change_raises(target, through):
         target.prepare(step)()
 
 
+def test_autograd_does_not_notice_a_write_through_data(target):
+    def step(x):
+        y = (x * x).sum()
+        x.data.fill_(7)
+        y.backward()
+
+    x = target.tensor([2.0], requires_grad=True)
+    target.prepare(step)(x)
+    assert x.grad.tolist() == [14]
+
+
 def test_backward_after_an_optimizer_step_raises():
     x = tensor([2.0], requires_grad=True)
     y = (x * x).sum()
@@ -74,7 +85,7 @@ def test_backward_after_an_optimizer_step_raises():
         y.backward()
 
 
-def test_gradients_accumulate_into_one_buffer(device):
+def test_a_gradient_s_memory_is_reused_unless_it_was_kept(device):
     x = tensor([1.0, 2.0], device=device, requires_grad=True)
     for _ in range(2):
         (x * x + x).sum().backward()
@@ -82,8 +93,10 @@ def test_gradients_accumulate_into_one_buffer(device):
     assert buffer.tolist() == [6, 10]
     x.grad = None
     x.sum().backward()
-    assert x.grad is buffer
-    assert buffer.tolist() == [1, 1]
+    assert (x.grad.tolist(), buffer.tolist()) == ([1, 1], [6, 10])
+    memory, x.grad = id(x.grad._storage), None
+    x.sum().backward()
+    assert id(x.grad._storage) == memory
 
 
 def test_a_second_backward_needs_retain_graph():

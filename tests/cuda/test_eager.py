@@ -55,7 +55,7 @@ def test_a_forked_process_is_told_to_spawn(cupy):
 
     def work():
         with pytest.raises(gradcore.DeviceError, match="spawn"):
-            x + 1
+            (x + 1).item()
 
     worker = multiprocessing.get_context("fork").Process(target=work)
     worker.start()
@@ -86,7 +86,7 @@ def test_a_bad_label_is_not_wrapped(cupy):
     logits = gradcore.zeros(2, 3, device="cuda")
     for label in (4, -1):
         with pytest.raises(gradcore.OutOfRangeError, match=f"{label} is out of range"):
-            nn.functional.cross_entropy(logits, gradcore.tensor([0, label], device="cuda"))
+            nn.functional.cross_entropy(logits, gradcore.tensor([0, label], device="cuda")).item()
 
 
 def test_division_is_as_exact_as_numpys(device):
@@ -132,10 +132,11 @@ def test_two_imports_of_the_same_memory_overlap(cupy):
 
 def test_an_arena_is_the_real_home_of_results(cupy):
     arena, x = gradcore.Arena(1 << 16, device="cuda"), gradcore.ones(100, device="cuda")
+    x.tolist()
     before = limits.used
     with arena.scope():
         y = (x * 2).exp() + x
-        assert y._array.data.mem is arena.blocks()[0].mem
+        assert y._read().data.mem is arena.blocks()[0].mem
         assert limits.used == before
 
 
@@ -144,7 +145,7 @@ def test_a_full_device_is_a_clear_error_and_the_model_survives(cupy):
     limits.memory = limits.used + (1 << 20)
     assert not backend_for("cuda").has_room(1 << 20)
     with pytest.raises(gradcore.OutOfMemoryError, match=r"cuda:0 is full.*smaller batch"):
-        model(gradcore.ones(1024, 4, device="cuda"))
+        model(gradcore.ones(1024, 4, device="cuda")).tolist()
     model(gradcore.ones(2, 4, device="cuda")).sum().backward()
     assert model.bias.grad.tolist() == [2.0] * 1024
 

@@ -86,8 +86,8 @@ def test_names_on_paths_that_no_test_takes_exist_too(real):
         sources = (path.read_text() for path in Path(package.__file__).parent.rglob("*.py"))
         return {name for source in sources for name in re.findall(pattern, source)}
 
-    # The last three are the portable backend's and the recorder's own.
-    functions = named(r"\bxp\.(\w+)", gradcore) - {"__array_namespace_info__", "checks", "externals"}
+    # These are the portable backend's and the compiler's own.
+    functions = named(r"\bxp\.(\w+)", gradcore) - {"__array_namespace_info__", "bounds", "checks", "externals"}
     assert [name for name in functions if not hasattr(CupyPrimitives, name) and not hasattr(real, name)] == []
     for root, pattern in ((real, r"(?<![\"\w])cupy\.(?!cuda\b)"), (real.cuda, r"\bcuda\.(?!pathfinder|nccl)")):
         for path in named(pattern + r"(\w+(?:\.\w+)*)", gradcore_cuda) - {"py"}:

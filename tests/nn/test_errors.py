@@ -79,4 +79,4 @@ MISTAKES = [
 @pytest.mark.parametrize(("mistake", "kind", "message"), MISTAKES, ids=[row[2] for row in MISTAKES])
 def test_mistake_is_explained(mistake, kind, message):
     with pytest.raises(kind, match=message):
-        mistake()
+        repr(mistake())  # What cannot be checked at once is found when a value is read.

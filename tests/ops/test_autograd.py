@@ -93,7 +93,7 @@ def test_a_function_frees_what_it_saved():
 
 @pytest.mark.parametrize("cube", [lambda x: x**3, lambda x: Cube.apply(x, 1.0)], ids=["op", "function"])
 @pytest.mark.parametrize(
-    "change", [lambda x: x.detach()[0].fill_(7), lambda x: x.data.__setitem__([0], 7)], ids=["view", "index"]
+    "change", [lambda x: x.detach()[0].fill_(7), lambda x: x.detach().__setitem__([0], 7)], ids=["view", "index"]
 )
 def test_a_change_after_the_forward_pass_never_gives_a_wrong_gradient(cube, change):
     x = leaf(2.0)

@@ -58,11 +58,5 @@ def test_a_mistake_is_named(call, message):
 @pytest.mark.parametrize(
     "call", [lambda x: x[x > 0], g.nonzero, g.unique, lambda x: x[x.argmax()].add_(1), lambda x: x.unsqueeze_(0)]
 )
-def test_what_a_recording_cannot_do_is_refused(call, compiler):
-    with pytest.raises(g.CompileError):
-        g.compile(call)(g.ones(3))
-
-
-def test_a_long_sort_runs_eagerly(compiler):
-    with pytest.warns(g.GradcoreWarning, match="sorts 3000 elements"):
-        assert g.compile(g.argsort)(-g.arange(3000))[0] == 2999
+def test_what_needs_values_works_in_a_compiled_function(call, compiler):
+    assert g.compile(lambda x: call(x * 2) + 1)(g.arange(3.0)).tolist() == (call(g.arange(3.0) * 2) + 1).tolist()

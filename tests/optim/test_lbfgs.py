@@ -77,10 +77,9 @@ def test_an_error_in_a_trial_leaves_the_weights_where_they_were():
     assert w.item() == 3
 
 
-def test_inside_a_compiled_function_it_runs_eagerly_and_says_why(compiler):
+def test_inside_a_compiled_function_it_gives_the_same(compiler):
     w = gradcore.tensor([3.0], requires_grad=True)
-    with pytest.warns(gradcore.GradcoreWarning, match="compile its closure"):
-        assert gradcore.compile(minimizing(lambda w: (w - 1) ** 2, w))().item() == 4
+    assert gradcore.compile(minimizing(lambda w: (w - 1) ** 2, w))().item() == 4
     assert w.item() == pytest.approx(1)
 
 

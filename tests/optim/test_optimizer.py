@@ -30,19 +30,23 @@ def test_a_step_is_in_place_and_makes_no_parameter_sized_temporary(row, mode, mo
     monkeypatch.setenv("GRADCORE_COMPILE", "0") if mode == "chunks" else needs.compiler()
     large = with_grad(3, 350_001)
     corner = large.detach()[-1, -50:].clone().requires_grad_()
-    corner.grad = large.grad[-1, -50:]
-    optimizer, memory = row.build([large]), large.numpy()
-    optimizer.step()
+    corner.grad = large.grad[-1, -50:].clone()
+    optimizer = row.build([large])
+    step = gradcore.compile(optimizer.step)
+    large.grad.sum().item()
+    step()
+    step()
     tracemalloc.start()
     try:
-        optimizer.step()
+        step()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+    memory = large.numpy()
     assert peak < memory.nbytes / 5
-    assert optimizer._fused.recordings == (mode == "fused")
+    assert step.recordings == (mode == "fused")
     small = row.build([corner])
-    for _ in range(2):
+    for _ in range(3):
         small.step()
     assert_close(memory[-1, -50:], corner.numpy(), "float32")
 
@@ -272,7 +276,7 @@ def test_a_users_optimizer_compiles_and_follows_a_schedule(compiler):
     assert step.recordings <= 2
 
 
-def test_a_users_optimizer_that_counts_in_python_runs_eagerly_and_says_so(compiler):
-    with pytest.warns(gradcore.GradcoreWarning, match="'count' changes in Python"):
-        compiled, _ = descend(Harmonic, gradcore.compile)
-    assert compiled == descend(Harmonic, lambda f: f)[0]
+def test_a_users_optimizer_that_counts_in_python_compiles(compiler):
+    compiled, step = descend(Harmonic, gradcore.compile)
+    assert step.recordings <= 2
+    assert compiled == pytest.approx(descend(Harmonic, lambda f: f)[0], rel=1e-5)

@@ -110,11 +110,10 @@ def test_a_copy_goes_on_alike(name):
 
 
 @each_schedule
-def test_cannot_be_stepped_while_recording(name, compiler):
+def test_can_be_stepped_in_a_compiled_function(name):
     schedule = build(name)
-    with pytest.raises(gradcore.CompileError, match="between calls"):
-        gradcore.compile(lambda: advance(schedule))()
-    assert schedule.last_epoch == 0
+    gradcore.compile(lambda: advance(schedule))()
+    assert schedule.last_epoch == 1
 
 
 def test_two_schedules_on_one_optimizer_multiply(torch):

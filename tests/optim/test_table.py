@@ -148,7 +148,8 @@ gradcore.save(results, sys.argv[1])
 """
 
 
-def test_every_optimizer_resumes_in_a_new_process_with_the_same_bits(tmp_path):
+def test_every_optimizer_resumes_in_a_new_process_with_the_same_bits(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADCORE_COMPILE", "0")  # A new process would compile from a later step.
     runs, path = [Run(row, gradcore, "float32") for row in ROWS], tmp_path / "states.safetensors"
     for run in runs:
         run.steps(3)
@@ -168,7 +169,8 @@ def test_a_copy_continues_alike_and_apart(row, duplicate):
 
 
 @each(ROWS)
-def test_a_loaded_state_shares_nothing_with_its_source(row):
+def test_a_loaded_state_shares_nothing_with_its_source(row, monkeypatch):
+    monkeypatch.setenv("GRADCORE_COMPILE", "0")  # So that both runs round alike.
     run, twin = Run(row), Run(row)
     run.steps(3)
     twin.steps(3)

@@ -315,12 +315,10 @@ def test_it_compiles_only_what_repays_it(compiler, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def test_a_model_that_cannot_be_recorded_runs_eagerly_unless_compiling_was_demanded(compiler):
+def test_a_model_that_reads_values_is_compiled_and_sees_every_batch(compiler):
     trainer = Trainer(Spy(), epochs=1000, batch_size=1, callbacks=[lambda *_: True])
     trainer.fit(X[:, :1], LABELS % 2)
-    assert (trainer.compiled, len(trainer.model.seen)) == (False, 23)
-    with pytest.raises(gradcore.CompileError):
-        Trainer(Spy(), compile=True).fit(X[:, :1], LABELS % 2)
+    assert (trainer.compiled, len(trainer.model.seen)) == (True, 23)
 
 
 def blas_threads():

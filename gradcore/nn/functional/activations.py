@@ -1,4 +1,4 @@
-"""Activation functions. `inplace` is a speed hint, and is not used."""
+"""Activation functions."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import require_choice, require_positive
 from gradcore.ops.creation import DTypeLike
+from gradcore.ops.inplace import honouring_inplace
 from gradcore.ops.operands import require_floating, require_tensor
 from gradcore.ops.special import complementary_error, logistic
 
@@ -26,6 +27,7 @@ def log_one_plus_exp(xp: Namespace, x: Array) -> Array:
     return xp.maximum(x, 0.0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
+@honouring_inplace
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(x, 0)."""
     return ops.relu(input)
@@ -43,6 +45,7 @@ def require_bounds(name: str, min_val: float, max_val: float) -> None:
         raise ArgumentError(f"{name} needs min_val at or below max_val, and got {min_val} and {max_val}.")
 
 
+@honouring_inplace
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """x, held between `min_val` and `max_val`."""
     require_floating("hardtanh", input)
@@ -50,6 +53,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return _hardtanh(input, low=float(min_val), high=float(max_val))
 
 
+@honouring_inplace
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """x, held between 0 and 6."""
     require_floating("relu6", input)
@@ -64,6 +68,7 @@ _leaky_relu = Op(
 )
 
 
+@honouring_inplace
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x above zero, and `negative_slope` · x below."""
     require_floating("leaky_relu", input)
@@ -87,12 +92,14 @@ _elu = Op(
 )
 
 
+@honouring_inplace
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above zero, and α(eˣ − 1) below."""
     require_floating("elu", input)
     return _elu(input, alpha=float(alpha))
 
 
+@honouring_inplace
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """elu, scaled to keep a mean of 0 and a variance of 1 (Klambauer et al., 2017)."""
     require_floating("selu", input)
@@ -108,6 +115,7 @@ def _silu(xp: Namespace, x: Array) -> tuple[Array, Array]:
 _silu.gradient("x")(lambda xp, grad, x, gate: grad * gate * (1.0 + x * (1.0 - gate)))
 
 
+@honouring_inplace
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """x · sigmoid(x), also called Swish."""
     require_floating("silu", input)
@@ -160,12 +168,14 @@ _hardswish = Op(
 )
 
 
+@honouring_inplace
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """x/6 + ½, held between 0 and 1."""
     require_floating("hardsigmoid", input)
     return _hardsigmoid(input)
 
 
+@honouring_inplace
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """x · hardsigmoid(x)."""
     require_floating("hardswish", input)
@@ -192,6 +202,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _softplus(input, beta=-1.0, threshold=math.inf)
 
 
+@honouring_inplace
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """x · tanh(softplus(x)) (Misra, 2019)."""
     require_floating("mish", input)

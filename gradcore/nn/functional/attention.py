@@ -31,11 +31,10 @@ def _attention(
     key: Array,
     value: Array,
     mask: Array,
-    *,
+    *draw: Any,
     causal: bool,
     scale: float,
     p: float,
-    draw: Any,
 ) -> tuple[Array, Array, Array, Array]:
     scores = (query * scale) @ key.mT
     if mask is not None:
@@ -123,5 +122,5 @@ def scaled_dot_product_attention(
         query = query.expand(*batch, *query.shape[-2:])
     mask = None if attn_mask is None else _checked_mask(attn_mask, query, key)
     scale = query.shape[-1] ** -0.5 if scale is None else float(scale)
-    draw = next_key() if dropout_p else None
-    return _attention(query, key, value, mask, causal=is_causal, scale=scale, p=float(dropout_p), draw=draw)
+    draw = next_key() if dropout_p else ()
+    return _attention(query, key, value, mask, *draw, causal=is_causal, scale=scale, p=float(dropout_p))

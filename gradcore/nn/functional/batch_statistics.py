@@ -6,10 +6,9 @@ from math import prod
 
 import numpy as np
 
-from gradcore.core.autograd import evaluate
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import op, unwrap
+from gradcore.core.op import evaluate, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import require_non_negative
@@ -21,6 +20,7 @@ def _all_but_channels(x: Array) -> tuple[Shape, float]:
     return (0, *range(2, x.ndim)), float(x.shape[0] * prod(x.shape[2:]))
 
 
+@op(public=False)
 def _statistics(
     xp: Namespace, x: Array, running_mean: Array | None, running_var: Array | None, momentum: Array
 ) -> tuple[Array, ...]:
@@ -86,11 +86,10 @@ def batch_norm(
             "Use drop_last=True in the DataLoader, or call eval() to predict."
         )
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
-    backend, arrays = unwrap("batch_norm", (input, running_mean, running_var, momentum))
-    centred, variance, next_mean, next_var = evaluate(backend, _statistics, arrays, {})
+    centred, variance, next_mean, next_var = evaluate(_statistics, input, running_mean, running_var, momentum)
     output = _batch_norm(input, weight, bias, None, variance, centred, eps=float(eps))
     if running_mean is not None:
-        running_mean._write(next_mean)
+        running_mean.data._write(next_mean)
     if running_var is not None:
-        running_var._write(next_var)
+        running_var.data._write(next_var)
     return output

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from gradcore import ops
 from gradcore.core import dtypes
-from gradcore.core.context import refuse_while_recording
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import refuse_options, require_sizes
@@ -46,7 +45,6 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension of int64 zeros with a one at each label. By default, the largest label is the last."""
     require_tensor("one_hot", tensor)
     if num_classes == -1:
-        refuse_while_recording("count the classes for one_hot", "Pass num_classes.")
         num_classes = max(int(ops.amax(tensor)), 0) + 1
     require_sizes("one_hot", num_classes=num_classes)
     labels = checked_index(tensor, num_classes, "The class label")

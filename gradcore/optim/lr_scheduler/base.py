@@ -6,7 +6,6 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from gradcore.core.context import context, refuse_while_recording
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
 from gradcore.optim.checks import require_range
 from gradcore.optim.optimizer import Optimizer
@@ -28,11 +27,6 @@ def per_group(owner: object, name: str, value: Any, optimizer: Optimizer) -> lis
     return list(value)
 
 
-def refuse_recording() -> None:
-    if context.recorder is not None:
-        refuse_while_recording("step a scheduler", "Call scheduler.step() between calls; each one reads the new rate.")
-
-
 class LRScheduler:
     """A subclass defines `get_lr`, which gives each group's rate at `last_epoch`, the number of steps so far."""
 
@@ -44,7 +38,6 @@ class LRScheduler:
     _step_count, _get_lr_called_within_step = 0, True
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        refuse_recording()
         self.optimizer = checked_optimizer(self, optimizer)
         if last_epoch != -1 and any("initial_lr" not in group for group in optimizer.param_groups):
             raise ArgumentError(
@@ -71,13 +64,10 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The rate that the latest step gave each group."""
-        if context.recorder is not None:
-            context.recorder.watcher.value("the rate from get_last_lr()", lambda: tuple(self._last_lr))
         return list(self._last_lr)
 
     def step(self, epoch: int | None = None) -> None:
         """Move on by one step, or jump to `epoch`."""
-        refuse_recording()
         before = self.last_epoch, self._step_count
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._step_count += 1
@@ -117,7 +107,6 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume, and give the groups their rates back, so the optimizer may be loaded before or after."""
-        refuse_recording()
         self._check_state(state_dict)
         self._restore(state_dict)
         self._set_rates(state_dict.get("_group_lrs", state_dict["_last_lr"]))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gradcore.core.errors import ArgumentError
 from gradcore.optim.checks import require_count, require_positive, require_range
-from gradcore.optim.lr_scheduler.base import LRScheduler, per_group, refuse_recording
+from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
 from gradcore.optim.optimizer import Optimizer
 
 NormalizedDecay = float | Sequence[float] | None
@@ -131,7 +131,6 @@ class CosineAnnealingWarmRestarts(_CosineLR):
 
     def step(self, epoch: float | None = None) -> None:
         """Move on by one step, or to `epoch`, which may be fractional."""
-        refuse_recording()
         self._require_groups(len(self.base_lrs))
         if epoch is None:
             epoch = self.last_epoch + 1 + self.T_cur % 1

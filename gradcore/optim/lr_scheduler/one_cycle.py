@@ -7,7 +7,7 @@ from typing import Any
 
 from gradcore.core.errors import ArgumentError
 from gradcore.optim.checks import require_choice, require_count, require_fraction, require_positive, require_range
-from gradcore.optim.lr_scheduler.base import LRScheduler, per_group, refuse_recording
+from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
 from gradcore.optim.lr_scheduler.cosine import cosine
 from gradcore.optim.optimizer import Optimizer
 
@@ -54,7 +54,6 @@ class OneCycleLR(LRScheduler):
         three_phase: bool = False,
         last_epoch: int = -1,
     ) -> None:
-        refuse_recording()
         peaks = per_group(self, "max_lr", max_lr, optimizer)
         lows = per_group(self, "base_momentum", base_momentum, optimizer)
         highs = per_group(self, "max_momentum", max_momentum, optimizer)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import SupportsFloat
 
 from gradcore.optim.checks import require_choice, require_count, require_range
-from gradcore.optim.lr_scheduler.base import LRScheduler, per_group, refuse_recording
+from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
 from gradcore.optim.optimizer import Optimizer
 
 
@@ -49,7 +49,6 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
         """Take the latest value of the metric."""
-        refuse_recording()
         metric, rates = float(metrics), self._rates()
         floors = per_group(
             self, "min_lr", self.min_lrs if self.default_min_lr is None else self.default_min_lr, self.optimizer

@@ -8,7 +8,7 @@ from typing import Any
 
 from gradcore.core.errors import ArgumentError, StateError
 from gradcore.optim.checks import require_count
-from gradcore.optim.lr_scheduler.base import LRScheduler, checked_optimizer, refuse_recording
+from gradcore.optim.lr_scheduler.base import LRScheduler, checked_optimizer
 from gradcore.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from gradcore.optim.optimizer import Optimizer
 
@@ -19,7 +19,6 @@ class SequentialLR(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
     ) -> None:
-        refuse_recording()
         self.optimizer = checked_optimizer(self, optimizer)
         self._schedulers, self._milestones = list(schedulers), list(milestones)
         if len(self._milestones) != len(self._schedulers) - 1:
@@ -42,7 +41,6 @@ class SequentialLR(LRScheduler):
         return self._schedulers[index], self._milestones[index - 1] if index else 0
 
     def step(self, epoch: int | None = None) -> None:
-        refuse_recording()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         scheduler, start = self._current()
         if epoch is None and self.last_epoch != start:

@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 
 import gradcore_cuda
-from gradcore.compiler import function
 from gradcore.core import devices
+from gradcore.core.tape import tapes
 from tests.cuda.standin import arrays, machine
 from tests.cuda.standin.machine import counts, current, limits, logged
 
@@ -88,6 +88,7 @@ def as_cupy(module):
     with (
         _emptied(sys.modules, "cupy".__eq__),
         _emptied(devices._named, lambda name: str(name).startswith("cuda")),
+        _emptied(tapes.on, lambda backend: backend.device.type == "cuda"),
         _emptied(gradcore_cuda._backends, lambda index: True),
     ):
         sys.modules["cupy"] = module
@@ -104,5 +105,4 @@ def installed(functions=None):
     finally:
         limits.memory = limits.pinned = machine.Limits.memory
         limits.capture_fails = False
-        function._warned_of.clear()
         current.streams.clear()

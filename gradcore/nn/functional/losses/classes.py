@@ -36,7 +36,7 @@ def _read_labels(
     """The labels with 0 for the ignored ones, which of them count, and how much each counts."""
     counted = target != ignored
     labels = xp.where(counted, target, 0)
-    xp.check_index(labels, 0, scores.shape[1], "The class label")
+    xp.check_index(target, 0, scores.shape[1], "The class label", ignored)
     if weight is None:
         return labels, counted, xp.astype(counted, scores.dtype)
     shares = xp.reshape(xp.take(weight, xp.reshape(labels, (-1,)), axis=0), labels.shape)

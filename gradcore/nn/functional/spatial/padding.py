@@ -74,7 +74,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise ArgumentError(f"pad needs two amounts for each dimension of {input.shape} to pad, not {amounts}.")
     if mode not in MODES or (value and mode != "constant"):
         raise ArgumentError(f"pad takes a mode from {MODES}, and a value only with the first; not {mode!r}, {value}.")
-    margins = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
+    margins = tuple(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
     crops = [(min(before, 0), min(after, 0)) for before, after in margins]
     axes = range(input.ndim - len(margins), input.ndim)
     if any(input.shape[axis] + sum(crop) < 0 for axis, crop in zip(axes, crops, strict=True)):
@@ -92,4 +92,4 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         if not length or (mode != "replicate" and widest > length - (mode == "reflect")):
             raise ShapeError(f"pad cannot fill {widest} places in {mode!r} mode from a dimension of {length}.")
         input = _pad_with_copies(input, axis=axis, margins=(max(before, 0), max(after, 0)), mode=mode)
-    return _pad_constant(input, margins=crops, value=0) if cropped else input
+    return _pad_constant(input, margins=tuple(crops), value=0) if cropped else input

@@ -69,7 +69,7 @@ def max_pool2d(
 
 
 def _average(input: Tensor, slides: Sequence[Slide], count_padding: bool = True, divisor: int | None = None) -> Tensor:
-    options = {"slides": slides, "count_padding": count_padding, "divisor": divisor}
+    options = {"slides": tuple(slides), "count_padding": count_padding, "divisor": divisor}
     return batched(lambda x: pool_ops.avg_pool(x, **options), input, len(slides))
 
 

@@ -1,0 +1,46 @@
+"""What the devices that generate code have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcore.compiler import tracing
+from gradcore.compiler.program import Program
+from gradcore.core.backend import Backend, Executable
+from gradcore.core.errors import CompileError
+from gradcore.core.primitives import Array
+from gradcore.core.steps import Compiled, Operand, Operation, Outline, Step
+
+
+class CompilingBackend(Backend):
+    defers = True
+
+    def require_compiler(self) -> None:
+        """Raise `CannotCompile` unless `load` can work."""
+
+    def load(self, program: Program) -> Executable:
+        raise NotImplementedError
+
+    def outline(self, operation: Operation, operands: Sequence[Operand], options: Mapping[str, Any]) -> Outline | None:
+        return tracing.outline(self, operation, operands, options)
+
+    def compile(self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Compiled:
+        self.require_compiler()
+        program = tracing.program_of(steps, wanted, permanent)
+        return Compiled(program, self.load(program))
+
+    def require_agreement(self, compiled: Array, op_by_op: Array, what: str) -> None:
+        found, expected = self.to_host(compiled), self.to_host(op_by_op)
+        if expected.dtype.kind == "f":
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            agree = np.allclose(found, expected, rtol=0, atol=1e-3 * scale + 1e-5, equal_nan=True)
+        else:
+            agree = np.array_equal(found, expected)
+        if not agree:
+            raise CompileError(
+                f"Generated code differs from running op by op, in {what}:\n{found}\nagainst\n{expected}\n"
+                "This is a fault in gradcore. Set GRADCORE_COMPILE=0 to go on without generated code."
+            )

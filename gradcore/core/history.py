@@ -1,0 +1,105 @@
+"""A tensor's history: the graph that the backward pass walks, and the part that views play in it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from gradcore.core.context import context
+from gradcore.core.errors import AutogradError
+from gradcore.core.form import Form, viewed
+from gradcore.core.layout import Shape
+from gradcore.core.tape import tapes
+from gradcore.core.tensor import Tensor, showing
+from gradcore.core.views import Expand, Index, Permute, Reshape, View
+
+Edge: TypeAlias = "Node | Tensor"
+
+node_order = itertools.count()
+
+
+class Node:
+    """One step of the forward pass. `edges` says where each input's gradient goes."""
+
+    __slots__ = ("_hooks", "edges", "name", "order")
+    #: Whether `backward` can take a gradient that is still in parts.
+    takes_parts = False
+
+    def __init__(self, name: str, edges: Sequence[Edge | None]) -> None:
+        self.name, self.edges = name, edges
+        self.order = next(node_order)
+        self._hooks: Sequence[Callable[[Tensor], Tensor]] = ()
+
+    def backward(self, grad: Any) -> Sequence[Any]:
+        """The gradient for each edge. Nobody may write to these tensors, nor to `grad`."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Drop the values saved for `backward`."""
+
+    def released(self) -> AutogradError:
+        return AutogradError(
+            f"The values saved by {self.name} were freed by an earlier backward(). "
+            "Pass retain_graph=True to that call, or detach() what is carried between steps."
+        )
+
+    def __repr__(self) -> str:
+        return f"<gradient of {self.name}>"
+
+
+class Piece(NamedTuple):
+    """A gradient for a tensor of `shape` that is zero outside one slice or broadcast of it."""
+
+    view: Index | Expand
+    grad: Tensor
+    shape: Shape
+
+
+class ViewNode(Node):
+    __slots__ = ("form",)
+
+    def __init__(self, form: Form, edge: Edge) -> None:
+        """The last of `form`'s views."""
+        self.name, self.edges, self.order, self._hooks = "a view", (edge,), next(node_order), ()
+        self.form = form
+        tapes.on[form.backend].track(self, form)
+
+    def backward(self, grad: Tensor) -> Sequence[Tensor | Piece]:
+        assert self.form.base is not None
+        view, shape = self.form.views[-1], tuple(self.form.base.shape)
+        if isinstance(view, Index | Expand):
+            return [Piece(view, grad, shape)]
+        return [seen(grad, view.inverse() if isinstance(view, Permute) else Reshape(shape))]
+
+
+def seen(x: Tensor, view: View) -> Tensor:
+    """`x`'s memory through `view`, with no history."""
+    return showing(x._storage, viewed(x._form, view))
+
+
+def view_of(x: Tensor, view: View) -> Tensor:
+    """A tensor that shows `x`'s memory through `view`."""
+    result = showing(x._storage, viewed(x._form, view))
+    result._is_data = x._is_data
+    if x.dtype.is_floating_point and context.grad_enabled:
+        edge = edge_of(x)
+        result._base = base = x if x._base is None else x._base
+        result._base_node = base._node
+        if edge is not None:
+            result._node, result._requires_grad = ViewNode(result._form, edge), True
+    return result
+
+
+def edge_of(x: Tensor) -> Edge | None:
+    """Where a tensor's gradient goes: to the node that made it, to the tensor if it is a leaf, or nowhere."""
+    base = x._base
+    if base is not None and base._node is not x._base_node:
+        # The base has been changed in place, so the view's history starts again from there.
+        edge, form = edge_of(base), base._form
+        for view in x._form.views[len(form.views) :]:
+            form = viewed(form, view)
+            edge = None if edge is None else ViewNode(form, edge)
+        x._node, x._base_node = edge if isinstance(edge, Node) else None, base._node
+        x._requires_grad = x._node is not None
+    return x._node or (x if x._requires_grad else None)

@@ -1,0 +1,254 @@
+"""Running a tape: op by op while it is new, and as one program once it repeats."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradcore.core.backend import Backend, CannotCompile
+from gradcore.core.context import Hint
+from gradcore.core.eager import compute, overwrite
+from gradcore.core.errors import ArgumentError, OutOfRangeError, warn
+from gradcore.core.form import Form, form_of
+from gradcore.core.primitives import Array
+from gradcore.core.steps import Compiled, Operand, Route, Step, schedule
+from gradcore.core.views import read_through
+
+if TYPE_CHECKING:
+    from gradcore.core.arena import Arena
+
+#: Programs kept for a thread and a device. The least recently run goes first.
+MOST_PROGRAMS = 64
+#: After this many programs, a function given to `compile` has its tapes compiled only when they repeat.
+MOST_PROGRAMS_ON_REQUEST = 8
+#: A tape is compiled at this run if the thread has done little else that was new since its first.
+STEADY_RUNS = 3
+#: Beyond this many primitives, a tape has to earn its compilation.
+MOST_PRIMITIVES_ON_TRUST = 12_000
+
+
+def compile_cost(primitives: int) -> float:
+    """Estimated microseconds. Like `Outline.saving` it reads no clock, so a program's numbers are repeatable."""
+    return 60_000 + 150 * primitives
+
+
+def compile_mode() -> str:
+    mode = os.environ.get("GRADCORE_COMPILE") or "1"
+    if mode not in ("0", "1", "check"):
+        raise ArgumentError(f"GRADCORE_COMPILE is {mode!r}. It can be 0, 1 or check.")
+    return mode
+
+
+class StepFailed(Exception):
+    """A step raised `error`. The steps before it took effect, and gave `values`."""
+
+    def __init__(self, step: Step, error: BaseException, values: dict[int, Array]) -> None:
+        self.step, self.error, self.values = step, error, values
+
+
+class Player:
+    """Runs one thread's tapes on one device, and keeps their programs."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        #: The compiled routes, from the least recently run.
+        self.programs: dict[Route, None] = {}
+        self._novelty = 0.0
+        self._reasons_given: set[str] = set()
+        self._mode = "1"
+        self._scratch: tuple[Any, int] = (None, -1)
+
+    def prepare(self, route: Route, permanent: Callable[[], Sequence[bool]], hint: Hint) -> Compiled | None:
+        """Count a run of the route, and give its program if it has one or now deserves one."""
+        self._mode = "0" if hint.only_on_request and hint.programs is None else compile_mode()
+        if self._mode == "0":
+            return None
+        if route.refused or not (route.due or self._is_due(route, hint)):
+            return None
+        if route.compiled is None:
+            steps = [step for step, _ in _schedule_of(route)]
+            route.compiled = self._compile(steps, route.wanted, permanent(), asked=hint.programs is not None)
+            route.refused, route.schedule = route.compiled is None, None
+            if route.compiled is None:
+                return None
+        route.due = True
+        if hint.programs is not None:
+            hint.programs.setdefault(route.compiled.program)
+        self.programs[route] = self.programs.pop(route, None)
+        if len(self.programs) > MOST_PROGRAMS:
+            oldest = next(iter(self.programs))
+            del self.programs[oldest]
+            oldest.compiled = None
+            oldest.count_afresh()
+        return route.compiled
+
+    def count_afresh(self) -> None:
+        """Forget how often each tape has run. The programs stay, for when their tapes are due again."""
+        self._novelty = 0.0
+        for route in self.programs:
+            route.count_afresh()
+            for step in route.last.path():
+                step.outline.runs = 0
+
+    def _is_due(self, route: Route, hint: Hint) -> bool:
+        if hint.programs is not None and len(hint.programs) < MOST_PROGRAMS_ON_REQUEST:
+            return bool(_schedule_of(route))
+        saving = route.last.saving
+        route.runs += 1
+        if route.runs == 1:
+            self._novelty += saving
+        route.novelty = [*route.novelty[1 - STEADY_RUNS :], self._novelty]
+        if route.runs < STEADY_RUNS:
+            return False
+        primitives = sum([step.outline.primitives for step, _ in _schedule_of(route)])
+        steady = self._novelty - route.novelty[0] < saving and 8 <= primitives <= MOST_PRIMITIVES_ON_TRUST
+        return steady or route.runs * saving >= 4 * compile_cost(primitives)
+
+    def _compile(
+        self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], asked: bool = False
+    ) -> Compiled | None:
+        try:
+            return self.backend.compile(steps, wanted, permanent)
+        except CannotCompile as obstacle:
+            if asked and (reason := str(obstacle)) not in self._reasons_given:
+                self._reasons_given.add(reason)
+                warn(f"A compiled function runs op by op, because {reason}.")
+            return None
+
+    def play(
+        self, route: Route, compiled: Compiled | None, inputs: list[Array], numbers: list[float], arena: Arena | None
+    ) -> list[Array]:
+        """The wanted results, each in memory of its own or in `arena`."""
+        if compiled is not None:
+            try:
+                if self._mode == "check" and not route.last.acts:
+                    results = self._checked(route, compiled, inputs, numbers, arena)
+                else:
+                    results = self._launch(compiled, inputs, numbers, arena)
+                return results if arena is None else [self.backend.settle(result, arena) for result in results]
+            except OutOfRangeError:
+                # A program writes nothing before its checks pass. Op by op, the steps before the bad one count.
+                if route.last.acts or not self.backend.synchronous:
+                    raise
+        values = self._op_by_op(route, inputs, numbers, arena)
+        return [self.backend.settle(values[slot], arena) for slot in route.wanted]
+
+    def _launch(
+        self, compiled: Compiled, inputs: list[Array], numbers: list[float], arena: Arena | None
+    ) -> list[Array]:
+        nbytes = compiled.executable.temporary_bytes
+        if arena is not None:
+            return compiled.executable(inputs, numbers, *arena.borrow(nbytes))
+        if nbytes > self._scratch[1]:
+            self._scratch = None, -1  # The old block goes back first.
+            self._scratch = self.backend.allocate(nbytes), nbytes
+        return compiled.executable(inputs, numbers, self._scratch[0], 0)
+
+    def _checked(
+        self, route: Route, compiled: Compiled, inputs: list[Array], numbers: list[float], arena: Arena | None
+    ) -> list[Array]:
+        """Run the program, and then the steps on copies of what it changed, and compare."""
+        backend = self.backend
+        last_writers: dict[int, Step] = {}
+        for step, _ in _schedule_of(route):
+            last_writers |= {step.operands[position].where: step for position in step.operation.writes}
+        copies = [backend.copy(array) if ~n in last_writers else array for n, array in enumerate(inputs)]
+        results = self._launch(compiled, inputs, numbers, arena)
+
+        def compare_writes(step: Step, values: dict[int, Array]) -> None:
+            for slot in [slot for slot in step.slots_read() if slot < 0 and last_writers.get(slot) is step]:
+                backend.require_agreement(inputs[~slot], values[slot], f"what {step.operation.name} wrote")
+                # Going on from the program's gradients keeps Adam from magnifying their rounding errors.
+                backend.write(values[slot], inputs[~slot])
+
+        values = self._op_by_op(route, copies, numbers, None, compare_writes)
+        for slot, result in zip(route.wanted, results, strict=True):
+            backend.require_agreement(result, values[slot], "a result")
+        return results
+
+    @np.errstate(all="ignore")
+    def _op_by_op(
+        self,
+        route: Route,
+        inputs: list[Array],
+        numbers: list[float],
+        arena: Arena | None,
+        inspect: Callable[[Step, dict[int, Array]], None] | None = None,
+    ) -> dict[int, Array]:
+        backend, xp = self.backend, self.backend.xp
+        values = {~n: array for n, array in enumerate(inputs)}
+        # An arena that is never rewound would keep every intermediate for good.
+        scratch = arena if arena is not None and arena.rewinds else None
+        may_compile = self._mode == "1"
+        for step, last_used in _schedule_of(route):
+            operation, kinds = step.operation, [kind for _, kind in step.operands]
+            arguments = [
+                values[where] if type(kind) is Form else where if kind is None else numbers[where]
+                for where, kind in step.operands
+            ]
+            try:
+                if operation.writes:
+                    backend.raise_faults()
+                else:
+                    for at, kind in enumerate(kinds):
+                        if type(kind) is Form and kind.views:
+                            arguments[at] = read_through(xp, arguments[at], kind.views)
+                if may_compile and step.outline.saving > 60 and (alone := self._compiled_alone(step)):
+                    results = self._launch_alone(step, alone, arguments, scratch)
+                elif operation.writes:
+                    results = []
+                    overwrite(backend, operation, arguments, kinds, step.options)
+                else:
+                    results = compute(backend, operation, arguments, step.options, scratch)
+                values.update(enumerate(results, step.first_slot))
+                if inspect is not None:
+                    inspect(step, values)
+            except BaseException as error:
+                raise StepFailed(step, error, values) from None
+            del arguments, results
+            for slot in last_used:
+                del values[slot]
+        return values
+
+    def _compiled_alone(self, step: Step) -> Compiled | None:
+        """A program for one heavy step that keeps coming, such as an optimizer's, in tapes that do not repeat."""
+        outline, operation = step.outline, step.operation
+        if operation.writes:
+            slots = step.slots_read()
+            if len(set(slots)) < len(slots) or any(type(kind) is Form and kind.base for _, kind in step.operands):
+                return None
+        outline.runs += 1
+        earned = compile_cost(outline.primitives) / outline.saving
+        if outline.runs < earned or outline.acts:
+            return None
+        if outline.compiled is None and outline.runs - 1 < earned:
+            operands = [
+                Operand(~at, form_of(self.backend, kind.shape, kind.dtype) if not operation.writes else kind)
+                if type(kind) is Form
+                else Operand(where if kind is None else at, kind)
+                for at, (where, kind) in enumerate(step.operands)
+            ]
+            alone = Step(Step(), None, operation, operands, step.options, outline)
+            wanted = [slot for slot, form in enumerate(outline.results) if form is not None]
+            outline.compiled = self._compile([alone], wanted, [False] * len(operands))
+        return outline.compiled
+
+    def _launch_alone(self, step: Step, alone: Compiled, arguments: list[Any], arena: Arena | None) -> list[Array]:
+        backend, numbers = self.backend, [0.0] * len(arguments)
+        for at, (_, kind) in enumerate(step.operands):
+            if type(kind) is not Form:
+                numbers[at] = 0.0 if kind is None else arguments[at]
+            elif not step.operation.writes or kind.layout.is_dense:
+                arguments[at] = backend.settle(arguments[at], None)
+        results = iter(self._launch(alone, arguments, numbers, arena))
+        return [None if form is None else backend.settle(next(results), arena) for form in step.outline.results]
+
+
+def _schedule_of(route: Route) -> list[tuple[Step, list[int]]]:
+    scheduled = route.schedule or schedule(route.last.path(), route.wanted)
+    if route.runs > 1:  # Most routes that run once never come again.
+        route.schedule = scheduled
+    return scheduled

@@ -1,0 +1,202 @@
+"""What a tape is made of: steps, kept in a trie that all of a thread's tapes on one device share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gradcore.core.form import Form
+from gradcore.core.primitives import Formula
+
+if TYPE_CHECKING:
+    from gradcore.core.backend import Executable
+
+
+class Operation:
+    """A formula `forward(xp, *operands, **options)`, with what the tape must know about it."""
+
+    name: str
+    forward: Formula
+    #: The operands that the results overwrite, in order. With none, the results are new tensors.
+    writes: tuple[int, ...] = ()
+    #: Whether the formula looks at what it overwrites. If not, it gets None there.
+    reads_targets = True
+    #: Whether it gives its target the first values that mean anything.
+    initialises = False
+    #: Whether each element of the results depends only on the same element of the operands, or on 0-d ones.
+    elementwise = False
+    #: Whether the first result becomes a user's tensor, which must be row-major and share no memory.
+    public = False
+    #: Whether it reads only a few elements of its first operand, which is then not worth copying.
+    selects = False
+    #: False if it needs values at once: to learn its result's shape, say, or to cross to another device.
+    defers = True
+
+
+class Update(Operation):
+    """An operation that writes in place. Autograd does not follow it."""
+
+    def __init__(self, name: str, forward: Formula, writes: Iterable[int] = (0,), **traits: bool) -> None:
+        self.name, self.forward, self.writes = name, forward, tuple(writes)
+        vars(self).update(traits)
+
+
+class Operand(NamedTuple):
+    """Where a step finds one of its formula's arguments.
+
+    With a Form, `where` is a slot: `~n` for the tape's nth input, and from 0 up for the results of its steps.
+    With `float` or `int`, it is a position in the tape's numbers. With None, it is the argument itself.
+    """
+
+    where: Any
+    kind: Any
+
+
+class Bounds(NamedTuple):
+    """An operand that holds indices, which must lie in `low <= index < high` or equal `ignored`."""
+
+    position: int
+    low: int
+    high: int
+    what: str
+    ignored: int | None
+
+
+@dataclass(eq=False)
+class Outline:
+    """What an operation gives and costs on operands of some forms, learned without computing it."""
+
+    #: None for a result that the formula leaves out.
+    results: tuple[Form | None, ...]
+    primitives: int
+    #: Estimated microseconds that generated code would save on each run.
+    saving: float
+    #: How many checks it makes on values, any of which may raise when it runs.
+    may_fail: int
+    bounds: tuple[Bounds, ...]
+    #: Whether it does something besides giving results, such as talking to other processes.
+    acts: bool
+    runs: int = 0
+    #: The operation compiled alone, for tapes that run op by op.
+    compiled: Compiled | None = None
+
+
+class Compiled(NamedTuple):
+    program: Any
+    executable: Executable
+
+
+@dataclass(eq=False)
+class Route:
+    """A path from the trie's root, with the results that were still wanted when it was run."""
+
+    last: Step
+    wanted: tuple[int, ...]
+    runs: int = 0
+    #: How much never-seen work the thread had done at each of this route's last runs.
+    novelty: list[float] = field(default_factory=list)
+    #: Whether it runs as its program from now on.
+    due: bool = False
+    compiled: Compiled | None = None
+    refused: bool = False
+    #: The steps that matter, each with the slots that nothing needs after it.
+    schedule: list[tuple[Step, list[int]]] | None = None
+
+    def count_afresh(self) -> None:
+        self.runs, self.novelty, self.due = 0, [], False
+
+
+class Step:
+    """An operation on some operands, after all the steps on the path to it."""
+
+    __slots__ = (
+        "acts",
+        "first_slot",
+        "key",
+        "length",
+        "next",
+        "next_slot",
+        "opening",
+        "operands",
+        "operation",
+        "options",
+        "outline",
+        "previous",
+        "routes",
+        "saving",
+        "way_back",
+    )
+
+    def __init__(
+        self,
+        previous: Step | None = None,
+        key: Hashable = None,
+        operation: Any = None,
+        operands: Sequence[Operand] = (),
+        options: Mapping[str, Any] | None = None,
+        outline: Any = None,
+    ) -> None:
+        """Without an operation it computes nothing: it is the root, or it records a turn in the autograd graph."""
+        self.previous, self.key, self.operands, self.options = previous, key, operands, options or {}
+        self.operation: Operation = operation
+        self.outline: Outline = outline
+        #: By key: the next step, or a later one where several are recorded at once.
+        self.next: dict[Hashable, Any] = {}
+        self.routes: dict[tuple[int, ...], Route] | None = None
+        #: Autograd's plan for this step's gradient.
+        self.way_back: Any = None
+        #: The outline of the path's first step.
+        self.opening: Outline | None = (previous and previous.opening) or outline
+        #: Whether some step on the path acts, and so must not be run twice.
+        self.acts: bool = bool(previous and previous.acts) or bool(outline and outline.acts)
+        self.length: int = previous.length + 1 if previous else 0
+        self.saving: float = (previous.saving if previous else 0) + (outline.saving if outline else 0)
+        self.first_slot: int = previous.next_slot if previous else 0
+        self.next_slot: int = self.first_slot + (len(outline.results) if outline else 0)
+
+    def route(self, wanted: tuple[Any, ...]) -> Route:
+        if self.routes is None:
+            self.routes = {}
+        return self.routes.get(wanted) or self.routes.setdefault(wanted, Route(self, wanted))
+
+    def path(self) -> list[Step]:
+        """The steps from the root to this one that compute something."""
+        steps, step = [], self
+        while step.previous is not None:
+            if step.operation is not None:
+                steps.append(step)
+            step = step.previous
+        return steps[::-1]
+
+    def slots_read(self) -> list[int]:
+        return [where for where, kind in self.operands if isinstance(kind, Form)]
+
+
+def prune(root: Step, kept: Iterable[Route]) -> None:
+    """Forget every path but those of the `kept` routes."""
+    steps = [root]
+    while steps:
+        step = steps.pop()
+        steps += [later for later in step.next.values() if isinstance(later, Step) and later.previous is step]
+        step.next, step.routes = {}, None
+    for route in kept:
+        step = route.last
+        step.routes = {**(step.routes or {}), route.wanted: route}
+        while step.previous is not None:
+            step.previous.next[step.key] = step
+            step = step.previous
+
+
+def schedule(steps: Sequence[Step], wanted: Iterable[int]) -> list[tuple[Step, list[int]]]:
+    """The steps that matter to the `wanted` results or have effects, each with the slots that it uses last."""
+    needed, scheduled = set(wanted), []
+    for step in reversed(steps):
+        made = range(step.first_slot, step.next_slot)
+        written = [step.operands[position].where for position in step.operation.writes]
+        has_effect = step.outline.may_fail or step.outline.acts or any(slot < 0 for slot in written)
+        if has_effect or not needed.isdisjoint([*made, *written]):
+            last_used = list({*made, *step.slots_read()} - needed)
+            needed.update(last_used)
+            scheduled.append((step, last_used))
+    return scheduled[::-1]

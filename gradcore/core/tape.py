@@ -1,0 +1,491 @@
+"""The tape: the arithmetic that a thread has asked of a device, and that has not been done yet.
+
+The user's Python always runs. Each op walks one edge of a trie, which knows the form of its result, and the values
+are computed when something needs them. docs/architecture.md gives the rules.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gradcore.core.backend import Backend
+from gradcore.core.context import changed, context
+from gradcore.core.eager import compute, overwrite
+from gradcore.core.errors import DeviceError, GradcoreError, users_frame
+from gradcore.core.form import Form, form_of
+from gradcore.core.interrupts import Uninterrupted
+from gradcore.core.player import Player, StepFailed
+from gradcore.core.primitives import Array
+from gradcore.core.steps import Operand, Operation, Outline, Step, prune
+from gradcore.core.storage import Elements, Storage, holding
+
+if TYPE_CHECKING:
+    from gradcore.core.arena import Arena
+
+#: A tape runs by itself when it has this many steps, or keeps this many bytes of inputs alive.
+MOST_STEPS = 1 << 14
+MOST_HELD_BYTES = 64 << 20
+#: From this length, a tape that tracks no gradients runs when its first op comes round again.
+LOOP_STEPS = 256
+#: Memory that others can see is copied up to this size. An op that reads more of it runs at once.
+MOST_COPIED_BYTES = 4 << 20
+#: The trie is cut back to its compiled paths when it has gained this many steps.
+MOST_NEW_STEPS = 1 << 15
+MOST_OUTLINES = 1 << 11
+#: Integers from here on would lose digits among the tape's numbers, so they are part of its structure.
+_EXACT = 1 << 53
+
+
+class _RunFirst(Exception):
+    """The op can be recorded only after `tape` has run."""
+
+    def __init__(self, tape: Tape | None) -> None:
+        self.tape = tape
+
+
+class _RunNow(Exception):
+    """The op cannot wait."""
+
+
+class Placed(NamedTuple):
+    """A value, with where an earlier step found it. That holds for as long as the tape has these `marks`."""
+
+    value: Any
+    operand: Operand
+    marks: object
+
+
+class Tape:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        #: Where new tensors go. It changes only while the tape is empty.
+        self.arena: Arena | None = None
+        self.player = Player(backend)
+        #: Another thread runs this tape when it needs a storage that is on it.
+        self.lock = threading.RLock()
+        self._hint = context.hint
+        self._root = Step()
+        self._new_steps = 0
+        self._outlines: dict[Hashable, Outline | None] = {}
+        self._start()
+        _every_tape.add(self)
+
+    def _start(self) -> None:
+        self.position = self._root
+        #: Names the autograd graph's parts in the steps' keys: a node made here by its step, and any other edge by
+        #: its position in this dict. It is a new object for each stretch of tape.
+        self.marks: dict[Any, Step | int] = {}
+        self.backward_passes = 0
+        #: Whether something has been done to the autograd graph that the steps do not show.
+        self.opaque = False
+        self._inputs: list[Array] = []
+        self._claimed: list[Storage] = []
+        self._numbers: list[float] = []
+        self._results: list[weakref.ref[Storage]] = []
+        self._held_bytes = 0
+        self._origins: dict[Step, tuple[str, int]] = {}
+
+    # Recording
+
+    def record(
+        self, operation: Operation, operands: Sequence[Any], options: Mapping[str, Any], edges: Sequence[Any] = ()
+    ) -> tuple[Step | None, list[Any], Sequence[Any]]:
+        """Ask for an operation's results: its step unless it ran at once, their storages, and their forms.
+
+        `edges` says where each operand's gradient goes, which is part of the structure.
+        """
+        while operation.defers and self.backend.defers:
+            try:
+                with self.lock:
+                    key: list[Any] = [operation, *options.items()] if options else [operation]
+                    self._locate(operation, operands, key)
+                    marks = self.marks
+                    for edge in edges:
+                        key.append(None if edge is None else marks.setdefault(edge, len(marks)))
+                    step = self.position.next.get(found := tuple(key))
+                    if step is None:
+                        places = key[1 + len(options) : len(key) - len(edges)]
+                        step = self._grow(self.position, found, operation, _paired(places), options)
+                    if step.outline.may_fail:
+                        self._guard(step, operands)
+                    self.position = step
+                    storages: list[Storage | None] = []
+                    for slot, form in enumerate(step.outline.results, step.first_slot):
+                        storages.append(None if form is None else self.pending(slot))
+                    return step, storages, step.outline.results
+            except _RunFirst as obstacle:
+                if not self._make_way(obstacle.tape):
+                    break
+            except _RunNow:
+                break
+        return None, *self._compute_now(operation, operands, options)
+
+    def write(
+        self,
+        operation: Operation,
+        rows: Sequence[Sequence[Any]],
+        shared: Sequence[Any] = (),
+        options: Mapping[str, Any] = {},
+    ) -> None:
+        """Ask for an operation that writes in place, once on each row of operands followed by the `shared` ones."""
+        counts = not rows[0][operation.writes[0]]._is_data
+        while self.backend.defers:
+            try:
+                with self.lock:
+                    key = [operation, *options.items(), (len(shared), counts)]
+                    self._locate(operation, shared, key)
+                    for row in rows:
+                        for position in operation.writes:
+                            self._claim_to_write(row[position], operation, rows)
+                        self._locate(operation, row, key)
+                        for position in operation.writes:
+                            storage = row[position]._storage
+                            storage.stale = True
+                            storage.version += counts
+                    step = self.position.next.get(found := tuple(key))
+                    if step is None:
+                        places = _paired(key[2 + len(options) :])
+                        step = self.position.next[found] = self._grow_rows(
+                            operation, places, len(shared), rows, options
+                        )
+                    self.position = step
+                    return
+            except _RunFirst as obstacle:
+                if not self._make_way(obstacle.tape):
+                    break
+            except _RunNow:
+                break
+        self._write_now(operation, rows, shared, options)
+
+    def note(self, key: Hashable) -> Step:
+        """Record a piece of structure that computes nothing. The caller holds the lock."""
+        step: Step | None = self.position.next.get(key)
+        if step is None:
+            step = self.position.next[key] = Step(self.position, key)
+            self._new_steps += 1
+        self.position = step
+        return step
+
+    def track(self, node: Any, kind: Hashable) -> None:
+        """Record an autograd node whose forward pass computes nothing."""
+        if self.backend.defers:
+            with self.lock:
+                if self.position.length >= MOST_STEPS:
+                    self.run()
+                marks = self.marks
+                edges = [None if edge is None else marks.setdefault(edge, len(marks)) for edge in node.edges]
+                marks[node] = self.note((kind, *edges))
+
+    def _locate(self, operation: Operation, operands: Sequence[Any], key: list[Any]) -> None:
+        """Add the two fields of an Operand to `key` for each of `operands`."""
+        for x in operands:
+            if isinstance(x, Elements):
+                storage = x._storage
+                if storage.tape is self and storage.slot is not None:
+                    key += storage.slot, x._form
+                else:
+                    key += self._enter(x, operation)
+            elif type(x) is float or (type(x) is int and -_EXACT < x < _EXACT):
+                key += len(self._numbers), type(x)
+                self._numbers.append(x)
+            elif type(x) is Placed:
+                if x.marks is self.marks:
+                    key += x.operand
+                else:
+                    self._locate(operation, [x.value], key)
+            else:
+                key += x, None
+
+    def _enter(self, x: Elements, operation: Operation, whole: bool = False) -> tuple[int, Form]:
+        """Make a tensor that already has its values an input of the tape."""
+        storage, form = x._storage, x._form
+        if form.backend is not self.backend:
+            raise mixed_devices(operation.name, self.backend, form.backend)
+        if self._held_bytes > MOST_HELD_BYTES and not storage.lasting and self.position is not self._root:
+            raise _RunFirst(self)
+        if (storage.foreign or storage.loans) and storage.is_shared():
+            if form.nbytes > (1 << 14 if operation.selects and form.dtype.is_floating_point else MOST_COPIED_BYTES):
+                raise _RunNow
+            self._held_bytes += form.nbytes
+            self._inputs.append(self.backend.copy(x._read()))
+            return -len(self._inputs), form_of(form.backend, form.shape, form.dtype)
+        if storage.tape is None:
+            storage.tape = self
+            self._claimed.append(storage)
+        elif storage.tape is not self or storage.stale:
+            raise _RunFirst(storage.tape)
+        if storage.array is None:
+            raise storage.gone()
+        if not storage.lasting:
+            storage.lasting = True
+            self._held_bytes += 0 if storage.permanent else form.whole.nbytes
+        if form.views and not (whole or storage.permanent) and form.window is not None:
+            storage.windowed = True
+            self._inputs.append(x._read())
+            return -len(self._inputs), form.window
+        self._inputs.append(storage.array)
+        storage.slot = -len(self._inputs)
+        return storage.slot, form
+
+    def _claim_to_write(self, target: Elements, operation: Operation, rows: Sequence[Sequence[Any]]) -> None:
+        """See that no other input of the tape will overlap `target`, as a program assumes."""
+        storage = target._storage
+        if storage.windowed:
+            raise _RunFirst(storage.tape)
+        if (storage.foreign or storage.loans) and storage.is_shared():
+            raise _RunNow
+        if storage.slot is None and (len(rows) > 1 or [getattr(x, "_storage", x) for x in rows[0]].count(storage) > 1):
+            self._enter(target, operation, whole=True)
+
+    def _make_way(self, tape: Tape | None) -> bool:
+        """Run the tape that is in the way, and say whether that can help."""
+        helps = tape is not self or self.position is not self._root
+        if tape is not None:
+            tape.run()
+        return helps
+
+    def _grow(
+        self, at: Step, key: Hashable, operation: Operation, operands: list[Operand], options: Mapping[str, Any]
+    ) -> Step:
+        outline = self._outline(operation, operands, options)
+        if at.length >= MOST_STEPS or (at.length >= LOOP_STEPS and not self.marks and outline is at.opening):
+            raise _RunFirst(self)
+        self._new_steps += 1
+        step = at.next[key] = Step(at, key, operation, operands, options, outline)
+        return step
+
+    def _grow_rows(
+        self,
+        operation: Operation,
+        operands: list[Operand],
+        shared: int,
+        rows: Sequence[Sequence[Any]],
+        options: Mapping[str, Any],
+    ) -> Step:
+        step, start = self.position, shared
+        for row in rows:
+            own = [*operands[start : start + len(row)], *operands[:shared]]
+            key = operation, tuple(options.items()), tuple(own), rows[0][operation.writes[0]]._is_data
+            step = step.next.get(key) or self._grow(step, key, operation, own, options)
+            start += len(row)
+        return step
+
+    def _outline(self, operation: Operation, operands: list[Operand], options: Mapping[str, Any]) -> Outline:
+        kinds = tuple([operand if operand.kind is None else operand.kind for operand in operands])
+        key = operation, tuple(options.items()), kinds
+        if key in self._outlines:
+            outline = self._outlines.pop(key)
+        else:
+            for kind in kinds:
+                if type(kind) is Form and kind.backend is not self.backend:
+                    raise mixed_devices(operation.name, self.backend, kind.backend)
+            outline = self.backend.outline(operation, operands, options)
+            if len(self._outlines) >= MOST_OUTLINES:
+                del self._outlines[next(iter(self._outlines))]
+        self._outlines[key] = outline
+        if outline is None:
+            raise _RunNow
+        return outline
+
+    def _guard(self, step: Step, operands: Sequence[Any]) -> None:
+        """Check the indices that are at hand, or else note whose line this is, in case the step fails."""
+        checked = 0
+        for position, *bounds in step.outline.bounds if self.backend.synchronous else ():
+            index = operands[position]
+            if isinstance(index, Elements) and not index._storage.stale:
+                self.backend.xp.check_index(index._read(), *bounds)
+                checked += 1
+        if checked < step.outline.may_fail:
+            frame, _ = users_frame()
+            self._origins[step] = frame.f_code.co_filename, frame.f_lineno
+
+    def pending(self, slot: int) -> Storage:
+        """A storage for a result that is still to be computed. The caller holds the lock."""
+        storage = Storage()
+        storage.tape, storage.slot, storage.stale = self, slot, True
+        self._results.append(weakref.ref(storage))
+        return storage
+
+    @property
+    def intake(self) -> tuple[int, int]:
+        """How many arrays and numbers the tape has taken in."""
+        return len(self._inputs), len(self._numbers)
+
+    # What cannot wait
+
+    @np.errstate(all="ignore")
+    def _compute_now(
+        self, operation: Operation, operands: Sequence[Any], options: Mapping[str, Any]
+    ) -> tuple[list[Storage | None], list[Form | None]]:
+        backend, operands = self.backend, self._on_this_device(operation, operands)
+        arguments = [x._read() if isinstance(x, Elements) else x for x in operands]
+        results = compute(backend, operation, arguments, options, self.arena)
+        if backend.defers:  # Programs take row-major inputs.
+            results = [None if array is None else backend.settle(array, self.arena) for array in results]
+        storages = [None if array is None else self.adopt(array) for array in results]
+        return storages, [None if x is None else form_of(backend, x.shape, backend.dtype_of(x)) for x in results]
+
+    def adopt(self, array: Array) -> Storage:
+        """A storage for a new array, which lies in the arena if one is in use."""
+        storage = holding(array)
+        if self.arena is not None:
+            self.arena.admit(storage)
+        return storage
+
+    @np.errstate(all="ignore")
+    def _write_now(
+        self, operation: Operation, rows: Sequence[Sequence[Any]], shared: Sequence[Any], options: Mapping[str, Any]
+    ) -> None:
+        self.run()
+        self.backend.raise_faults()
+        with Uninterrupted():
+            for row in rows:
+                operands = self._on_this_device(operation, [*row, *shared])
+                for position in operation.writes:
+                    row[position]._storage.settle()
+                wholes = [x._storage.values() if isinstance(x, Elements) else x for x in operands]
+                forms = [x._form if isinstance(x, Elements) else None for x in operands]
+                overwrite(self.backend, operation, wholes, forms, options)
+                for position in operation.writes:
+                    row[position]._storage.version += not row[position]._is_data
+
+    def _on_this_device(self, operation: Operation, operands: Sequence[Any]) -> list[Any]:
+        values = [x.value if type(x) is Placed else x for x in operands]
+        for x in values:
+            if isinstance(x, Elements) and x._form.backend is not self.backend:
+                raise mixed_devices(operation.name, self.backend, x._form.backend)
+        return values
+
+    # Running
+
+    def run(self) -> None:
+        """Do the arithmetic. Of its results, only those that a tensor can still reach are written."""
+        with self.lock:
+            last = self.position
+            if last is self._root and not self._inputs:
+                return
+            self.marks.clear()  # It keeps nodes alive, and they their saved values.
+            self.marks, self.opaque = {}, True
+            results = [storage for result in self._results if (storage := result()) is not None]
+            route = last.route(tuple([storage.slot for storage in results]))
+            compiled = self.player.prepare(route, self._permanent_inputs, self._hint)
+            with Uninterrupted():
+                try:
+                    arrays = self.player.play(route, compiled, self._inputs, self._numbers, self.arena)
+                except BaseException as failure:
+                    raise self._abandon(results, failure) from None
+                self._finish(results, arrays)
+
+    def count_afresh(self) -> None:
+        """Choose what to compile as a new process would, so that the same code rounds the same way again."""
+        with self.lock:
+            self.run()
+            prune(self._root, self.player.programs)
+            self._new_steps = 0
+            self.player.count_afresh()
+            for outline in filter(None, self._outlines.values()):
+                outline.runs = 0
+
+    def _permanent_inputs(self) -> list[bool]:
+        permanent = {storage.slot for storage in self._claimed if storage.permanent}
+        return [~n in permanent for n in range(len(self._inputs))]
+
+    def _finish(self, results: list[Storage], arrays: Sequence[Array]) -> None:
+        for storage, array in zip(results, arrays, strict=True):
+            storage.array = array
+            if self.arena is not None:
+                self.arena.admit(storage)
+        for storage in results + self._claimed:
+            storage.slot, storage.stale, storage.windowed, storage.tape = None, False, False, None
+        self._start()
+        if self._new_steps > MOST_NEW_STEPS:
+            prune(self._root, self.player.programs)
+            self._new_steps = 0
+
+    def _abandon(self, results: list[Storage], failure: BaseException) -> BaseException:
+        """Keep what was computed before the failure, drop the rest of the tape, and give the error to raise."""
+        steps = self.position.path()
+        failed = failure if isinstance(failure, StepFailed) else StepFailed(self._root, failure, {})
+        error, undone = failed.error, [step for step in steps if step.length >= failed.step.length]
+        if isinstance(error, GradcoreError) and failed.step in self._origins:
+            file, line = self._origins[failed.step]
+            error.args = (f"{error} It was {failed.step.operation.name}, at line {line} of {file}.",)
+        for step in undone:
+            if step.operation.initialises and (slot := step.operands[0].where) < 0:
+                self.backend.write(self._inputs[~slot], 0)
+        arrays = [failed.values.get(storage.slot) for storage in results]  # type: ignore[arg-type]
+        for storage, array in zip(results, arrays, strict=True):
+            storage.failure = None if array is not None else f"{type(error).__name__}: {error}"
+        self._finish(results, [None if x is None else self.backend.settle(x, self.arena) for x in arrays])
+        return error
+
+
+def _paired(places: list[Any]) -> list[Operand]:
+    return list(map(Operand, places[::2], places[1::2]))
+
+
+def mixed_devices(name: str, first: Backend, second: Backend) -> DeviceError:
+    return DeviceError(f"{name} got tensors on {first.device} and on {second.device}. Move one with .to(device).")
+
+
+class _Tapes(threading.local):
+    """Each thread's tapes, by device."""
+
+    def __init__(self) -> None:
+        self.on: dict[Backend, Tape] = _MadeOnDemand()
+
+
+class _MadeOnDemand(dict[Backend, Tape]):
+    def __missing__(self, backend: Backend) -> Tape:
+        return self.setdefault(backend, Tape(backend))
+
+
+tapes = _Tapes()
+_every_tape: weakref.WeakSet[Tape] = weakref.WeakSet()
+
+
+def run_tapes() -> bool:
+    """Do all the arithmetic that this thread has asked for, and say whether it is using an arena."""
+    scoped = False
+    for tape in tuple(tapes.on.values()):
+        tape.run()
+        scoped = scoped or tape.arena is not None
+    return scoped
+
+
+@contextmanager
+def op_by_op() -> Iterator[None]:
+    """A block in which only `compile` compiles, so that its rounding does not depend on what ran before."""
+    with changed(context.hint, only_on_request=True):
+        yield
+        run_tapes()
+
+
+def end_step() -> None:
+    """Run the tapes, unless a function given to `compile` is still adding to them."""
+    if context.hint.programs is None:
+        run_tapes()
+
+
+def _before_fork() -> None:
+    # No tape may be half run, or locked by a thread that the child will not have.
+    _forking[:] = _every_tape
+    for tape in _forking:
+        tape.lock.acquire()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop().lock.release()
+
+
+_forking: list[Tape] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
