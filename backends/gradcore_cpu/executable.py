@@ -7,7 +7,8 @@ import struct
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import starmap
+from functools import partial
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,23 @@ from gradcore_cpu.threads import get_num_threads
 _FIXED, _TEMPORARIES, _FIRST_ARGUMENT = range(3)
 _PACE_WORDS = 6
 _ELEMENTS = {"float32": "float", "float64": "double"}
+#: The kinds of library that this process has loaded. With at most one left to compile, threads gain nothing.
+_loaded: set[tuple[toolchain.Toolchain, str]] = set()
 
 
 def _load_libraries(generated: Generated, dtypes: set[str]) -> dict[str, ctypes.CDLL]:
     """The runtime, the kernels, and a matrix product for each dtype, compiled side by side."""
     compiler = toolchain.find()
+    jobs = {"runtime": partial(toolchain.load_runtime, compiler)}
+    jobs |= {dtype: partial(toolchain.load_products, compiler, _ELEMENTS[dtype]) for dtype in dtypes}
+    if generated.functions:
+        jobs["kernels"] = partial(toolchain.load_kernels, compiler, generated.source())
+    if all((compiler, name) in _loaded for name in jobs):
+        return {name: job() for name, job in jobs.items()}
     with ThreadPoolExecutor() as pool:
-        jobs = {"kernels": pool.submit(toolchain.load_kernels, compiler, generated.source())}
-        jobs |= {dtype: pool.submit(toolchain.load_products, compiler, _ELEMENTS[dtype]) for dtype in dtypes}
-        jobs["runtime"] = pool.submit(toolchain.load_runtime, compiler)
-    return {name: job.result() for name, job in jobs.items()}
+        started = {name: pool.submit(job) for name, job in jobs.items()}
+    _loaded.update((compiler, name) for name in jobs)
+    return {name: job.result() for name, job in started.items()}
 
 
 def _callback(kernel: External, raised: list[BaseException]) -> object:
@@ -92,7 +100,8 @@ class CpuExecutable:
         return self._arguments[buffer.index], offset
 
     def _row(self, number: int, launch: Launch) -> list[int]:
-        kernel, library, items = launch.kernel, self._libraries["kernels"], launch.items
+        kernel, items = launch.kernel, launch.items
+        library = self._libraries.get("kernels", self._libraries["runtime"])
         pointers = [self._pointer(access) for access in kernel.accesses]
         if isinstance(kernel, Contraction):
             a, b, _ = kernel.accesses
@@ -101,14 +110,16 @@ class CpuExecutable:
             self._records[number], items = (plan.record, plan), plan.items
         elif isinstance(kernel, Check):
             self._records[number] = np.array([kernel.low, kernel.high, 0], np.int64), None
+        elif launch.sizes is not None:
+            words = np.array(launch.sizes.integers, np.int64), np.array(launch.sizes.floats, np.float64).view(np.int64)
+            self._records[number] = np.concatenate([*words, [0]]), None
         if number in self._records:
             pointers.append((_FIXED, address(self._records[number][0])))
         entry: Any = None
         if isinstance(kernel, External):
             self._callbacks.append(entry := _callback(kernel, self._raised))
         function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
-        words = (word for pointer in pointers for word in pointer)
-        return [function, items, min(launch.most_threads, items), len(pointers), *words]
+        return [function, items, min(launch.most_threads, items), len(pointers), *chain(*pointers)]
 
     def __call__(
         self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int

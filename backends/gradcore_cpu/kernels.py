@@ -19,6 +19,7 @@ from gradcore.compiler.program import (
 )
 from gradcore.core.primitives import contraction_axes
 from gradcore_cpu.loops import loop_source, total_type
+from gradcore_cpu.sizes import Named, Sizes
 from gradcore_cpu.toolchain import read_source
 
 #: The simple operations that take as long as handing a part to one thread.
@@ -37,6 +38,8 @@ class Launch(NamedTuple):
     function: str
     items: int
     most_threads: int
+    #: What its last pointer leads to, if its source leaves its sizes open.
+    sizes: Sizes | None = None
 
 
 class Generated(NamedTuple):
@@ -78,16 +81,20 @@ def _shareable(kernel: Kernel) -> list[Kernel]:
     return [kernel]
 
 
-def _body(kernel: Kernel) -> tuple[list[str], int]:
+def _body(kernel: Kernel, sizes: Sizes | None) -> tuple[list[str], int]:
     if isinstance(kernel, Loop):
-        return loop_source(kernel)
+        return loop_source(kernel if sizes is None else sizes.of(kernel))
+
+    def size(value: int) -> str:
+        return f"{value}LL" if sizes is None else f"{Named(value, sizes)}"
+
     dtype, shape = kernel.accesses[-1].buffer.dtype, kernel.accesses[-1].layout.shape
     if isinstance(kernel, Scatter):
         combined, count = expression(kernel.combine, dtype, ["old", "value"]), kernel.accesses[0].layout.size
-        return [f"SCATTER({memory_type(dtype)}, {combined}, {count}LL, {shape[0]}LL, {shape[1]}LL)"], shape[1]
+        return [f"SCATTER({memory_type(dtype)}, {combined}, {', '.join(map(size, (count, *shape)))})"], shape[1]
     if isinstance(kernel, Scan):
         outer, length, inner = shape
-        return [f"SCAN({memory_type(dtype)}, {total_type('add', dtype)}, {length}LL, {inner}LL)"], outer * inner
+        return [f"SCAN({memory_type(dtype)}, {total_type('add', dtype)}, {size(length)}, {size(inner)})"], outer * inner
     return ["CHECK"], 1
 
 
@@ -95,9 +102,11 @@ def generate(program: Program) -> Generated:
     generated = Generated({}, [])
     for kernel in (part for whole in program.kernels for part in _shareable(whole)):
         name, items = ("external", 1) if isinstance(kernel, External) else ("contract", 0)
+        sizes = Sizes() if program.sizes_vary and isinstance(kernel, Loop | Scatter | Scan) else None
         if not isinstance(kernel, Contraction | External):
-            lines, items = _body(kernel)
+            lines, items = _body(kernel, sizes)
+            lines = lines if sizes is None else [*sizes.declarations(len(kernel.accesses)), *lines]
             body = "\n".join(f"    {line}" for line in lines)
             name = generated.functions.setdefault(body, f"kernel{len(generated.functions)}")
-        generated.launches.append(Launch(kernel, name, items, _useful_threads(kernel)))
+        generated.launches.append(Launch(kernel, name, int(items), _useful_threads(kernel), sizes))
     return generated

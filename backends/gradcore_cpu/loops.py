@@ -15,6 +15,7 @@ from gradcore.compiler.expressions import (
     statements,
 )
 from gradcore.compiler.program import Instruction, Loop
+from gradcore_cpu.sizes import Named
 
 #: The columns that a reduction over outer axes totals at a time, which stay in the L1 cache.
 _TILE = 256
@@ -81,7 +82,8 @@ def _along_row(loop: Loop, inner: list[str], clauses: str = "", adds: Sequence[s
     written = {access.buffer for access in loop.accesses if access.writes}
     read = (step.detail if step.op == "load" else step.detail[0] for step in loop.body if step.op in ("load", "gather"))
     if (
-        whole in (0, length)
+        whole == 0
+        or (whole == length and not isinstance(length, Named))
         or length > _LONGEST_OVERLAPPED
         or any(loop.accesses[slot].buffer in written for slot in read)
     ):
@@ -143,10 +145,13 @@ def _reduce_columns(loop: Loop) -> tuple[list[str], int]:
     before, inner = _split_body(loop)
     last, length = len(loop.shape) - 1, loop.shape[-1]
     tiles, index = -(-length // _TILE), f"i{len(loop.shape) - 1}"
+    width = _TILE if isinstance(length, Named) else min(length, _TILE)
     declarations, starts, adds, ends = [], [], [], []
     for name, step in _totals(loop):
         combine, total = step.detail[1], f"{name}[{index} - first]"
-        declarations.append(f"{total_type(combine, step.dtype)} {name}[{min(length, _TILE)}];")
+        declarations.append(
+            f"{total_type(combine, step.dtype)} {name}[{width}];"
+        )
         starts.append(f"{total} = {identity(combine, step.dtype)};")
         adds.append(f"{total} = {expression(combine, step.dtype, [total, f'{name}_term'])};")
         ends.append(f"{_destination(loop, step)} = {total};")

@@ -87,14 +87,15 @@ def _open(path: Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(path))
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def load_kernels(toolchain: Toolchain, source: str) -> ctypes.CDLL:
-    """A library that is unloaded once it has left this cache and no recording uses it."""
+    """A library that is unloaded once it has left this cache and no program uses it."""
     library = build(toolchain, source)
     weakref.finalize(library, ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle)).atexit = False
     return library
 
 
+@functools.cache
 def read_source(name: str) -> str:
     return Path(__file__).with_name(name).read_text()
 

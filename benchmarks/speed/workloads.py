@@ -92,7 +92,7 @@ def gpt(lib, layers=4, width=128, heads=4, context=64, vocabulary=65):
 
         def forward(self, x):
             parts = self.qkv(self.norm1(x)).split(width, dim=2)
-            q, k, v = (part.view(len(x), context, heads, -1).transpose(1, 2) for part in parts)
+            q, k, v = (part.view(*x.shape[:2], heads, -1).transpose(1, 2) for part in parts)
             mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
             x = x + self.project(mixed.transpose(1, 2).reshape(x.shape))
             return x + self.feed(x)
@@ -106,7 +106,7 @@ def gpt(lib, layers=4, width=128, heads=4, context=64, vocabulary=65):
             )
 
         def forward(self, tokens):
-            return self.body(self.tokens(tokens) + self.positions.weight).view(-1, vocabulary)
+            return self.body(self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]).view(-1, vocabulary)
 
     return GPT()
 

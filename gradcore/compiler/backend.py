@@ -30,6 +30,8 @@ class CompilingBackend(Backend):
     def compile(self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Compiled:
         self.require_compiler()
         program = tracing.program_of(steps, wanted, permanent)
+        # An op is compiled alone because its tapes do not repeat, which is mostly because its sizes change.
+        program.sizes_vary = len(steps) == 1
         return Compiled(program, self.load(program))
 
     def require_agreement(self, compiled: Array, op_by_op: Array, what: str) -> None:

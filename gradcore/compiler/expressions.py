@@ -112,6 +112,8 @@ def statement(loop: Loop, position: int, indices: Sequence[str]) -> str:
         return f"p{detail}[{offset(loop.accesses[detail].layout.strides, indices)}] = {operands[0]};"
     if op == "const":
         value = literal(detail, dtype)
+    elif op == "named":
+        value = detail
     elif op == "position":
         value = f"{offset(loop.positions[detail].strides, indices)} + {loop.positions[detail].offset}"
     elif op == "load":

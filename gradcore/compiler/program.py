@@ -133,6 +133,8 @@ class Program:
     kernels: list[Kernel]
     results: list[Buffer]
     scalar_count: int
+    #: Whether programs that differ from it only in their sizes are likely, so that kernels should leave those open.
+    sizes_vary: bool = False
 
 
 def split_reduction(loop: Loop, parts: int) -> list[Loop]:

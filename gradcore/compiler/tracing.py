@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 from gradcore.compiler import symbols
@@ -21,6 +22,7 @@ from gradcore.core.views import read_through
 # Estimated microseconds that generated code saves: on each call into the array library, and on each element.
 _SAVING_PER_PRIMITIVE = 2.0
 _SAVING_PER_ELEMENT = 0.0005
+_MULTIPLY_ADDS_PER_ELEMENT = 32
 
 
 class _Slot:
@@ -133,6 +135,7 @@ def outline(
     roots = [*(x.node for x in values if isinstance(x, Symbol)), *xp.checks, *xp.externals]
     work = [node for node in needed_for(roots) if node.op not in FREE | MEMORY]
     elements = sum([node.inputs[0].layout.size for node in work if node.in_loop])
+    elements += sum([_multiply_adds(node) for node in work if node.op == "contract"]) // _MULTIPLY_ADDS_PER_ELEMENT
     saving = _SAVING_PER_PRIMITIVE * (len(work) + 1) + _SAVING_PER_ELEMENT * elements
     bounds = [
         Bounds(position, *limits)
@@ -141,6 +144,11 @@ def outline(
         if argument is index
     ]
     return Outline(tuple(results), len(work) + 1, saving, len(xp.checks), tuple(bounds), bool(xp.externals))
+
+
+def _multiply_adds(product: Node) -> int:
+    a, (_, depth) = product.inputs[0].layout.shape, product.detail
+    return product.size * prod(a[len(a) - depth :])
 
 
 def program_of(steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Program:

@@ -32,7 +32,12 @@ MOST_PRIMITIVES_ON_TRUST = 12_000
 
 def compile_cost(primitives: int) -> float:
     """Estimated microseconds. Like `Outline.saving` it reads no clock, so a program's numbers are repeatable."""
-    return 60_000 + 150 * primitives
+    return 100_000 + planning_cost(primitives)
+
+
+def planning_cost(primitives: int) -> float:
+    """The part of `compile_cost` that is left when the kernels are at hand."""
+    return 400 + 100 * primitives
 
 
 def compile_mode() -> str:
@@ -57,6 +62,8 @@ class Player:
         #: The compiled routes, from the least recently run.
         self.programs: dict[Route, None] = {}
         self._novelty = 0.0
+        #: By name, what compiling each kind of op would have saved so far.
+        self._savings: dict[str, float] = {}
         self._reasons_given: set[str] = set()
         self._mode = "1"
         self._scratch: tuple[Any, int] = (None, -1)
@@ -87,7 +94,7 @@ class Player:
 
     def count_afresh(self) -> None:
         """Forget how often each tape has run. The programs stay, for when their tapes are due again."""
-        self._novelty = 0.0
+        self._novelty, self._savings = 0.0, {}
         for route in self.programs:
             route.count_afresh()
             for step in route.last.path():
@@ -220,11 +227,14 @@ class Player:
             slots = step.slots_read()
             if len(set(slots)) < len(slots) or any(type(kind) is Form and kind.base for _, kind in step.operands):
                 return None
+        # Its kernels serve every size, so all ops of its name pay for them together. Each size pays for its plan.
+        saved = self._savings[operation.name] = self._savings.get(operation.name, 0) + outline.saving
         outline.runs += 1
-        earned = compile_cost(outline.primitives) / outline.saving
-        if outline.runs < earned or outline.acts:
+        if outline.acts or saved < compile_cost(outline.primitives):
             return None
-        if outline.compiled is None and outline.runs - 1 < earned:
+        if outline.saving * (outline.runs + 3) < planning_cost(outline.primitives):
+            return None
+        if outline.compiled is None and not outline.refused:
             operands = [
                 Operand(~at, form_of(self.backend, kind.shape, kind.dtype) if not operation.writes else kind)
                 if type(kind) is Form
@@ -234,6 +244,7 @@ class Player:
             alone = Step(Step(), None, operation, operands, step.options, outline)
             wanted = [slot for slot, form in enumerate(outline.results) if form is not None]
             outline.compiled = self._compile([alone], wanted, [False] * len(operands))
+            outline.refused = outline.compiled is None
         return outline.compiled
 
     def _launch_alone(self, step: Step, alone: Compiled, arguments: list[Any], arena: Arena | None) -> list[Array]:

@@ -80,6 +80,7 @@ class Outline:
     runs: int = 0
     #: The operation compiled alone, for tapes that run op by op.
     compiled: Compiled | None = None
+    refused: bool = False
 
 
 class Compiled(NamedTuple):

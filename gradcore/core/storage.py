@@ -16,21 +16,25 @@ if TYPE_CHECKING:
 
 
 class Storage:
-    # The defaults are the class's, because most storages never leave them and every op makes one.
+    # Every op makes one, so what most storages never change has its default in the class, and not a slot.
+    __slots__ = ("__dict__", "__weakref__", "array", "home", "slot", "stale", "tape", "version", "windowed")
 
-    #: Row-major, unless it is foreign. None until the tape has run, and once the values are lost.
-    array: Array = None
-    #: Counts in-place writes, so that backward can tell when a saved value has changed.
-    version = 0
+    def __init__(self, array: Array = None, tape: Tape | None = None, slot: int | None = None) -> None:
+        #: Row-major, unless it is foreign. None until the tape has run, and once the values are lost.
+        self.array = array
+        #: The tape that is waiting to read or write it. No other tape may until that one has run.
+        self.tape = tape
+        #: Where that tape has the whole of it.
+        self.slot = slot
+        #: That tape has some slice of it as an array of its own.
+        self.windowed = False
+        #: That tape makes it or writes to it, so `array` is out of date.
+        self.stale = tape is not None
+        #: Counts in-place writes, so that backward can tell when a saved value has changed.
+        self.version = 0
+        #: Its device, once a tape there has found it permanent and unshared, and so need not look again.
+        self.home: object = None
 
-    #: The tape that is waiting to read or write it. No other tape may until that one has run.
-    tape: Tape | None = None
-    #: Where that tape has the whole of it.
-    slot: int | None = None
-    #: That tape has some slice of it as an array of its own.
-    windowed = False
-    #: That tape makes it or writes to it, so `array` is out of date.
-    stale = False
     #: It has been a tape's input before, so waiting tapes are not what keeps it alive.
     lasting = False
     #: The error that stopped the tape before this was computed.
@@ -49,6 +53,7 @@ class Storage:
 
     def lend(self, loan: object | None) -> None:
         """Count the memory as shared while `loan` lives, or for good without one."""
+        self.home = None
         if loan is None:
             self.foreign = True
         else:

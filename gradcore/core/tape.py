@@ -116,10 +116,13 @@ class Tape:
                     if step.outline.may_fail:
                         self._guard(step, operands)
                     self.position = step
-                    storages: list[Storage | None] = []
-                    for slot, form in enumerate(step.outline.results, step.first_slot):
-                        storages.append(None if form is None else self.pending(slot))
-                    return step, storages, step.outline.results
+                    forms = step.outline.results
+                    storages: list[Storage | None] = [storage := Storage(None, self, step.first_slot)]
+                    self._results.append(weakref.ref(storage))
+                    if len(forms) > 1:
+                        for slot, form in enumerate(forms[1:], step.first_slot + 1):
+                            storages.append(None if form is None else self.pending(slot))
+                    return step, storages, forms
             except _RunFirst as obstacle:
                 if not self._make_way(obstacle.tape):
                     break
@@ -140,15 +143,17 @@ class Tape:
             try:
                 with self.lock:
                     key = [operation, *options.items(), (len(shared), counts)]
-                    self._locate(operation, shared, key)
+                    operands, written = [*shared], []
                     for row in rows:
+                        operands += row
                         for position in operation.writes:
-                            self._claim_to_write(row[position], operation, rows)
-                        self._locate(operation, row, key)
-                        for position in operation.writes:
-                            storage = row[position]._storage
-                            storage.stale = True
-                            storage.version += counts
+                            written.append(storage := row[position]._storage)
+                            if storage.windowed or storage.home is None:
+                                self._claim_to_write(row[position], operation, rows)
+                    self._locate(operation, operands, key)
+                    for storage in written:
+                        storage.stale = True
+                        storage.version += counts
                     step = self.position.next.get(found := tuple(key))
                     if step is None:
                         places = _paired(key[2 + len(options) :])
@@ -190,6 +195,12 @@ class Tape:
                 storage = x._storage
                 if storage.tape is self and storage.slot is not None:
                     key += storage.slot, x._form
+                elif storage.home is self.backend and storage.tape is None:
+                    storage.tape = self
+                    self._claimed.append(storage)
+                    self._inputs.append(storage.array)
+                    storage.slot = slot = -len(self._inputs)
+                    key += slot, x._form
                 else:
                     key += self._enter(x, operation)
             elif type(x) is float or (type(x) is int and -_EXACT < x < _EXACT):
@@ -230,6 +241,8 @@ class Tape:
             storage.windowed = True
             self._inputs.append(x._read())
             return -len(self._inputs), form.window
+        if storage.permanent:
+            storage.home = self.backend
         self._inputs.append(storage.array)
         storage.slot = -len(self._inputs)
         return storage.slot, form
@@ -241,7 +254,8 @@ class Tape:
             raise _RunFirst(storage.tape)
         if (storage.foreign or storage.loans) and storage.is_shared():
             raise _RunNow
-        if storage.slot is None and (len(rows) > 1 or [getattr(x, "_storage", x) for x in rows[0]].count(storage) > 1):
+        alone = len(rows) == 1 and [getattr(x, "_storage", None) for x in rows[0]].count(storage) == 1
+        if storage.slot is None and not (storage.permanent or alone):
             self._enter(target, operation, whole=True)
 
     def _make_way(self, tape: Tape | None) -> bool:
@@ -308,8 +322,7 @@ class Tape:
 
     def pending(self, slot: int) -> Storage:
         """A storage for a result that is still to be computed. The caller holds the lock."""
-        storage = Storage()
-        storage.tape, storage.slot, storage.stale = self, slot, True
+        storage = Storage(None, self, slot)
         self._results.append(weakref.ref(storage))
         return storage
 

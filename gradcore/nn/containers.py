@@ -18,7 +18,7 @@ class _Container(Module):
 
     def _items(self) -> dict[str, Any]:
         holds = self._holds
-        return {name: value for name, value in vars(self).items() if isinstance(unwrapped(value), holds)}
+        return {name: x for name, x in vars(self).items() if isinstance(x, holds) or isinstance(unwrapped(x), holds)}
 
     def _checked(self, name: str, item: Any) -> Any:
         if self._holds is Parameter and isinstance(item, Tensor) and not isinstance(item, Parameter):

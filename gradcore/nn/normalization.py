@@ -9,6 +9,8 @@ from gradcore.core import dtypes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
+from gradcore.core.op import update_each
+from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
@@ -18,6 +20,8 @@ from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.creation import DTypeLike, ones, zeros
 from gradcore.ops.operands import require_tensor
+
+_count_batch = Update("batch_norm", lambda xp, count: count + 1)
 
 
 class _Norm(Module):
@@ -87,7 +91,7 @@ class _BatchNorm(_Norm):
         count = self.num_batches_tracked
         momentum = 1 / (count + 1).to(input.dtype) if self.momentum is None else self.momentum
         output = F.batch_norm(input, mean, var, self.weight, self.bias, True, momentum, self.eps)
-        count.add_(1)
+        update_each(_count_batch, [(count,)])
         return output
 
     def extra_repr(self) -> str:

@@ -117,7 +117,7 @@ class RuleOptimizer(Optimizer):
             plan, params = self._plan(number, group), group["params"]
             rows_by_device: dict[Backend, list[list[Tensor]]] = {}
             for p in map(self._stand_ins.get, params, params) if self._stand_ins else params:
-                if p is not None and p._grad is not None and p._requires_grad:
+                if p is not None and p._grad is not None:
                     row = [p, p._grad, *self._state_of(p, group, plan.state)]
                     rows_by_device.setdefault(p._form.backend, []).append(row)
             work += [(plan, rows) for rows in rows_by_device.values()]

@@ -67,7 +67,6 @@ def test_a_checkpoint_records_the_mode_of_decay(tmp_path):
 def test_frozen_and_unused_parameters_are_left_alone(target):
     used, frozen, unused = (weights(target, 1.0) for _ in range(3))
     optimizer = optim.AdamW([used, frozen, unused], lr=0.1, weight_decay=0.1)
-    frozen.grad = target.tensor([0.0])
     frozen.requires_grad_(False)
 
     @target.prepare

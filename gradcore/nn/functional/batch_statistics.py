@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from math import prod
 
-import numpy as np
-
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import evaluate, op
+from gradcore.core.op import evaluate, op, update_each
 from gradcore.core.primitives import Array, Namespace
+from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import require_non_negative
 from gradcore.nn.functional.channels import per_channel, require_channels
@@ -34,6 +33,9 @@ def _statistics(
     if running_var is not None:
         running_var = running_var * (1 - momentum) + variance * (momentum * count / (count - 1))
     return centred, variance, running_mean, running_var
+
+
+_replace = Update("batch_norm", lambda xp, running, value: value, reads_targets=False)
 
 
 @op(keeps=["deviation", "inverse_std", "scale"])
@@ -61,7 +63,6 @@ def _(
     return grad * scale, for_weight, for_bias
 
 
-@np.errstate(all="ignore")
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -88,8 +89,6 @@ def batch_norm(
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
     centred, variance, next_mean, next_var = evaluate(_statistics, input, running_mean, running_var, momentum)
     output = _batch_norm(input, weight, bias, None, variance, centred, eps=float(eps))
-    if running_mean is not None:
-        running_mean.data._write(next_mean)
-    if running_var is not None:
-        running_var.data._write(next_var)
+    moved = (running_mean, next_mean), (running_var, next_var)
+    update_each(_replace, [(running.data, value) for running, value in moved if running is not None])
     return output

@@ -1,0 +1,136 @@
+"""Plain training loops with no decorator, the same code in gradcore and in default eager PyTorch.
+
+    python -m benchmarks.loops [LOOP...] [--rounds N]
+
+Each measurement is a new process, and the libraries take turns. A steady loop is timed after a warm-up. The others are
+timed from process start, with an empty kernel cache unless --warm-cache is given. The best round counts.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+from benchmarks.speed.workloads import WORKLOADS, Workload, gpt, initial_weights, mlp
+
+
+def trainer(lib, model, loss_fn, after_step=None):
+    with lib.no_grad():
+        for parameter, values in zip(model.parameters(), initial_weights(model).values(), strict=True):
+            parameter.copy_(lib.tensor(values))
+    optimizer = lib.optim.AdamW(model.parameters(), lr=1e-3)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = loss_fn(model(x), y)
+        loss.backward()
+        optimizer.step()
+        if after_step:
+            after_step(model)
+        return loss.item()
+
+    return step
+
+
+def steady(workload, after_step=None, seconds=2.0):
+    def run(lib):
+        loss_fn = lib.nn.CrossEntropyLoss() if workload.classes else lib.nn.HuberLoss()
+        step = trainer(lib, workload.build(lib), loss_fn, after_step)
+        batches = [[lib.tensor(array) for array in batch] for batch in workload.batches()]
+        loss = [step(*batch) for batch in batches * 2][-1]
+        passes, end = [], time.perf_counter() + seconds
+        while len(passes) < 5 or time.perf_counter() < end:
+            start = time.perf_counter()
+            for batch in batches:
+                step(*batch)
+            passes.append((time.perf_counter() - start) / len(batches))
+        return loss, float(np.median(passes))
+
+    return run
+
+
+def clamp_weights(model):
+    for p in model.parameters():
+        p.data = p.data.clamp(-0.05, 0.05)
+
+
+def changing_lengths(lib):
+    step, rng = trainer(lib, gpt(lib, context=256), lib.nn.CrossEntropyLoss()), np.random.default_rng(0)
+    for length in rng.integers(64, 257, size=300):
+        tokens = rng.integers(65, size=(4, length))
+        loss = step(lib.tensor(tokens), lib.tensor((tokens.reshape(-1) + 1) % 65))
+    return loss, None
+
+
+def time_steps(lib, steps=100, length=500, batch=32, width=64):
+    class Recurrent(lib.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.read, self.carry, self.out = (lib.nn.Linear(*n) for n in ((8, width), (width, width), (width, 1)))
+
+        def forward(self, x):
+            h = lib.zeros(batch, width)
+            for t in range(length):
+                h = lib.tanh(self.read(x[:, t]) + self.carry(h))
+            return self.out(h)
+
+    step, rng = trainer(lib, Recurrent(), lib.nn.MSELoss()), np.random.default_rng(0)
+    for _ in range(steps):
+        x = rng.normal(size=(batch, length, 8)).astype("float32")
+        loss = step(lib.tensor(x), lib.tensor(x[:, -1, :1]))
+    return loss, None
+
+
+LOOPS = {
+    "housing": steady(WORKLOADS["housing"]),
+    "conv": steady(WORKLOADS["conv"]),
+    "gpt-64": steady(WORKLOADS["gpt"]),
+    "gpt-256": steady(Workload(lambda lib: gpt(lib, context=256), (4, 256), 65, tokens=True)),
+    "changing-lengths": changing_lengths,
+    "time-steps": time_steps,
+    "clamp": steady(Workload(mlp(784, 1024, 1024, 10), (64, 784), 10), clamp_weights),
+}
+
+
+def measured(loop, library, cache):
+    """The loss, the seconds for a step or else for the whole process, and the peak resident megabytes."""
+    command = [sys.executable, "-m", "benchmarks.loops", loop, "--inside", library]
+    with tempfile.TemporaryDirectory() as empty:
+        start = time.perf_counter()
+        done = subprocess.run(command, env=os.environ | {"GRADCORE_CACHE": cache or empty}, stdout=-1, check=True)
+        whole = time.perf_counter() - start
+    loss, seconds, megabytes = json.loads(done.stdout)
+    return loss, seconds or whole, megabytes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("loops", nargs="*", metavar="LOOP", help=", ".join(LOOPS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--warm-cache", action="store_true", help="keep compiled kernels from round to round")
+    parser.add_argument("--inside", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.inside:
+        result = LOOPS[options.loops[0]](importlib.import_module(options.inside))
+        print(json.dumps([*result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
+        return
+    print("| Loop | gradcore | PyTorch | Speed | Memory, MB | Losses |\n|---|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as kept:
+        cache = kept if options.warm_cache else None
+        for loop in options.loops or LOOPS:
+            rounds = [[measured(loop, name, cache) for name in ("gradcore", "torch")] for _ in range(options.rounds)]
+            ours, theirs = (min(results, key=lambda result: result[1]) for results in zip(*rounds, strict=True))
+            times = " | ".join(f"{x[1]:.1f} s" if x[1] > 1 else f"{x[1] * 1e3:.3g} ms" for x in (ours, theirs))
+            rest = f"{ours[2]:.0f}, {theirs[2]:.0f} | {ours[0]:.4g}, {theirs[0]:.4g}"
+            print(f"| {loop} | {times} | {theirs[1] / ours[1]:.2f}× | {rest} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
