@@ -37,9 +37,9 @@ from gradcore.core.errors import (
 from gradcore.core.form import Size
 from gradcore.core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from gradcore.core.random import Generator, get_rng_state, manual_seed, set_rng_state
-from gradcore.core.tensor import Tensor
 from gradcore.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from gradcore.ops import *  # noqa: F403
+from gradcore.ops import Tensor
 from gradcore.serialization import load, save
 
 __version__ = "0.1.0"

@@ -20,7 +20,7 @@ from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import DataError, DTypeError, GradcoreError
 from gradcore.core.files import replacing
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import asarray
+from gradcore.ops.create import asarray
 
 FORMAT_VERSION = 1
 

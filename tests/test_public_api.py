@@ -37,7 +37,7 @@ def documented():
 
 
 def tensor_methods():
-    return {name: value for name, value in vars(gradcore.Tensor).items() if not name.startswith("_")}
+    return {name: value for name, value in inspect.getmembers(gradcore.Tensor) if not name.startswith("_")}
 
 
 @each_module

@@ -14,8 +14,8 @@ from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, AutogradError, GradcoreWarning
 from gradcore.core.grad_mode import enable_grad
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import tensor
-from gradcore.ops.joining import cat
+from gradcore.ops.create import tensor
+from gradcore.ops.movement import cat
 
 
 def _by_backward(output: Tensor, x: Tensor) -> HostArray:

@@ -9,9 +9,9 @@ from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError, ShapeError
 from gradcore.core.history import Edge, Node, edge_of
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import zeros
+from gradcore.ops.create import zeros
 from gradcore.ops.operands import require_tensor
-from gradcore.ops.reductions import sum_to_size
+from gradcore.ops.reduce import sum_to_size
 
 
 class FunctionCtx:

@@ -1,11 +1,11 @@
-"""The Tensor: an array, its device, and its place in the autograd graph."""
+"""A tensor's array, its device, and its place in the autograd graph. `gradcore.ops.methods` adds the ops."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -24,9 +24,7 @@ from gradcore.core.tape import mixed_devices, tapes
 
 if TYPE_CHECKING:
     from gradcore.core.history import Node
-
-    Binary = Callable[["Tensor", Any], "Tensor"]
-    Unary = Callable[["Tensor"], "Tensor"]
+    from gradcore.ops.methods import Tensor as Tensor
 
 _write = Update("write", lambda xp, target, value: value, reads_targets=False)
 
@@ -41,11 +39,8 @@ def _references_to_a_slot() -> int:
 _REFERENCES_TO_A_SLOT = _references_to_a_slot()
 
 
-class Tensor(Elements):
-    """An n-dimensional array that tracks gradients. `gradcore.tensor` and `gradcore.asarray` make one.
-
-    Operators and most methods are attached by `gradcore.ops`, beside their formulas.
-    """
+class TensorBase(Elements):
+    """What a tensor holds, and what it can do without an op. Every instance is a `Tensor`."""
 
     __slots__ = (
         "__dict__",
@@ -182,6 +177,10 @@ class Tensor(Elements):
         return self._backend.device
 
     @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -190,6 +189,17 @@ class Tensor(Elements):
 
     def numel(self) -> int:
         return prod(self.shape)
+
+    ndimension = dim
+    nelement = numel
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def stride(self, dim: int | None = None) -> Any:
+        """The steps between neighbours along every dimension, or one, in elements of row-major storage."""
+        strides = self._layout().strides
+        return strides if dim is None else strides[checked_axis("stride", dim, self.ndim)]
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the extent of one dimension."""
@@ -205,9 +215,6 @@ class Tensor(Elements):
         if not self.shape:
             raise DTypeError("A 0-d tensor has no length. Read it with item().")
         return self.shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
 
     # Autograd
 
@@ -225,7 +232,7 @@ class Tensor(Elements):
             raise DTypeError(f"Only floating-point tensors can require gradients, not {self.dtype.name}.")
         self._requires_grad, self._base = bool(wanted), None
 
-    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
         return self
 
@@ -332,57 +339,19 @@ class Tensor(Elements):
                 storage.array, storage.arena, storage.temporary = moved.array, tape.arena, False
         storage.permanent = True
 
-    if TYPE_CHECKING:
-        __add__: Binary
-        __radd__: Binary
-        __iadd__: Binary
-        __sub__: Binary
-        __rsub__: Binary
-        __isub__: Binary
-        __mul__: Binary
-        __rmul__: Binary
-        __imul__: Binary
-        __truediv__: Binary
-        __rtruediv__: Binary
-        __itruediv__: Binary
-        __floordiv__: Binary
-        __mod__: Binary
-        __pow__: Binary
-        __rpow__: Binary
-        __matmul__: Binary
-        __and__: Binary
-        __or__: Binary
-        __xor__: Binary
-        __lt__: Binary
-        __le__: Binary
-        __gt__: Binary
-        __ge__: Binary
-        __eq__: Binary  # type: ignore[assignment]
-        __ne__: Binary  # type: ignore[assignment]
-        __getitem__: Binary
-        __neg__: Unary
-        __abs__: Unary
-        __invert__: Unary
-        T: Tensor
-        mT: Tensor
 
-        def __setitem__(self, key: Any, value: Any) -> None: ...
+# The ops that give `Tensor` its methods import this file, so they and the core get the base under that name.
+# It serves them for `isinstance`. To subclass `Tensor` or compare a type with it, import it from `gradcore.ops`.
+if not TYPE_CHECKING:
+    Tensor = TensorBase
 
-        def __getattr__(self, name: str) -> Callable[..., Tensor]: ...
+Kind = TypeVar("Kind", bound=type[TensorBase])
 
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def method(*names: str) -> Callable[[F], F]:
-    """Attach a function to Tensor: under its own name, or else under `names`."""
-
-    def attach(function: F) -> F:
-        for name in names or (function.__name__,):
-            setattr(Tensor, name, function)
-        return function
-
-    return attach
+def completes_tensor(kind: Kind) -> Kind:
+    """Name the class that the core makes its tensors of."""
+    globals()["Tensor"] = kind
+    return kind
 
 
 def showing(storage: Storage, form: Form) -> Tensor:

@@ -25,8 +25,7 @@ from gradcore.distributed.streams import RankStream
 from gradcore.distributed.world import STEP, World
 from gradcore.nn.module import Module
 from gradcore.nn.utils import clip_grad_norm_
-from gradcore.ops.creation import asarray, zeros
-from gradcore.ops.likeness import zeros_like
+from gradcore.ops.create import asarray, zeros, zeros_like
 from gradcore.optim.checks import require_range
 from gradcore.optim.optimizer import Optimizer
 

@@ -17,7 +17,7 @@ from gradcore.core.tensor import Tensor, over
 from gradcore.distributed.buckets import Bucket, Collective, Flat
 from gradcore.distributed.world import Collectives, World
 from gradcore.nn.utils import clip_to_norm
-from gradcore.ops.creation import asarray
+from gradcore.ops.create import asarray
 from gradcore.optim.optimizer import Optimizer
 from gradcore.optim.state import State, pack, unpack
 from gradcore.optim.stepping import RuleOptimizer

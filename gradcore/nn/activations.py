@@ -11,7 +11,7 @@ from gradcore.nn.checks import require_choice, require_numbers, require_positive
 from gradcore.nn.functional.activations import GELU_FORMS, require_bounds
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
-from gradcore.ops.creation import DTypeLike
+from gradcore.ops.create import DTypeLike
 
 
 class _Activation(Module):

@@ -13,7 +13,7 @@ from gradcore.nn.checks import refuse_options, require_sizes
 from gradcore.nn.functional.lookup import padding_row
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
-from gradcore.ops.creation import DTypeLike, empty
+from gradcore.ops.create import DTypeLike, empty
 from gradcore.ops.operands import require_floating
 
 

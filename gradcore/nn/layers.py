@@ -14,7 +14,7 @@ from gradcore.nn import init
 from gradcore.nn.checks import require_fraction, require_numbers, require_sizes
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
-from gradcore.ops.creation import DTypeLike, empty
+from gradcore.ops.create import DTypeLike, empty
 from gradcore.ops.operands import require_tensor
 
 

@@ -18,7 +18,7 @@ from gradcore.nn.checks import require_fraction, require_non_negative, require_p
 from gradcore.nn.functional.normalization import checked_normalized_shape, require_groups
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
-from gradcore.ops.creation import DTypeLike, ones, zeros
+from gradcore.ops.create import DTypeLike, ones, zeros
 from gradcore.ops.operands import require_tensor
 
 _count_batch = Update("batch_norm", lambda xp, count: count + 1)

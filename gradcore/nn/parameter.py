@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradcore.core.tensor import Tensor
+from gradcore.ops import Tensor
 from gradcore.ops.operands import require_tensor
 
 

@@ -12,7 +12,7 @@ from gradcore.core.arena import outside_arenas
 from gradcore.core.errors import GradcoreError, GradcoreWarning, StateError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import tensor
+from gradcore.ops.create import tensor
 
 
 class IncompatibleKeys(NamedTuple):

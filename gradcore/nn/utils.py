@@ -12,7 +12,7 @@ from gradcore.core.op import op, update_each
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import zeros
+from gradcore.ops.create import zeros
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 

@@ -1,7 +1,36 @@
-"""Tensor operations, each beside its gradient. Importing this package gives Tensor its methods."""
+"""Tensor operations, each beside its gradient."""
 
-from gradcore.ops import backward, indexing, inplace, printing, underscored  # noqa: F401
-from gradcore.ops.arithmetic import (
+from gradcore.ops.conversion import clone
+from gradcore.ops.create import (
+    BoolTensor,
+    DoubleTensor,
+    FloatTensor,
+    IntTensor,
+    LongTensor,
+    arange,
+    as_tensor,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    finfo,
+    from_dlpack,
+    from_numpy,
+    full,
+    full_like,
+    iinfo,
+    is_floating_point,
+    is_tensor,
+    linspace,
+    logspace,
+    numel,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from gradcore.ops.elementwise.arithmetic import (
     add,
     addcdiv,
     addcmul,
@@ -13,16 +42,39 @@ from gradcore.ops.arithmetic import (
     mul,
     multiply,
     neg,
+    pow,
     remainder,
+    square,
     sub,
     subtract,
 )
-from gradcore.ops.closeness import allclose, equal, isclose, isin
-from gradcore.ops.comparison import eq, ge, gt, le, lt, masked_fill, ne, where
-from gradcore.ops.conversion import clone
-from gradcore.ops.creation import as_tensor, asarray, empty, from_dlpack, from_numpy, full, ones, tensor, zeros
-from gradcore.ops.einstein import einsum
-from gradcore.ops.elementwise import (
+from gradcore.ops.elementwise.logic import (
+    allclose,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    eq,
+    equal,
+    ge,
+    gt,
+    isclose,
+    isfinite,
+    isin,
+    isinf,
+    isnan,
+    le,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    lt,
+    masked_fill,
+    nan_to_num,
+    ne,
+    where,
+)
+from gradcore.ops.elementwise.math import (
     acos,
     asin,
     atan,
@@ -30,44 +82,26 @@ from gradcore.ops.elementwise import (
     atanh,
     cos,
     cosh,
+    erf,
+    erfc,
     exp,
     expm1,
     log,
     log1p,
     log2,
     log10,
+    logaddexp,
+    logit,
     reciprocal,
     rsqrt,
+    sigmoid,
     sin,
     sinh,
     sqrt,
     tan,
     tanh,
 )
-from gradcore.ops.exponentials import log_softmax, logaddexp, logsumexp, softmax
-from gradcore.ops.extremes import amax, amin, argmax, argmin, max, min
-from gradcore.ops.finding import bincount, masked_select, nonzero, unique
-from gradcore.ops.gathering import gather, index_add, index_fill, index_select, scatter, scatter_add, take_along_dim
-from gradcore.ops.inspection import finfo, iinfo, is_floating_point, is_tensor, numel
-from gradcore.ops.joining import cat, concat, concatenate, hstack, stack, vstack
-from gradcore.ops.legacy import BoolTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor
-from gradcore.ops.likeness import empty_like, full_like, ones_like, rand_like, randint_like, randn_like, zeros_like
-from gradcore.ops.logic import (
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    isfinite,
-    isinf,
-    isnan,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    nan_to_num,
-)
-from gradcore.ops.matrices import diag, diagonal, trace, tril, triu
-from gradcore.ops.piecewise import (
+from gradcore.ops.elementwise.piecewise import (
     abs,
     ceil,
     clamp,
@@ -83,33 +117,93 @@ from gradcore.ops.piecewise import (
     sign,
     trunc,
 )
-from gradcore.ops.powers import pow, square
-from gradcore.ops.printing import set_printoptions
-from gradcore.ops.products import addmm, bmm, dot, matmul, mm, mv, outer
-from gradcore.ops.random import rand, randint, randn
-from gradcore.ops.ranges import arange, eye, linspace, logspace
-from gradcore.ops.rearranging import flip, meshgrid, repeat_interleave, roll, tile
-from gradcore.ops.reductions import all, any, count_nonzero, mean, nanmean, nansum, prod, sum
-from gradcore.ops.running import cumprod, cumsum, diff
-from gradcore.ops.sampling import bernoulli, multinomial, normal, randperm
-from gradcore.ops.shapes import (
+from gradcore.ops.index import (
+    gather,
+    index_add,
+    index_fill,
+    index_select,
+    masked_select,
+    nonzero,
+    repeat_interleave,
+    scatter,
+    scatter_add,
+    take_along_dim,
+)
+from gradcore.ops.linalg import addmm, bmm, diag, diagonal, dot, einsum, matmul, mm, mv, outer, trace, tril, triu
+from gradcore.ops.methods import Tensor as Tensor
+from gradcore.ops.movement import (
     broadcast_tensors,
     broadcast_to,
+    cat,
+    chunk,
+    concat,
+    concatenate,
     flatten,
+    flip,
+    hstack,
+    meshgrid,
     movedim,
+    narrow,
     permute,
     ravel,
     reshape,
+    roll,
+    select,
+    split,
     squeeze,
+    stack,
     t,
+    tile,
     transpose,
+    unbind,
     unflatten,
     unsqueeze,
+    vstack,
 )
-from gradcore.ops.sorting import argsort, bucketize, median, quantile, searchsorted, sort, topk
-from gradcore.ops.special import erf, erfc, logit, sigmoid
-from gradcore.ops.splitting import chunk, narrow, select, split, unbind
-from gradcore.ops.statistics import cdist, dist, norm, std, std_mean, var, var_mean
+from gradcore.ops.printing import set_printoptions
+from gradcore.ops.random import (
+    bernoulli,
+    multinomial,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
+from gradcore.ops.reduce import (
+    all,
+    amax,
+    amin,
+    any,
+    argmax,
+    argmin,
+    bincount,
+    cdist,
+    count_nonzero,
+    cumprod,
+    cumsum,
+    diff,
+    dist,
+    log_softmax,
+    logsumexp,
+    max,
+    mean,
+    min,
+    nanmean,
+    nansum,
+    norm,
+    prod,
+    softmax,
+    std,
+    std_mean,
+    sum,
+    var,
+    var_mean,
+)
+from gradcore.ops.sort import argsort, bucketize, median, quantile, searchsorted, sort, topk, unique
 
 __all__ = [
     "BoolTensor",

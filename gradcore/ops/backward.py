@@ -10,12 +10,11 @@ from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError
 from gradcore.core.history import Node, edge_of
 from gradcore.core.tape import tapes
-from gradcore.core.tensor import Tensor, method
+from gradcore.core.tensor import Tensor
 
 Hook = Callable[[Tensor], Tensor]
 
 
-@method()
 def backward(
     self: Tensor, gradient: Tensor | None = None, retain_graph: bool | None = None, create_graph: bool = False
 ) -> None:
@@ -40,7 +39,6 @@ class GradientHook:
         self._edge._hooks = tuple([hook for hook in self._edge._hooks if hook is not self._hook])
 
 
-@method()
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> GradientHook:
     """Call `hook(grad)` whenever this tensor's gradient is computed. What it returns, if anything, replaces that."""
     backend, shape, dtype = self._backend, self.shape, self.dtype
@@ -57,7 +55,6 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Grad
     return GradientHook("register_hook", self, checked)
 
 
-@method()
 def retain_grad(self: Tensor) -> None:
     """Have `backward` fill in this tensor's `grad`, although it is not a leaf."""
     reference, edge = weakref.ref(self), edge_of(self)
@@ -73,9 +70,17 @@ def retain_grad(self: Tensor) -> None:
         GradientHook("retain_grad", self, retain)
 
 
-@method()
 def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history, making it a leaf that requires no gradient."""
     self._node = self._base = self._base_node = None
     self._requires_grad = False
     return self
+
+
+class BackwardMethods:
+    __slots__ = ()
+
+    backward = backward
+    register_hook = register_hook
+    retain_grad = retain_grad
+    detach_ = detach_

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gradcore.core import dtypes
 from gradcore.core.backend import Backend
@@ -10,7 +10,7 @@ from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.history import Edge, Node, edge_of
 from gradcore.core.op import Op, from_array
-from gradcore.core.tensor import Tensor, method
+from gradcore.core.tensor import Tensor
 
 _clone = Op(lambda xp, x: xp.copy(x), lambda xp, grad: grad, name="clone")
 _cast = Op(
@@ -20,13 +20,11 @@ _cast = Op(
 )
 
 
-@method()
 def clone(input: Tensor) -> Tensor:
     """A copy that gradients flow through."""
     return _clone(input)
 
 
-@method()
 def contiguous(input: Tensor) -> Tensor:
     """The tensor itself if its elements lie in row-major order, else a copy."""
     return input if input.is_contiguous() else _clone(input)
@@ -73,7 +71,6 @@ def destination(
     return backend, None if dtype is None else dtypes.checked(dtype)
 
 
-@method()
 def to(
     self: Tensor,
     *targets: object,
@@ -88,44 +85,48 @@ def to(
     return _clone(self) if copy and result is self else result
 
 
-@method()
 def cpu(self: Tensor) -> Tensor:
     """The tensor on the CPU."""
     return to(self, "cpu")
 
 
-@method()
 def cuda(self: Tensor, device: int | None = None, non_blocking: bool = False) -> Tensor:
     """The tensor on a GPU."""
     return to(self, "cuda" if device is None else f"cuda:{device}")
 
 
-@method()
 def pin_memory(self: Tensor) -> Tensor:
     """The tensor itself: a hint about transfers that gradcore has no use for."""
     return self
 
 
-@method()
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """The tensor with another's dtype and device."""
     return to(self, other)
 
 
-def _add_cast_method(name: str, dtype: dtypes.dtype) -> None:
+def _converter(name: str, dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
     def convert(self: Tensor) -> Tensor:
         return cast(self, dtype)
 
     convert.__name__, convert.__doc__ = name, f"The tensor as {dtype.name}."
-    method()(convert)
+    return convert
 
 
-for _name, _dtype in {
-    "bool": dtypes.bool_,
-    "byte": dtypes.uint8,
-    "int": dtypes.int32,
-    "long": dtypes.int64,
-    "float": dtypes.float32,
-    "double": dtypes.float64,
-}.items():
-    _add_cast_method(_name, _dtype)
+class ConversionMethods:
+    __slots__ = ()
+
+    clone = clone
+    contiguous = contiguous
+    to = to
+    cpu = cpu
+    cuda = cuda
+    pin_memory = pin_memory
+    type_as = type_as
+
+    bool = _converter("bool", dtypes.bool_)
+    byte = _converter("byte", dtypes.uint8)
+    int = _converter("int", dtypes.int32)
+    long = _converter("long", dtypes.int64)
+    float = _converter("float", dtypes.float32)
+    double = _converter("double", dtypes.float64)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gradcore.core import dtypes
+from gradcore.core.backend import HostArray
 from gradcore.core.devices import backend_for
 from gradcore.core.dimensions import checked_axis
 from gradcore.core.dtypes import Scalar
@@ -20,24 +22,23 @@ from gradcore.ops.conversion import cast, move
 Operand = Tensor | Scalar
 Dims = int | Sequence[int] | None
 
-P = ParamSpec("P")
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
-def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
+def numpy_names(function: F) -> F:
     """Accept `axis=` for `dim=` and `keepdims=` for `keepdim=`, as PyTorch does."""
 
     @wraps(function)
-    def renamed(*args: Any, **options: Any) -> R:
+    def renamed(*args: Any, **options: Any) -> Any:
         if options:
             for alias, name in _NUMPY_NAMES.items():
                 if alias in options and name not in options:
                     options[name] = options.pop(alias)
         return function(*args, **options)
 
-    return renamed
+    return typing.cast(F, renamed)
 
 
 def require_tensor(name: str, *values: object) -> None:
@@ -183,3 +184,21 @@ def checked_axes(name: str, dim: Dims, ndim: int) -> Shape:
     if len(set(axes)) < len(axes):
         raise ArgumentError(f"{name} got dim={dim}, which names a dimension twice.")
     return tuple(sorted(axes)) if axes and ndim else tuple(range(ndim))
+
+
+def existing_axis(name: str, x: Tensor, dim: int) -> int:
+    """`checked_axis`, for an op that has no meaning on a 0-d tensor."""
+    require_tensor(name, x)
+    if not x.shape:
+        raise ShapeError(f"{name} needs a tensor with at least one dimension. Add one with unsqueeze(0).")
+    return checked_axis(name, dim, x.ndim)
+
+
+def require_all(holds: Tensor, message: str) -> None:
+    if failures := (~holds).sum().item():
+        raise ArgumentError(f"{message} {failures} of {holds.numel()} are not.")
+
+
+def host_values(name: str, x: Tensor) -> HostArray:
+    require_tensor(name, x)
+    return x.numpy()

@@ -11,7 +11,7 @@ import numpy as np
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
 from gradcore.core.devices import backend_for
-from gradcore.core.tensor import Tensor, method
+from gradcore.core.tensor import Tensor
 
 _options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
 
@@ -67,8 +67,7 @@ def _table(values: HostArray) -> str:
     ).replace(", ...,", ",  ...,")
 
 
-@method("__repr__")
-def _describe(self: Tensor) -> str:
+def describe(self: Tensor) -> str:
     if self._storage.array is None and not self._storage.stale:
         return f"tensor(<no value>, shape={self.shape}, dtype={self.dtype})"
     parts = [_table(self._host())]

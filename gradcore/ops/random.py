@@ -1,4 +1,4 @@
-"""Random tensors."""
+"""Random tensors, random fills, and draws from distributions that tensors describe."""
 
 from __future__ import annotations
 
@@ -11,12 +11,25 @@ from gradcore.core.devices import DeviceLike
 from gradcore.core.dimensions import checked_shape, integers
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import op
+from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import Generator, next_key, random_bits, uniform
+from gradcore.core.steps import Update
+from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import DTypeLike, Size, generate, requested_shape
-from gradcore.ops.operands import as_number
+from gradcore.ops.conversion import cast
+from gradcore.ops.create import DTypeLike, Size, empty, full, generate, like_function, requested_shape
+from gradcore.ops.inplace import assign, is_tracked
+from gradcore.ops.operands import (
+    Operand,
+    as_number,
+    broadcast_shapes,
+    require_all,
+    require_floating,
+    require_ndim,
+    require_tensor,
+)
+from gradcore.ops.sort import argsort, searchsorted, topk
 
 
 def floating_dtype(name: str, dtype: DTypeLike) -> dtypes.dtype:
@@ -94,3 +107,146 @@ def randint(
         as_number("randint", end, dtype)
     numbers = start, stop - start, *next_key(generator), *next_key(generator)
     return generate(_integer_draw, numbers, dtype, device, requires_grad, shape=shape)
+
+
+# Distributions that tensors describe
+
+
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: DTypeLike = None, device: DeviceLike = None
+) -> Tensor:
+    """The integers from 0 to `n - 1`, in random order."""
+    keys = rand(integers("randperm", (n,)), generator=generator, dtype=dtypes.float64, device=device)
+    return cast(argsort(keys), dtype or dtypes.int64)
+
+
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    """1 with each probability in `input`, and otherwise 0."""
+    require_floating("bernoulli", input)
+    require_all((input >= 0) & (input <= 1), "bernoulli's probabilities must be from 0 to 1.")
+    return cast(rand(input.shape, generator=generator, dtype=input.dtype, device=input.device) < input, input.dtype)
+
+
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Normally distributed numbers, in the shape of `mean` and `std`, or of `size` when both are numbers."""
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if bool(tensors) == (size is not None):
+        raise ArgumentError("normal takes either two numbers and size=, or a tensor for mean or std and no size.")
+    if tensors:
+        require_floating("normal", *tensors)
+        size = broadcast_shapes("normal", *(x.shape for x in tensors))
+        dtype, device = tensors[0].dtype, tensors[0].device
+    if isinstance(std, Tensor):
+        require_all(std >= 0, "normal's std must be at least 0.")
+    elif not std >= 0:
+        raise ArgumentError(f"normal's std must be at least 0, not {std}.")
+    values = randn(size=size, generator=generator, dtype=dtype, device=device) * std + mean
+    return values.detach().requires_grad_(requires_grad)
+
+
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Positions in a vector, or in each row of a matrix, drawn in proportion to the weights there."""
+    require_ndim("multinomial", input, 1, 2)
+    require_floating("multinomial", input)
+    (count,), weights = integers("multinomial", (num_samples,)), cast(input.detach(), dtypes.float64)
+    needed = 1 if replacement else count
+    if count < 1 or needed > input.shape[-1]:
+        raise ArgumentError(
+            f"multinomial cannot draw {count} of {input.shape[-1]} categories. "
+            "Draw at least one, and pass replacement=True to draw more than there are."
+        )
+    require_all(
+        weights.isfinite() & (weights >= 0),
+        "multinomial's weights must be finite and not negative; pass logits through softmax.",
+    )
+    require_all((weights > 0).sum(-1) >= needed, f"multinomial's rows must be positive in {needed} or more places.")
+    shape = (*input.shape[:-1], count) if replacement else input.shape
+    chance = rand(shape, generator=generator, dtype=dtypes.float64, device=input.device)
+    if replacement:
+        totals = weights.cumsum(-1)
+        return searchsorted(totals, (1 - chance) * totals[..., -1:])
+    # The order in which exponential clocks with these rates ring (Efraimidis and Spirakis, 2006).
+    speeds = weights / -chance.clamp_min(2.0**-54).log()
+    return speeds.argmax(-1, True) if count == 1 else topk(speeds, count).indices
+
+
+rand_like = like_function(rand)
+randn_like = like_function(randn)
+
+
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    **options: Any,
+) -> Tensor:
+    """`randint`, with the shape, dtype and device of `input`."""
+    require_tensor("randint_like", input)
+    return randint(low, high, input.shape, dtype=dtype or input.dtype, device=device or input.device, **options)
+
+
+_redrawn = Update(
+    "a random fill",
+    lambda xp, target, scale, shift, *keys, draw, **options: draw.forward(xp, *keys, **options) * scale + shift,
+    reads_targets=False,
+)
+
+
+def _redraw(name: str, x: Tensor, draw: Op, keys: tuple[int, ...], scale: float, shift: float) -> Tensor:
+    """One step that needs no memory besides `x`, which may be most of a model."""
+    floating_dtype(name, x.dtype)
+    target = empty(x.shape, dtype=x.dtype, device=x.device) if is_tracked(x) else x
+    options = {"draw": draw, "shape": tuple(x.shape), "dtype": x.dtype.name}
+    tapes.on[x._backend].write(_redrawn, [(target,)], (float(scale), float(shift), *keys), options)
+    return x if target is x else assign(name, x, target)
+
+
+def uniform_(self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with numbers uniform between `a` and `b`."""
+    if not a <= b:
+        raise ArgumentError(f"uniform_ needs its lower bound first, and got {a} and {b}.")
+    return _redraw("uniform_", self, uniform_draw, next_key(generator), b - a, a)
+
+
+def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with normally distributed numbers."""
+    if not std >= 0:
+        raise ArgumentError(f"normal_ needs std >= 0, not {std}.")
+    return _redraw("normal_", self, normal_draw, next_key(generator) + next_key(generator), std, mean)
+
+
+def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with 1 at probability `p`, and otherwise 0."""
+    chances = p.detach().expand(self.shape) if isinstance(p, Tensor) else full(self.shape, float(p), device=self.device)
+    return assign("bernoulli_", self, chances.bernoulli(generator=generator))
+
+
+def random_(self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the integers of `randint`."""
+    values = randint(low, high, self.shape, generator=generator, dtype=self.dtype, device=self.device)
+    return assign("random_", self, values)
+
+
+class RandomMethods:
+    __slots__ = ()
+
+    bernoulli = bernoulli
+    multinomial = multinomial
+    uniform_ = uniform_
+    normal_ = normal_
+    bernoulli_ = bernoulli_
+    random_ = random_

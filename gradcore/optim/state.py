@@ -12,7 +12,7 @@ from gradcore.compiler.trees import map_leaves
 from gradcore.core.arena import outside_arenas
 from gradcore.core.errors import StateError
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import asarray
+from gradcore.ops.create import asarray
 from gradcore.optim.groups import Group
 
 if TYPE_CHECKING:

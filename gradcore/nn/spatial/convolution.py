@@ -15,7 +15,7 @@ from gradcore.nn.functional.spatial.geometry import Sizes, per_axis, require_spa
 from gradcore.nn.functional.spatial.padding import MODES, pad
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
-from gradcore.ops.creation import DTypeLike, empty
+from gradcore.ops.create import DTypeLike, empty
 
 _PADDING_MODES = ("zeros", *MODES[1:])
 

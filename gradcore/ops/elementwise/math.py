@@ -1,26 +1,31 @@
-"""Smooth functions of one element."""
+"""Exponentials, logarithms, roots, trigonometry and the error function."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
 
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Formula, Namespace
-from gradcore.core.tensor import Tensor, method
-from gradcore.ops.creation import promoted_tensors
+from gradcore.core.tensor import Tensor
+from gradcore.ops.create import promoted_tensors
+from gradcore.ops.inplace import in_place
 from gradcore.ops.operands import as_floating
 
 
 def real_function(name: str, doc: str, forward: Formula, gradient: Formula) -> Callable[[Tensor], Tensor]:
-    """A function and Tensor method that computes in floating point."""
+    """A function that computes in floating point."""
     formula = Op(forward, gradient, name=name)
 
     def function(input: Tensor) -> Tensor:
         return formula(as_floating(name, input))
 
     function.__name__, function.__doc__ = name, doc
-    return method()(function)
+    return function
 
 
 def _logarithm(xp: Namespace, x: Array, base: int) -> Array:
@@ -108,7 +113,134 @@ def _around_the_origin(xp: Namespace, grad: Array, y: Array, x: Array) -> tuple[
     return scale * x, -scale * y
 
 
-@method()
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle, from -π to π, of the point with `input` as its y and `other` as its x."""
     return _atan2(*promoted_tensors("atan2", input, other, floating=True))
+
+
+# What the array API lacks. The error function's polynomials are fitted to `math.erfc` at first use.
+
+
+_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
+_TAYLOR = [_SLOPE_AT_ZERO * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(12)]
+#: Past this, erfc nears the smallest float64.
+_REACH = 26
+#: `t = 1 / (_KNEE + z)` maps the whole tail to a short interval, on which `erfc(z) * exp(z²) / t` is nearly flat.
+_KNEE = 3
+_MIDDLE, _RADIUS = (1 / _KNEE + 1 / (_KNEE + _REACH)) / 2, (1 / _KNEE - 1 / (_KNEE + _REACH)) / 2
+
+
+@cache
+def _tail_coefficients(degree: int) -> list[float]:
+    def flattened(u: float) -> float:
+        z = 1 / (_MIDDLE + _RADIUS * u) - _KNEE
+        return float(Decimal(math.erfc(z)) * (Decimal(z) ** 2).exp()) * (_KNEE + z)
+
+    nodes = np.polynomial.chebyshev.chebpts1(degree + 1)
+    return [float(c) for c in np.polynomial.polynomial.polyfit(nodes, [flattened(u) for u in nodes], degree)]
+
+
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _tail(xp: Namespace, x: Array) -> Array:
+    """erfc(|x|)."""
+    t = 1 / (_KNEE + xp.abs(x))
+    coefficients = _tail_coefficients(8 if x.dtype == xp.float32 else 20)
+    return xp.exp(-x * x) * t * _polynomial((t - _MIDDLE) * (1 / _RADIUS), coefficients)
+
+
+def complementary_error(xp: Namespace, x: Array) -> Array:
+    """1 - erf(x), accurate however small."""
+    tail = _tail(xp, x)
+    return xp.where(x < 0, 2 - tail, tail)
+
+
+def _error_function(xp: Namespace, x: Array) -> Array:
+    """erf(x). Near zero, 1 - erfc(x) would cancel."""
+    near, far = x * _polynomial(x * x, _TAYLOR[: 6 if x.dtype == xp.float32 else 12]), 1 - _tail(xp, x)
+    return xp.where(xp.abs(x) < 0.5, near, xp.where(x < 0, -far, far))
+
+
+def logistic(xp: Namespace, x: Array) -> Array:
+    return 1 / (1 + xp.exp(-x))
+
+
+sigmoid = real_function("sigmoid", "1 / (1 + exp(-x)).", logistic, lambda xp, grad, out: grad * (1 - out) * out)
+erf = real_function(
+    "erf",
+    "The error function.",
+    lambda xp, x: xp.pointwise(_error_function, x),
+    lambda xp, grad, x: grad * _SLOPE_AT_ZERO * xp.exp(-x * x),
+)
+erfc = real_function(
+    "erfc",
+    "1 - erf(x).",
+    lambda xp, x: xp.pointwise(complementary_error, x),
+    lambda xp, grad, x: grad * -_SLOPE_AT_ZERO * xp.exp(-x * x),
+)
+
+_logit = Op(lambda xp, p: xp.log(p / (1 - p)), lambda xp, grad, p: grad / (p * (1 - p)), name="logit")
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, probabilities are first held that far from 0 and 1."""
+    input = as_floating("logit", input)
+    return _logit(input if eps is None else input.clamp(eps, 1 - eps))
+
+
+_logaddexp = Op(
+    lambda xp, a, b: xp.maximum(a, b) + xp.log1p(xp.exp(xp.where(a == b, 0.0, -xp.abs(a - b)))),
+    lambda xp, grad, a, b: grad / (1 + xp.exp(b - a)),
+    lambda xp, grad, a, b: grad / (1 + xp.exp(a - b)),
+    name="logaddexp",
+)
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`."""
+    return _logaddexp(*promoted_tensors("logaddexp", input, other, floating=True))
+
+
+class MathMethods:
+    __slots__ = ()
+
+    exp = exp
+    log = log
+    sqrt = sqrt
+    tanh = tanh
+    expm1 = expm1
+    log1p = log1p
+    log2 = log2
+    log10 = log10
+    rsqrt = rsqrt
+    reciprocal = reciprocal
+    sin = sin
+    cos = cos
+    tan = tan
+    asin = asin
+    acos = acos
+    atan = atan
+    sinh = sinh
+    cosh = cosh
+    atanh = atanh
+    atan2 = atan2
+    sigmoid = sigmoid
+    erf = erf
+    erfc = erfc
+    logit = logit
+    logaddexp = logaddexp
+
+    exp_ = in_place(exp)
+    log_ = in_place(log)
+    sqrt_ = in_place(sqrt)
+    tanh_ = in_place(tanh)
+    rsqrt_ = in_place(rsqrt)
+    reciprocal_ = in_place(reciprocal)
+    sin_ = in_place(sin)
+    cos_ = in_place(cos)
+    sigmoid_ = in_place(sigmoid)

@@ -1,4 +1,4 @@
-"""Functions with kinks and steps. At a kink the gradient is the one that PyTorch picks."""
+"""Functions with kinks and steps, such as `relu`, `clamp` and `round`. At a kink the gradient is PyTorch's."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from gradcore.core import dtypes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Formula, Namespace
-from gradcore.core.tensor import Tensor, method
+from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import clone
+from gradcore.ops.inplace import in_place
 from gradcore.ops.operands import Operand, dtype_of, numeric, promoted, require_floating
 
 
@@ -68,39 +69,33 @@ def _above(xp: Namespace, grad: Array, x: Array, low: Array | None, high: Array)
     return xp.where(x > high if low is None else (x > high) | (high < low), grad, 0.0)
 
 
-@method()
 def relu(input: Tensor) -> Tensor:
     """max(x, 0)."""
     return _relu(*numeric("relu", input))
 
 
-@method("abs", "__abs__")
 def abs(input: Tensor) -> Tensor:
     """The absolute value."""
     return _abs(*numeric("abs", input))
 
 
-@method()
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1."""
     return _sign(*numeric("sign", input))
 
 
-@method()
 def maximum(input: Tensor, other: Operand) -> Tensor:
     """The larger of each pair. A NaN wins, and a tie shares the gradient."""
     operands = promoted("maximum", input, other)
     return _maximum(*operands, boolean=dtype_of(operands) is dtypes.bool_)
 
 
-@method()
 def minimum(input: Tensor, other: Operand) -> Tensor:
     """The smaller of each pair. A NaN wins, and a tie shares the gradient."""
     operands = promoted("minimum", input, other)
     return _minimum(*operands, boolean=dtype_of(operands) is dtypes.bool_)
 
 
-@method("clamp", "clip")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`input`, raised to `min` and then lowered to `max`."""
     if min is None and max is None:
@@ -112,13 +107,11 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 clip = clamp
 
 
-@method()
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`input`, raised to `min`."""
     return clamp(input, min=min)
 
 
-@method()
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`input`, lowered to `max`."""
     return clamp(input, max=max)
@@ -132,7 +125,7 @@ def _to_whole(name: str, doc: str, forward: Formula) -> Callable[[Tensor], Tenso
         return formula(input) if input.dtype.is_floating_point else clone(input)
 
     function.__name__, function.__doc__ = name, doc
-    return method()(function)
+    return function
 
 
 floor = _to_whole("floor", "Round down.", lambda xp, x: xp.floor(x))
@@ -140,7 +133,6 @@ ceil = _to_whole("ceil", "Round up.", lambda xp, x: xp.ceil(x))
 trunc = _to_whole("trunc", "Round towards zero.", lambda xp, x: xp.trunc(x))
 
 
-@method()
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to `decimals` places; halves go to the even neighbour."""
     (input,) = numeric("round", input)
@@ -150,8 +142,35 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return _round(input, scale=10.0**decimals)
 
 
-@method()
 def frac(input: Tensor) -> Tensor:
     """`input - trunc(input)`."""
     require_floating("frac", input)
     return _frac(input)
+
+
+class PiecewiseMethods:
+    __slots__ = ()
+
+    relu = relu
+    abs = __abs__ = abs
+    sign = sign
+    maximum = maximum
+    minimum = minimum
+    clamp = clip = clamp
+    clamp_min = clamp_min
+    clamp_max = clamp_max
+    floor = floor
+    ceil = ceil
+    trunc = trunc
+    round = round
+    frac = frac
+
+    relu_ = in_place(relu)
+    abs_ = in_place(abs)
+    sign_ = in_place(sign)
+    clamp_ = clip_ = in_place(clamp)
+    clamp_min_ = in_place(clamp_min)
+    clamp_max_ = in_place(clamp_max)
+    floor_ = in_place(floor)
+    ceil_ = in_place(ceil)
+    round_ = in_place(round)

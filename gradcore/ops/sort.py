@@ -5,30 +5,32 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from gradcore.core.dimensions import integers
 from gradcore.core.errors import OutOfRangeError, ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.tensor import Tensor, method
-from gradcore.ops.comparison import where
+from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
-from gradcore.ops.creation import asarray
-from gradcore.ops.extremes import Found, orderable
-from gradcore.ops.gathering import gather
+from gradcore.ops.create import asarray, tensor
+from gradcore.ops.elementwise.logic import where
+from gradcore.ops.index import gather
+from gradcore.ops.movement import flatten, movedim, part, reshape
 from gradcore.ops.operands import (
     Operand,
     as_operand,
     checked_axes,
+    existing_axis,
+    host_values,
     numpy_names,
+    require_all,
     require_floating,
     require_ndim,
     require_tensor,
     result_type,
 )
-from gradcore.ops.reductions import kept_shape, require_elements
-from gradcore.ops.rows import require_all
-from gradcore.ops.shapes import flatten, movedim, reshape
-from gradcore.ops.splitting import existing_axis, part
+from gradcore.ops.reduce import Found, kept_shape, orderable, require_elements
 
 
 @op()
@@ -39,7 +41,6 @@ def _argsort(xp: Namespace, x: Array, *, descending: bool) -> Array:
     return x.shape[-1] - 1 - xp.flip(xp.argsort(xp.flip(x, axis=-1), axis=-1, stable=True), axis=-1)
 
 
-@method()
 @numpy_names
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The positions that put `input` in order along `dim`. NaN is largest, and ties always keep their order."""
@@ -53,7 +54,6 @@ def _ranked(x: Tensor, axis: int, start: int, stop: int, descending: bool = Fals
     return Found(gather(x, axis, indices), indices)
 
 
-@method()
 @numpy_names
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Found:
     """The `(values, indices)` in order along `dim`."""
@@ -61,7 +61,6 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
     return _ranked(input, axis, 0, input.shape[axis], descending)
 
 
-@method()
 @numpy_names
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The `(values, indices)` of the `k` largest, or smallest, along `dim`. They are always in order."""
@@ -71,7 +70,6 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _ranked(input, axis, 0, k, largest)
 
 
-@method()
 @numpy_names
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; with `dim`, the `(values, indices)` along it. A NaN wins."""
@@ -87,7 +85,6 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return Found(values, indices) if keepdim else Found(values.squeeze(axis), indices.squeeze(axis))
 
 
-@method()
 @numpy_names
 def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The value that a fraction `q` of the elements along `dim` lie below, interpolated linearly. A NaN wins.
@@ -140,3 +137,29 @@ def bucketize(input: Operand, boundaries: Tensor, *, right: bool = False) -> Ten
     """The number of the interval that each value falls in: `searchsorted`, with its arguments swapped."""
     require_ndim("bucketize", boundaries, 1)
     return searchsorted(boundaries, input, right=right)
+
+
+@numpy_names
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `dim`, in order; if asked, which one each element is, and their counts."""
+    found = np.unique(host_values("unique", input), False, return_inverse, return_counts, dim, equal_nan=False)  # type: ignore[call-overload]
+    if isinstance(found, tuple):
+        return tuple([tensor(array, device=input.device) for array in found])
+    return tensor(found, device=input.device)
+
+
+class SortMethods:
+    __slots__ = ()
+
+    unique = unique
+    argsort = argsort
+    sort = sort
+    topk = topk
+    median = median
+    quantile = quantile

@@ -1,0 +1,350 @@
+"""Making tensors from data, from nothing and after another tensor, and the limits of their dtypes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcore.core import dtypes, form
+from gradcore.core.arena import arena_on, new_storage
+from gradcore.core.backend import HostArray
+from gradcore.core.devices import DeviceLike, backend_for, backend_for_dlpack, backend_of, is_array
+from gradcore.core.dimensions import checked_shape
+from gradcore.core.dtypes import Scalar
+from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.layout import Shape
+from gradcore.core.op import Op, apply, from_array, op
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.storage import holding
+from gradcore.core.tensor import Tensor, TensorBase, over
+from gradcore.ops.conversion import cast, to
+from gradcore.ops.operands import as_number, as_operand, promoted, require_tensor
+
+Size = int | Sequence[int]
+DTypeLike = dtypes.dtype | None
+
+
+def generate(
+    op: Op, numbers: Sequence[Any], dtype: DTypeLike, device: DeviceLike, requires_grad: bool = False, **options: Any
+) -> Tensor:
+    """The result of an op that takes no tensor. Its formula gets the dtype's name as an option."""
+    options["dtype"] = dtypes.checked(dtype or dtypes.get_default_dtype()).name
+    return apply(op, numbers, options, backend_for(device)).requires_grad_(requires_grad)
+
+
+def _has_float_dtype(data: Any) -> bool:
+    """Whether `data` is a floating-point array, or nested lists that start with one."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return hasattr(data, "__array__") and np.asarray(data).dtype.kind == "f"
+
+
+def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
+    """Numbers, nested lists and array-likes as an array. Python floats take the default dtype."""
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"Cannot make a tensor from rows of different lengths: {error}") from None
+    if values.dtype.kind not in "biuf":
+        raise DTypeError(f"Cannot make a tensor from {values.dtype} values. Give it real numbers.")
+    if dtype is None and values.dtype.kind == "f" and not _has_float_dtype(data):
+        dtype = dtypes.get_default_dtype()
+    with np.errstate(all="ignore"):
+        return values.astype(values.dtype.newbyteorder("=") if dtype is None else dtype.numpy, copy=False)
+
+
+def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
+    """A copy of numbers, nested lists or an array. An array keeps its dtype and library unless told otherwise."""
+    dtype = None if dtype is None else dtypes.checked(dtype)
+    on_host = isinstance(data, np.ndarray | np.generic)
+    if isinstance(data, Tensor) or (is_array(data) and not on_host):
+        result = to(asarray(data).detach(), device=device, dtype=dtype, copy=True)
+    else:
+        backend = backend_for(device)
+        result = from_array(backend.from_host(_host_values(data, dtype)), backend)
+    return result.requires_grad_(requires_grad)
+
+
+def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """Wrap an array without a copy; the tensor computes in that array's library. Anything else is copied.
+
+    Writes made directly to the array are not seen by autograd's check for in-place changes.
+    """
+    if not isinstance(obj, Tensor):
+        if not is_array(obj) or isinstance(obj, np.generic):
+            return tensor(obj, dtype=dtype, device=device)
+        backend = backend_of(obj)
+        if dtype is not None and isinstance(obj, np.ndarray) and obj.dtype != dtypes.checked(dtype).numpy:
+            return tensor(obj, dtype=dtype, device=device)
+        obj = over(holding(backend.accept(obj)), backend)
+        obj._storage.foreign = True
+    return to(obj, device=device, dtype=dtype)
+
+
+def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """PyTorch's name for `asarray`."""
+    return asarray(data, dtype=dtype, device=device)
+
+
+def from_numpy(ndarray: HostArray) -> Tensor:
+    """Wrap a NumPy array without a copy."""
+    if not isinstance(ndarray, np.ndarray):
+        raise DTypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}. Use gradcore.tensor.")
+    return asarray(ndarray)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """Wrap the memory of another library's array, such as a PyTorch tensor, on the CPU or a GPU, without a copy."""
+    if not hasattr(ext_tensor, "__dlpack_device__"):
+        raise DTypeError(f"from_dlpack takes an array with __dlpack__, not {type(ext_tensor).__name__}.")
+    backend = backend_for_dlpack(*ext_tensor.__dlpack_device__())
+    return asarray(backend.evaluate(lambda xp: xp.from_dlpack(ext_tensor), (), {}))
+
+
+def requested_shape(name: str, sizes: Sequence[Size], size: Size | None) -> Shape:
+    """A shape given number by number, as one sequence, or as `size=`."""
+    if sizes and size is not None:
+        raise ArgumentError(f"{name} got both the sizes {tuple(sizes)} and size={size}. Give the shape once.")
+    return checked_shape(name, sizes if size is None else (size,))
+
+
+def empty(
+    *sizes: Size,
+    size: Size | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """An uninitialised tensor."""
+    backend, dtype = backend_for(device), dtypes.checked(dtype or dtypes.get_default_dtype())
+    storage = new_storage(backend, requested_shape("empty", sizes, size), dtype, arena_on(backend))
+    return over(storage, backend).requires_grad_(requires_grad)
+
+
+_full = Op(lambda xp, value, *, shape, dtype: xp.full(shape, value, dtype=getattr(xp, dtype)), name="full")
+
+
+def full(
+    size: Size, fill_value: Scalar, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor filled with one number."""
+    shape, operand = checked_shape("full", (size,)), as_operand("full", fill_value)
+    if isinstance(operand, Tensor):
+        value = to(operand.detach(), device=backend_for(device).device, dtype=dtype).reshape(())
+        return value.expand(shape).clone().requires_grad_(requires_grad)
+    dtype = dtypes.checked(dtype or dtypes.of_scalar(operand))
+    return generate(_full, [as_number("full", operand, dtype)], dtype, device, requires_grad, shape=shape)
+
+
+def promoted_tensors(name: str, *values: Any, floating: bool = False) -> list[Tensor]:
+    """`promoted`, with 0-d tensors in place of numbers, for formulas that treat their operands alike."""
+    operands = promoted(name, *values, floating=floating)
+    like = next(x for x in operands if isinstance(x, Tensor))
+    return [x if isinstance(x, Tensor) else full((), x, dtype=like.dtype, device=like.device) for x in operands]
+
+
+def zeros(
+    *sizes: Size,
+    size: Size | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of zeros."""
+    return full(requested_shape("zeros", sizes, size), 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones(
+    *sizes: Size,
+    size: Size | None = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of ones."""
+    return full(requested_shape("ones", sizes, size), 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+# Evenly spaced numbers, and the identity matrix
+
+
+@op()
+def _arange(xp: Namespace, first: Any, stride: Any, *, count: int, whole: bool, dtype: str) -> Array:
+    return xp.astype(xp.arange(count, dtype=xp.int64 if whole else xp.float64) * stride + first, getattr(xp, dtype))
+
+
+@op()
+def _linspace(xp: Namespace, first: Any, last: Any, stride: Any, *, count: int, dtype: str) -> Array:
+    # Counting from the nearer end makes both ends exact.
+    n = xp.arange(count, dtype=xp.float64)
+    return xp.astype(xp.where(n < count / 2, first + n * stride, last - (count - 1 - n) * stride), getattr(xp, dtype))
+
+
+@op()
+def _eye(xp: Namespace, *, rows: int, columns: int, dtype: str) -> Array:
+    return xp.astype(xp.arange(rows, dtype=xp.int64)[:, None] == xp.arange(columns, dtype=xp.int64), getattr(xp, dtype))
+
+
+def arange(
+    start: float = 0,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The numbers from `start` up to but not including `end`; with one argument, from 0."""
+    bounds = [as_operand("arange", n) for n in ((0, start, step) if end is None else (start, end, step))]
+    first, last, stride = (n.item() if isinstance(n, Tensor) else n for n in bounds)
+    if stride == 0 or not math.isfinite((last - first) / stride) or (last - first) / stride < 0:
+        raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {stride}.")
+    whole = all(isinstance(n, int) for n in (first, last, stride))
+    count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
+    dtype = dtype or (dtypes.int64 if whole else None)
+    return generate(_arange, (first, stride), dtype, device, requires_grad, count=count, whole=whole)
+
+
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    (count,), first, last = checked_shape("linspace", (steps,)), float(start), float(end)
+    stride = (last - first) / max(count - 1, 1)
+    return generate(_linspace, (first, last, stride), dtype, device, requires_grad, count=count)
+
+
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the power of each number of `linspace(start, end, steps)`."""
+    powers = base ** linspace(start, end, steps, dtype=dtypes.float64, device=device)
+    return cast(powers, dtype or dtypes.get_default_dtype()).requires_grad_(requires_grad)
+
+
+def eye(
+    n: int, m: int | None = None, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """An `n` by `m` matrix with ones on its diagonal."""
+    rows, columns = checked_shape("eye", (n, n if m is None else m))
+    return generate(_eye, (), dtype, device, requires_grad, rows=rows, columns=columns)
+
+
+# After the pattern of another tensor
+
+
+def like_function(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    name = f"{make.__name__}like_function"
+
+    def like(input: Tensor, *args: Any, dtype: DTypeLike = None, device: DeviceLike = None, **options: Any) -> Tensor:
+        require_tensor(name, input)
+        return make(input.shape, *args, dtype=dtype or input.dtype, device=device or input.device, **options)
+
+    like.__name__, like.__doc__ = name, f"`{make.__name__}`, with the shape, dtype and device of `input`."
+    return like
+
+
+def _new(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def new(self: Tensor, *args: Any, dtype: DTypeLike = None, device: DeviceLike = None, **options: Any) -> Tensor:
+        return make(*args, dtype=dtype or self.dtype, device=device or self.device, **options)
+
+    new.__name__, new.__doc__ = f"new_{make.__name__}", f"`{make.__name__}`, with this tensor's dtype and device."
+    return new
+
+
+empty_like = like_function(empty)
+zeros_like = like_function(zeros)
+ones_like = like_function(ones)
+full_like = like_function(full)
+
+
+# The typed constructors of older PyTorch scripts, such as `LongTensor([1, 2])`
+
+
+class _TensorType(type):
+    dtype: dtypes.dtype
+
+    def __call__(cls, *data: Any) -> Tensor:
+        if len(data) == 1 and not isinstance(data[0], form.Size | int):
+            return tensor(data[0], dtype=cls.dtype)
+        return zeros(*data or (0,), dtype=cls.dtype)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+def _tensor_type(name: str, dtype: dtypes.dtype) -> _TensorType:
+    return _TensorType(name, (), {"dtype": dtype, "__doc__": f"Makes a {dtype.name} tensor, of some data or sizes."})
+
+
+BoolTensor = _tensor_type("BoolTensor", dtypes.bool_)
+IntTensor = _tensor_type("IntTensor", dtypes.int32)
+LongTensor = _tensor_type("LongTensor", dtypes.int64)
+FloatTensor = _tensor_type("FloatTensor", dtypes.float32)
+DoubleTensor = _tensor_type("DoubleTensor", dtypes.float64)
+
+
+def _type(self: Tensor, dtype: dtypes.dtype | _TensorType, non_blocking: bool = False) -> Tensor:
+    """The tensor in another dtype."""
+    return cast(self, dtype.dtype if isinstance(dtype, _TensorType) else dtype)
+
+
+# Facts about tensors and dtypes
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+numel, is_floating_point = TensorBase.numel, TensorBase.is_floating_point
+
+
+class finfo:
+    """The limits of a floating-point dtype: `eps`, `tiny`, `min`, `max` and `bits`."""
+
+    def __init__(self, type: dtypes.dtype | None = None) -> None:
+        dtype = dtypes.checked(type or dtypes.get_default_dtype())
+        if not dtype.is_floating_point:
+            raise DTypeError(f"finfo describes floating-point dtypes, not {dtype.name}. Use iinfo for integers.")
+        limits = np.finfo(dtype.numpy)
+        self.eps, self.tiny, self.min, self.max = map(float, (limits.eps, limits.tiny, limits.min, limits.max))
+        self.bits = limits.bits
+
+
+class iinfo:
+    """The limits of an integer dtype: `min`, `max` and `bits`."""
+
+    def __init__(self, type: dtypes.dtype) -> None:
+        if dtypes.checked(type).category != 1:
+            raise DTypeError(f"iinfo describes integer dtypes, not {type.name}. Use finfo for floating point.")
+        limits = np.iinfo(type.numpy)
+        self.min, self.max, self.bits = limits.min, limits.max, limits.bits
+
+
+class CreateMethods:
+    __slots__ = ()
+
+    type = _type
+
+    new_empty = _new(empty)
+    new_zeros = _new(zeros)
+    new_ones = _new(ones)
+    new_full = _new(full)
+    new_tensor = _new(tensor)

@@ -1,0 +1,258 @@
+"""Comparisons, choices, logical and bitwise operators, and tests for special values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, overload
+
+from gradcore.core import dtypes
+from gradcore.core.errors import DTypeError, ShapeError
+from gradcore.core.op import Op, op
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor
+from gradcore.ops.conversion import cast, clone, to
+from gradcore.ops.create import full
+from gradcore.ops.inplace import in_place
+from gradcore.ops.operands import (
+    Operand,
+    as_floating,
+    as_number,
+    as_operand,
+    broadcast_shapes,
+    dtype_of,
+    promoted,
+    require_mask,
+    require_tensor,
+)
+
+
+def _comparison(name: str, symbol: str) -> Callable[[Tensor, Operand], Tensor]:
+    relation = getattr(operator, name)
+    formula = Op(lambda xp, a, b: relation(a, b), name=name)
+
+    def compare(input: Tensor, other: Operand) -> Tensor:
+        # The standard does not order booleans, and a number may lie outside a narrow dtype.
+        if isinstance(input, Tensor) and type(other) is int and not input.dtype.is_floating_point:
+            input = cast(input, dtypes.int64)
+        elif isinstance(input, Tensor) and input.dtype is dtypes.bool_:
+            input = cast(input, dtypes.uint8)
+        return formula(*promoted(name, input, other))
+
+    compare.__name__, compare.__doc__ = name, f"`input {symbol} other`, element by element."
+    return compare
+
+
+eq = _comparison("eq", "==")
+ne = _comparison("ne", "!=")
+lt = _comparison("lt", "<")
+le = _comparison("le", "<=")
+gt = _comparison("gt", ">")
+ge = _comparison("ge", ">=")
+
+_where = Op(
+    lambda xp, condition, a, b: xp.where(condition, a, b),
+    None,
+    lambda xp, grad, condition: xp.where(condition, grad, 0.0),
+    lambda xp, grad, condition: xp.where(condition, 0.0, grad),
+    name="where",
+)
+
+
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. Without those, `nonzero(condition, as_tuple=True)`."""
+    if input is None and other is None:
+        require_tensor("where", condition)
+        return condition.nonzero(as_tuple=True)
+    require_mask("where", condition)
+    if not isinstance(input, Tensor) and not isinstance(other, Tensor):
+        input = full((), input, device=condition.device)
+    operands = promoted("where", input, other)
+    broadcast_shapes("where", condition.shape, *(x.shape for x in operands if isinstance(x, Tensor)))
+    return _where(condition, *operands)
+
+
+def _where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    return where(condition, self, other)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input`, with `value` where `mask` holds. The dtype stays the same."""
+    require_tensor("masked_fill", input)
+    require_mask("masked_fill", mask)
+    broadcast_shapes("masked_fill", input.shape, mask.shape)
+    value = as_operand("masked_fill", value)
+    if not isinstance(value, Tensor):
+        return _where(mask, as_number("masked_fill", value, input.dtype), input)
+    if value.shape:
+        raise ShapeError(f"masked_fill takes one value, not shape {value.shape}. Use gradcore.where.")
+    return _where(mask, to(value, input), input)
+
+
+# Whether tensors hold the same values
+
+
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|`, element by element."""
+    require_tensor("isclose", input, other)
+    a, b = promoted("isclose", input.detach(), other.detach())
+    x, y = (a, b) if a.is_floating_point() else (a.double(), b.double())
+    distance = (x - y).abs()
+    close: Tensor = (a == b) | (distance.isfinite() & (distance <= atol + rtol * y.abs()))
+    return close | (a.isnan() & b.isnan()) if equal_nan else close
+
+
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape and values."""
+    require_tensor("equal", input, other)
+    return input.shape == other.shape and bool((input == other).all())
+
+
+def isin(elements: Tensor, test_elements: Tensor, *, invert: bool = False) -> Tensor:
+    """Whether each of `elements` is among `test_elements`."""
+    require_tensor("isin", elements, test_elements)
+    found = (elements.unsqueeze(-1) == test_elements.flatten()).any(-1)
+    return ~found if invert else found
+
+
+# Logical and bitwise operators, and special values
+
+
+_invert = Op(lambda xp, x: ~x, name="bitwise_not")
+_isnan = Op(lambda xp, x: xp.isnan(x), name="isnan")
+_isinf = Op(lambda xp, x: xp.isinf(x), name="isinf")
+_isfinite = Op(lambda xp, x: xp.isfinite(x), name="isfinite")
+
+
+def _whole(name: str, *values: Operand) -> list[Operand]:
+    operands = promoted(name, *values)
+    if dtype_of(operands).is_floating_point:
+        raise DTypeError(f"{name} takes booleans or integers, not {dtype_of(operands).name}. Convert with .bool().")
+    return operands
+
+
+def _truth(name: str, x: Tensor) -> Tensor:
+    require_tensor(name, x)
+    return cast(x, dtypes.bool_)
+
+
+def _connective(word: str) -> tuple[Callable[[Tensor, Operand], Tensor], Callable[[Tensor, Tensor], Tensor]]:
+    """The bitwise and the logical form of "and", "or" or "xor"."""
+    combine, bitwise_name, logical_name = getattr(operator, f"__{word}__"), f"bitwise_{word}", f"logical_{word}"
+    formula = Op(lambda xp, a, b: combine(a, b), name=bitwise_name)
+
+    def bitwise(input: Tensor, other: Operand) -> Tensor:
+        return formula(*_whole(bitwise_name, input, other))
+
+    def logical(input: Tensor, other: Tensor) -> Tensor:
+        return formula(*promoted(logical_name, _truth(logical_name, input), _truth(logical_name, other)))
+
+    bitwise.__name__, bitwise.__doc__ = bitwise_name, f'"{word}" of the bits of booleans or integers.'
+    logical.__name__, logical.__doc__ = logical_name, f'"{word}", where whatever is not zero is true.'
+    return bitwise, logical
+
+
+bitwise_and, logical_and = _connective("and")
+bitwise_or, logical_or = _connective("or")
+bitwise_xor, logical_xor = _connective("xor")
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """The opposite of booleans, or of integers' bits."""
+    return _invert(*_whole("bitwise_not", input))
+
+
+def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
+    return _invert(_truth("logical_not", input))
+
+
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
+    return _isnan(as_floating("isnan", input))
+
+
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
+    return _isinf(as_floating("isinf", input))
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither NaN nor infinite."""
+    return _isfinite(as_floating("isfinite", input))
+
+
+@op()
+def _nan_to_num(xp: Namespace, x: Array, *, nan: float, high: float | None, low: float | None) -> Array:
+    largest = float(xp.finfo(x.dtype).max)
+    above = xp.where(x == math.inf, largest if high is None else float(high), x)
+    return xp.where(xp.isnan(x), nan, xp.where(x == -math.inf, -largest if low is None else float(low), above))
+
+
+_nan_to_num.gradient("x")(lambda xp, grad, x: xp.keep(xp.isfinite(x), grad))
+
+
+def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Replace NaN and the infinities; by default with zero and the dtype's limits."""
+    require_tensor("nan_to_num", input)
+    if not input.dtype.is_floating_point:
+        return clone(input)
+    return _nan_to_num(input, nan=float(nan), high=posinf, low=neginf)
+
+
+def _operator(compare: Callable[[Tensor, Operand], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+    def as_operator(self: Tensor, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else compare(self, other)
+
+    return as_operator
+
+
+class LogicMethods:
+    __slots__ = ()
+
+    eq = eq
+    ne = ne
+    lt = lt
+    le = le
+    gt = gt
+    ge = ge
+    where = _where_method
+    masked_fill = masked_fill
+    isclose = isclose
+    allclose = allclose
+    equal = equal
+    bitwise_and = __and__ = __rand__ = bitwise_and
+    logical_and = logical_and
+    bitwise_or = __or__ = __ror__ = bitwise_or
+    logical_or = logical_or
+    bitwise_xor = __xor__ = __rxor__ = bitwise_xor
+    logical_xor = logical_xor
+    bitwise_not = __invert__ = bitwise_not
+    logical_not = logical_not
+    isnan = isnan
+    isinf = isinf
+    isfinite = isfinite
+    nan_to_num = nan_to_num
+
+    masked_fill_ = in_place(masked_fill)
+    bitwise_and_ = __iand__ = in_place(bitwise_and)
+    bitwise_or_ = __ior__ = in_place(bitwise_or)
+    bitwise_xor_ = __ixor__ = in_place(bitwise_xor)
+    nan_to_num_ = in_place(nan_to_num)
+
+    __eq__ = _operator(eq)  # type: ignore[assignment]
+    __ne__ = _operator(ne)  # type: ignore[assignment]
+    __lt__ = _operator(lt)
+    __le__ = _operator(le)
+    __gt__ = _operator(gt)
+    __ge__ = _operator(ge)

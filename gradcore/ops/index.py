@@ -1,0 +1,395 @@
+"""Reading and writing by index: `x[key]`, gathers, scatters and masks."""
+
+from __future__ import annotations
+
+import operator
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradcore.core import dtypes
+from gradcore.core.devices import is_array
+from gradcore.core.dimensions import checked_shape
+from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.history import view_of
+from gradcore.core.layout import Shape, dense
+from gradcore.core.op import Op, op
+from gradcore.core.primitives import Array, Namespace, out_of_range
+from gradcore.core.tensor import Tensor
+from gradcore.core.views import Index
+from gradcore.ops.conversion import cast, move
+from gradcore.ops.create import full, tensor
+from gradcore.ops.elementwise.arithmetic import add
+from gradcore.ops.elementwise.logic import where
+from gradcore.ops.inplace import assign, in_place, update
+from gradcore.ops.movement import broadcast_tensors, expand, flatten, movedim, permute, repeat, reshape, unsqueeze
+from gradcore.ops.operands import (
+    Operand,
+    broadcast_shapes,
+    existing_axis,
+    host_values,
+    numpy_names,
+    require_mask,
+    require_ndim,
+    require_tensor,
+)
+from gradcore.ops.reduce import positions_along
+
+# Rows by their numbers, which every kind of advanced indexing comes down to
+
+
+@op()
+def _checked(xp: Namespace, index: Array, *, size: int, negative: bool, what: str) -> Array:
+    xp.check_index(index, -size if negative else 0, size, what)
+    return xp.where(index < 0, index + size, index) if negative else index
+
+
+def checked_index(index: Tensor, size: int, what: str, *, negative: bool = False) -> Tensor:
+    """Indices as int64 from 0 to `size - 1`. With `negative`, they may count from the end."""
+    if index.dtype.category != 1:
+        raise DTypeError(f"{what} must be an integer, not {index.dtype.name}. Convert with .long().")
+    return _checked(cast(index, dtypes.int64), size=size, negative=negative, what=what)
+
+
+@op(selects=True)
+def take_rows(xp: Namespace, x: Array, index: Array) -> Array:
+    """`x[index]`, for checked indices of any shape."""
+    return xp.reshape(xp.take(x, xp.reshape(index, (-1,)), axis=0), (*index.shape, *x.shape[1:]))
+
+
+@take_rows.gradient("x")
+def _add_up_repeats(xp: Namespace, grad: Array, index: Array, x_shape: Shape) -> Array:
+    return xp.scatter(xp.reshape(index, (-1,)), xp.reshape(grad, (prod(index.shape), *x_shape[1:])), x_shape[0])
+
+
+# For each row, 1 + the position of the last index that names it, or 0.
+_last_writer = Op(
+    lambda xp, index, *, rows: xp.scatter(index, xp.arange(index.shape[0], dtype=xp.int64) + 1, rows, "maximum"),
+    name="setitem",
+)
+
+
+def put_rows(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    """A copy of `x` with `values[i]` in row `index[i]`. Where an index repeats, the last one wins."""
+    if not len(index):
+        return x.clone()
+    writer = _last_writer(index, rows=len(x))
+    written = writer > 0
+    chosen = take_rows(values, where(written, writer - 1, 0))
+    return where(reshape(written, len(x), *[1] * (x.ndim - 1)), chosen, x)
+
+
+# x[key]
+
+
+class _Selection(NamedTuple):
+    """A key, taken apart."""
+
+    #: What its integers and slices show.
+    view: Tensor
+    #: The index tensors, by the axis of `view` that each applies to.
+    indices: dict[int, Tensor]
+
+
+def _as_item(x: Tensor, item: Any) -> Any:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    if _is_position(item):
+        return int(item)
+    if isinstance(item, Tensor):
+        return move(item, x._backend)
+    if isinstance(item, list | tuple | range) or is_array(item):
+        return tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
+    raise DTypeError(f"A tensor is indexed by integers, slices, None, ... and index tensors, not {item!r}.")
+
+
+def _is_position(item: Any) -> bool:
+    return isinstance(item, Tensor) and not item.shape and item.dtype.category == 1
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype is dtypes.bool_
+
+
+def _bounded(item: slice, size: int) -> slice:
+    if item.step is not None and item.step <= 0:
+        raise ArgumentError(f"A slice's step must be positive, not {item.step}. Reverse with flip().")
+    start, stop, step = item.indices(size)
+    return slice(start, stop, step) if start < stop else slice(0, 0)
+
+
+def _mask_positions(mask: Tensor, shape: Shape) -> list[Tensor]:
+    if mask.shape != shape or not shape:
+        raise ShapeError(f"A mask of shape {mask.shape} does not fit the dimensions {shape} that it indexes.")
+    return [tensor(positions, device=mask.device) for positions in np.nonzero(mask._host())]
+
+
+def _select(x: Tensor, key: Any) -> _Selection:
+    items = [_as_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    named = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    if named > x.ndim or sum(item is ... for item in items) > 1:
+        raise OutOfRangeError(f"Too many indices for a tensor of shape {x.shape}.")
+    basic: list[Any] = []
+    indices: dict[int, Tensor] = {}
+    # The sizes of the view so far, and the next axis of x.
+    shape: list[int] = []
+    axis = 0
+    for item in items:
+        if item is None:
+            shape.append(1)
+        elif isinstance(item, int):
+            if not -x.shape[axis] <= item < x.shape[axis]:
+                raise out_of_range(f"For dimension {axis}, index", item, -x.shape[axis], x.shape[axis])
+            basic.append(item)
+            axis += 1
+        else:
+            span = x.ndim - named if item is ... else item.ndim if _is_mask(item) else 1
+            sizes = x.shape[axis : axis + span]
+            if isinstance(item, Tensor):
+                for offset, index in enumerate(_mask_positions(item, sizes) if _is_mask(item) else [item]):
+                    what = f"For dimension {axis + offset}, index"
+                    indices[len(shape) + offset] = checked_index(index, sizes[offset], what, negative=True)
+            slices = [_bounded(item if isinstance(item, slice) else slice(None), size) for size in sizes]
+            basic += slices
+            shape += [len(range(size)[part]) for part, size in zip(slices, sizes, strict=True)]
+            axis += span
+    view = view_of(x, Index.of(tuple(basic)))
+    full_shape = (*shape, *x.shape[axis:])
+    return _Selection(view if view.shape == full_shape else reshape(view, full_shape), indices)
+
+
+class _Rows(NamedTuple):
+    """An advanced index as rows of a matrix-like tensor."""
+
+    #: The view with the indexed axes first.
+    moved: Tensor
+    #: Its shape with those axes merged into one.
+    shape: Shape
+    rows: Tensor
+    #: Takes the axes of the taken rows to the order of the result.
+    order: list[int]
+
+
+def _as_rows(selection: _Selection) -> _Rows:
+    view, indices = selection
+    axes = list(indices)
+    others = [axis for axis in range(view.ndim) if axis not in indices]
+    broadcast_shapes("indexing", *(index.shape for index in indices.values()))
+    index = indices[axes[0]]
+    for axis in axes[1:]:
+        index = index * view.shape[axis] + indices[axis]
+    # As in NumPy, adjacent indexed axes stay in their place and scattered ones go first. A 0-d index is an integer.
+    places = [sum(other < axis for other in others) for axis in axes if indices[axis].shape]
+    before = places[0] if len(set(places)) == 1 else 0
+    rest = list(range(index.ndim, index.ndim + len(others)))
+    shape = (prod(view.shape[axis] for axis in axes), *(view.shape[axis] for axis in others))
+    return _Rows(permute(view, axes + others), shape, index, [*rest[:before], *range(index.ndim), *rest[before:]])
+
+
+def _getitem(self: Tensor, key: Any) -> Tensor:
+    # Rows are what training loops ask for, and need none of the general analysis.
+    if self.shape:
+        if type(key) is slice:
+            return view_of(self, Index.of((_bounded(key, self.shape[0]),)))
+        if type(key) is int and -self.shape[0] <= key < self.shape[0]:
+            return view_of(self, Index((key,)))
+        if isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
+            return take_rows(self, checked_index(key, self.shape[0], "For dimension 0, index", negative=True))
+    selection = _select(self, key)
+    if not selection.indices:
+        return selection.view
+    moved, shape, index, order = _as_rows(selection)
+    taken = take_rows(reshape(moved, shape), index)
+    return taken if order == sorted(order) else permute(taken, order)
+
+
+def _setitem(self: Tensor, key: Any, value: Any) -> None:
+    if isinstance(value, int | float):
+        value = full((), value, dtype=self.dtype, device=self.device)
+    value = value if isinstance(value, Tensor) else tensor(value, dtype=self.dtype)
+    value = cast(move(value, self._backend), self.dtype)
+    if _is_mask(key) and not value.shape and key.shape == self.shape[: key.ndim]:
+        mask = reshape(key, *key.shape, *[1] * (self.ndim - key.ndim))
+        update("setitem", self, lambda old, new: where(mask, new, old), value)
+        return
+    selection = _select(self, key)
+    if not selection.indices:
+        while value.ndim > selection.view.ndim and value.shape[0] == 1:
+            value = value[0]
+        assign("setitem", selection.view, value)
+        return
+    moved, shape, index, order = _as_rows(selection)
+    taken_shape = (*index.shape, *shape[1:])
+    value = permute(expand(value, [taken_shape[axis] for axis in order]), np.argsort(order).tolist())
+    rows = put_rows(reshape(moved, shape), reshape(index, -1), reshape(value, index.numel(), *shape[1:]))
+    assign("setitem", moved, reshape(rows, moved.shape))
+
+
+# Along one dimension, at the places that an index tensor names
+
+
+_total_by_row = Op(
+    lambda xp, values, index, *, rows: xp.scatter(index, values, rows),
+    lambda xp, grad, index: xp.take(grad, index, axis=0),
+    name="scatter_add",
+)
+
+
+@op()
+def _flat_positions(xp: Namespace, index: Array, *, shape: Shape, axis: int) -> Array:
+    strides = dense(shape).strides
+    others = [positions_along(xp, index.shape, a) * strides[a] for a in range(index.ndim) if a != axis]
+    return index * strides[axis] + sum(others)
+
+
+def _places(name: str, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Where each element of `index` points in the flattened `x`."""
+    axis = existing_axis(name, x, dim)
+    require_tensor(name, index)
+    if index.ndim != x.ndim or any(index.shape[a] > x.shape[a] for a in range(x.ndim) if a != axis):
+        raise ShapeError(
+            f"{name} got an index {index.shape} for a tensor {x.shape}. It needs as many dimensions, "
+            f"none larger except dimension {dim}; add a missing one with unsqueeze."
+        )
+    return _flat_positions(checked_index(index, x.shape[axis], f"{name}'s index"), shape=x.shape, axis=axis)
+
+
+def _require_same_dtype(name: str, x: Tensor, source: Tensor) -> None:
+    require_tensor(name, source)
+    if source.dtype is not x.dtype:
+        raise DTypeError(
+            f"{name} cannot put {source.dtype.name} values in a {x.dtype.name} tensor. Convert with .to()."
+        )
+
+
+def _flat_source(name: str, x: Tensor, index: Tensor, source: Tensor) -> Tensor:
+    _require_same_dtype(name, x, source)
+    if source.ndim != index.ndim or any(n > size for n, size in zip(index.shape, source.shape, strict=True)):
+        raise ShapeError(f"{name} got a source {source.shape}, which does not cover its index {index.shape}.")
+    return flatten(source[tuple(map(slice, index.shape))])
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For `dim=1`: `result[i, j] = input[i, index[i, j]]`."""
+    places = _places("gather", input, dim, index)
+    return take_rows(flatten(input), places)
+
+
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast; without `dim`, from the flattened tensor."""
+    if dim is None:
+        return gather(flatten(input), 0, flatten(indices))
+    axis = existing_axis("take_along_dim", input, dim)
+    require_ndim("take_along_dim", indices, input.ndim)
+    shape = list(broadcast_tensors(input.narrow(axis, 0, 0), indices.narrow(axis, 0, 0))[0].shape)
+    shape[axis] = -1
+    return gather(input.expand(shape), axis, indices.expand(shape))
+
+
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float | None = None
+) -> Tensor:
+    """A copy with, for `dim=1`, `result[i, index[i, j]] = src[i, j]`. Where an index repeats, the last one wins."""
+    places, source = flatten(_places("scatter", input, dim, index)), value if src is None else src
+    if not isinstance(source, Tensor):
+        source = full(index.shape, source, dtype=input.dtype, device=input.device)  # type: ignore[arg-type]
+    return reshape(put_rows(flatten(input), places, _flat_source("scatter", input, index, source)), input.shape)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with, for `dim=1`, `result[i, index[i, j]] += src[i, j]`."""
+    places = flatten(_places("scatter_add", input, dim, index))
+    totals = _total_by_row(_flat_source("scatter_add", input, index, src), places, rows=input.numel())
+    return input + reshape(totals, input.shape)
+
+
+def _row_numbers(name: str, x: Tensor, axis: int, index: Tensor) -> Tensor:
+    require_ndim(name, index, 0, 1)
+    return checked_index(flatten(index), x.shape[axis], f"{name}'s index")
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+    axis = existing_axis("index_select", input, dim)
+    rows = take_rows(movedim(input, axis, 0), _row_numbers("index_select", input, axis, index))
+    return movedim(rows, 0, axis).contiguous()
+
+
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    """A copy with `alpha` times each slice of `source` added to the slice that `index` names."""
+    axis = existing_axis("index_add", input, dim)
+    rows = _row_numbers("index_add", input, axis, index)
+    _require_same_dtype("index_add", input, source)
+    wanted = (*input.shape[:axis], len(rows), *input.shape[axis + 1 :])
+    if source.shape != wanted:
+        raise ShapeError(f"index_add got a source {source.shape}; this tensor and index need {wanted}.")
+    totals = _total_by_row(movedim(source, axis, 0), rows, rows=input.shape[axis])
+    return add(input, movedim(totals, 0, axis), alpha=alpha)
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` throughout the slices that `index` names."""
+    axis = existing_axis("index_fill", input, dim)
+    require_ndim("index_fill", index, 0, 1)
+    rows = checked_index(flatten(index), input.shape[axis], "The index of index_fill", negative=True)
+    named = _total_by_row(rows + 1, rows, rows=input.shape[axis]) > 0
+    return input.masked_fill(reshape(named, len(named), *[1] * (input.ndim - axis - 1)), value)
+
+
+# Results whose size depends on the values, which are read on the host
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The positions of the elements that are not zero: a row for each, or with `as_tuple` a vector per dimension."""
+    values = host_values("nonzero", input)
+    if as_tuple:
+        return tuple([tensor(positions, device=input.device) for positions in np.atleast_1d(values).nonzero()])
+    return tensor(np.argwhere(values), device=input.device)
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` holds."""
+    require_mask("masked_select", mask)
+    input, mask = broadcast_tensors(input, mask)
+    return input.flatten()[mask.flatten()]
+
+
+@numpy_names
+def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = None) -> Tensor:
+    """Each slice along `dim` several times in a row; without `dim`, each element of the flattened tensor."""
+    if dim is None:
+        input, dim = flatten(input), 0
+    axis = existing_axis("repeat_interleave", input, dim)
+    size = input.shape[axis]
+    if isinstance(repeats, Tensor):
+        counts = checked_shape("repeat_interleave", repeats.flatten().tolist())
+        if len(counts) not in (1, size):
+            raise ShapeError(f"repeat_interleave got {len(counts)} counts for {size} slices. Give one for each.")
+        return index_select(input, axis, tensor(np.repeat(np.arange(size), counts), device=input.device))
+    counts = (*[1] * (axis + 1), *checked_shape("repeat_interleave", (repeats,)), *[1] * (input.ndim - axis - 1))
+    return flatten(repeat(unsqueeze(input, axis + 1), counts), axis, axis + 1)
+
+
+class IndexMethods:
+    __slots__ = ()
+
+    repeat_interleave = repeat_interleave
+    __getitem__ = _getitem
+    __setitem__ = _setitem
+    gather = gather
+    take_along_dim = take_along_dim
+    scatter = scatter
+    scatter_add = scatter_add
+    index_select = index_select
+    index_add = index_add
+    index_fill = index_fill
+    nonzero = nonzero
+    masked_select = masked_select
+
+    scatter_ = in_place(scatter)
+    scatter_add_ = in_place(scatter_add)
+    index_add_ = in_place(index_add)
+    index_fill_ = in_place(index_fill)

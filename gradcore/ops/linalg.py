@@ -1,0 +1,274 @@
+"""Matrix products, triangles, diagonals and `einsum`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from math import prod
+from typing import NamedTuple
+
+from gradcore.core import dtypes
+from gradcore.core.dimensions import integers
+from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.op import Op, op
+from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tensor import Tensor
+from gradcore.ops.create import eye
+from gradcore.ops.inplace import in_place
+from gradcore.ops.movement import flatten, movedim, reshape, unsqueeze
+from gradcore.ops.operands import broadcast_shapes, require_floating, require_ndim, require_tensor, unpacked
+
+_matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp, grad, a: a.mT @ grad, name="matmul")
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product. Leading dimensions broadcast, and a vector counts as a row on the left or a column."""
+    require_tensor("matmul", input, other)
+    if input.dtype is not other.dtype or input.dtype.category == 0:
+        raise DTypeError(f"matmul got {input.dtype.name} and {other.dtype.name}. Convert both to one numeric dtype.")
+    if not input.shape or not other.shape or input.shape[-1] != other.shape[-min(other.ndim, 2)]:
+        raise ShapeError(
+            f"matmul cannot multiply {input.shape} by {other.shape}: the first's columns must match the second's rows."
+        )
+    batch = broadcast_shapes("matmul", input.shape[:-2], other.shape[:-2])
+    shape = (*batch, *input.shape[-2:-1], *(other.shape[-1:] if other.ndim > 1 else ()))
+    if other.ndim == 1:
+        other = unsqueeze(other, 1)
+    if input.ndim == 1 or (input.ndim > 2 and other.ndim == 2):
+        # One tall product is faster than many small ones, and its gradient needs no sum over the batch.
+        input = reshape(input, prod(input.shape[:-1]), input.shape[-1])
+    product = _matmul(input, other)
+    return product if product.shape == shape else reshape(product, shape)
+
+
+def _matmul_of(name: str, doc: str, left: int, right: int) -> Callable[[Tensor, Tensor], Tensor]:
+    """`matmul` for operands of fixed ranks, with no broadcast."""
+
+    def product(input: Tensor, other: Tensor) -> Tensor:
+        require_tensor(name, input, other)
+        if (input.ndim, other.ndim) != (left, right) or input.shape[:-2] != other.shape[:-2]:
+            raise ShapeError(f"{name} got {input.shape} and {other.shape}. {doc} Use matmul for other shapes.")
+        return matmul(input, other)
+
+    product.__name__, product.__doc__ = name, doc
+    return product
+
+
+dot = _matmul_of("dot", "Multiplies two vectors.", 1, 1)
+mv = _matmul_of("mv", "Multiplies a matrix by a vector.", 2, 1)
+mm = _matmul_of("mm", "Multiplies two matrices.", 2, 2)
+bmm = _matmul_of("bmm", "Multiplies two batches of matrices, pair by pair.", 3, 3)
+
+
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`. With `beta=0`, a NaN in `input` does not show."""
+    product = mm(mat1, mat2) * alpha
+    return product + input.expand(product.shape) * beta if beta else product
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of every element of one vector times every element of another."""
+    require_ndim("outer", input, 1)
+    require_ndim("outer", vec2, 1)
+    return unsqueeze(input, 1) * vec2
+
+
+def _rows(xp: Namespace, x: Array) -> Array:
+    return x if x.ndim == 2 else xp.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))
+
+
+@op()
+def _linear(xp: Namespace, x: Array, weight: Array, bias: Array | None) -> Array:
+    product = xp.reshape(_rows(xp, x) @ weight.mT, (*x.shape[:-1], weight.shape[0]))
+    return product if bias is None else product + bias
+
+
+_linear.gradient("x")(lambda xp, grad, weight, x_shape: xp.reshape(_rows(xp, grad) @ weight, x_shape))
+_linear.gradient("weight")(lambda xp, grad, x: _rows(xp, grad).mT @ _rows(xp, x))
+_linear.gradient("bias")(lambda xp, grad: xp.sum(_rows(xp, grad), axis=0))
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, over the last dimension."""
+    require_floating("linear", input, weight, bias)
+    if weight.ndim != 2 or input.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(
+            f"linear got an input {input.shape} and a weight {weight.shape}. "
+            "The input's last dimension must equal in_features, the weight's second."
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"linear got a bias {bias.shape} for a weight {weight.shape}; it needs {weight.shape[:1]}.")
+    return _linear(input, weight, bias)
+
+
+# Triangles and diagonals
+
+
+def _within(xp: Namespace, x: Array, *, diagonal: int, upper: bool) -> Array:
+    offset = xp.arange(x.shape[-1], dtype=xp.int64) - xp.arange(x.shape[-2], dtype=xp.int64)[:, None]
+    return xp.where(offset >= diagonal if upper else offset <= diagonal, x, xp.zeros((), dtype=x.dtype))
+
+
+_triangle = Op(
+    _within, lambda xp, grad, diagonal, upper: _within(xp, grad, diagonal=diagonal, upper=upper), name="tril"
+)
+
+
+def _checked_triangle(name: str, x: Tensor, diagonal: int) -> Tensor:
+    require_tensor(name, x)
+    if x.ndim < 2:
+        raise ShapeError(f"{name} takes a matrix or a batch of them, not shape {x.shape}.")
+    return _triangle(x, diagonal=integers(name, (diagonal,))[0], upper=name == "triu")
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zeros above a diagonal; positive ones lie above the main one."""
+    return _checked_triangle("tril", input, diagonal)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zeros below a diagonal; positive ones lie above the main one."""
+    return _checked_triangle("triu", input, diagonal)
+
+
+def _diagonal_of_flat(rows: int, columns: int, offset: int) -> slice:
+    (offset,) = integers("diagonal", (offset,))
+    row, column = max(-offset, 0), max(offset, 0)
+    count, start = min(rows - row, columns - column), row * columns + column
+    return slice(start, start + count * (columns + 1), columns + 1) if count > 0 else slice(0, 0)
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A diagonal of two dimensions, as a new last one. It is a view where those two can be merged."""
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    return flatten(matrices, -2)[..., _diagonal_of_flat(matrices.shape[-2], matrices.shape[-1], offset)]
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of a matrix's diagonal, or the matrix that has a vector as its diagonal."""
+    require_ndim("diag", input, 1, 2)
+    if input.ndim == 2:
+        return input.diagonal(diagonal).clone()
+    size = len(input) + abs(*integers("diag", (diagonal,)))
+    elements = input.new_zeros(size * size)
+    elements[_diagonal_of_flat(size, size, diagonal)] = input
+    return elements.view(size, size)
+
+
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    require_ndim("trace", input, 2)
+    return diagonal(input).sum()
+
+
+def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+    """Set a matrix's main diagonal to one number."""
+    require_ndim("fill_diagonal_", self, 2)
+    return self.masked_fill_(eye(self.shape[0], self.shape[1], dtype=dtypes.bool_, device=self.device), fill_value)
+
+
+# Einstein's notation, as a chain of matrix products
+
+
+#: A letter; or for a dimension under "...", its position counted from the right.
+Label = str | int
+
+_TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+
+
+class _Term(NamedTuple):
+    tensor: Tensor
+    labels: list[Label]
+
+    def size(self, labels: Sequence[Label]) -> list[int]:
+        return [self.tensor.shape[self.labels.index(label)] for label in labels]
+
+    def ordered(self, labels: Sequence[Label]) -> Tensor:
+        return self.tensor.permute([self.labels.index(label) for label in labels])
+
+    def summed_to(self, kept: Collection[Label]) -> _Term:
+        axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
+        total = self.tensor.sum(axes, dtype=self.tensor.dtype) if axes else self.tensor
+        return _Term(total, [label for label in self.labels if label in kept])
+
+
+def _labels(text: str, unnamed: int) -> list[Label]:
+    before, dots, after = text.partition("...")
+    return [*before, *(range(-unnamed, 0) if dots else ()), *after]
+
+
+def _term(text: str, x: Tensor, sizes: dict[Label, int]) -> _Term:
+    """An operand, stretched to the size that each label has, with a repeated label's diagonal taken."""
+    labels = _labels(text, x.ndim - len(text.replace(".", "")))
+    x = x.expand([sizes[label] for label in labels])
+    for label in list(labels):
+        while labels.count(label) > 1:
+            first = labels.index(label)
+            second = labels.index(label, first + 1)
+            x = x.diagonal(0, first, second)
+            labels = [*(other for axis, other in enumerate(labels) if axis not in (first, second)), label]
+    return _Term(x, labels)
+
+
+def _sizes(texts: Sequence[str], operands: Sequence[Tensor]) -> dict[Label, int]:
+    sizes: dict[Label, int] = {}
+    for text, x in zip(texts, operands, strict=True):
+        labels = _labels(text, x.ndim - len(text.replace(".", "")))
+        if len(labels) != x.ndim:
+            raise ShapeError(f"einsum got the labels {text!r} for a tensor of shape {x.shape}. Give one per dimension.")
+        for label, size in zip(labels, x.shape, strict=True):
+            if sizes.get(label, 1) == 1:
+                sizes[label] = size
+            elif size not in (1, sizes[label]):
+                name = label if isinstance(label, str) else "..."
+                raise ShapeError(f"einsum got the sizes {sizes[label]} and {size} for {name!r}. They must agree.")
+    return sizes
+
+
+def _contracted(a: _Term, b: _Term, needed: Collection[Label]) -> _Term:
+    a, b = a.summed_to({*needed, *b.labels}), b.summed_to({*needed, *a.labels})
+    batch = [label for label in a.labels if label in b.labels and label in needed]
+    depth = [label for label in a.labels if label not in needed]
+    rows, columns = ([label for label in x.labels if label not in y.labels] for x, y in ((a, b), (b, a)))
+    left = a.ordered(batch + rows + depth).reshape(*a.size(batch), prod(a.size(rows)), prod(a.size(depth)))
+    right = b.ordered(batch + depth + columns).reshape(*a.size(batch), prod(a.size(depth)), prod(b.size(columns)))
+    product = left @ right if depth else left * right
+    return _Term(product.reshape(a.size(batch + rows) + b.size(columns)), batch + rows + columns)
+
+
+def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
+    """Multiply tensors, from left to right, and sum over the labels that the output lacks: `"ij,jk->ik"`."""
+    tensors = unpacked("einsum", operands)
+    match = re.fullmatch(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?", str(equation).replace(" ", ""))
+    if match is None or len(texts := match[1].split(",")) != len(tensors):
+        raise ArgumentError(f'einsum got {equation!r} for {len(tensors)} tensors. Give each a term, as in "ij,jk->ik".')
+    sizes = _sizes(texts, tensors)
+    once = "".join(sorted(letter for letter in match[1] if letter.isalpha() and match[1].count(letter) == 1))
+    output = _labels(f"...{once}" if match[2] is None else match[2], sum(isinstance(label, int) for label in sizes))
+    if len(set(output) & set(sizes)) < len(output):
+        raise ArgumentError(f"einsum got {equation!r}. Each label of the output must be in an input, and not repeat.")
+    result, *rest = [_term(text, x, sizes) for text, x in zip(texts, tensors, strict=True)]
+    while rest:
+        result = _contracted(result, rest.pop(0), {*output, *(label for term in rest for label in term.labels)})
+    return result.summed_to(output).ordered(output).contiguous()
+
+
+class LinalgMethods:
+    __slots__ = ()
+
+    matmul = __matmul__ = matmul
+    dot = dot
+    mv = mv
+    mm = mm
+    bmm = bmm
+    addmm = addmm
+    outer = outer
+    tril = tril
+    triu = triu
+    diagonal = diagonal
+    diag = diag
+    trace = trace
+    fill_diagonal_ = fill_diagonal_
+
+    tril_ = in_place(tril)
+    triu_ = in_place(triu)

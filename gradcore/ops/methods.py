@@ -1,0 +1,79 @@
+"""The Tensor class: the core's `TensorBase`, with the methods that each file of ops lists at its end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gradcore.core.tensor import TensorBase, completes_tensor
+from gradcore.ops.backward import BackwardMethods
+from gradcore.ops.conversion import ConversionMethods
+from gradcore.ops.create import CreateMethods
+from gradcore.ops.elementwise.arithmetic import ArithmeticMethods
+from gradcore.ops.elementwise.logic import LogicMethods
+from gradcore.ops.elementwise.math import MathMethods
+from gradcore.ops.elementwise.piecewise import PiecewiseMethods
+from gradcore.ops.index import IndexMethods
+from gradcore.ops.inplace import InPlaceMethods
+from gradcore.ops.linalg import LinalgMethods
+from gradcore.ops.movement import MovementMethods
+from gradcore.ops.printing import describe
+from gradcore.ops.random import RandomMethods
+from gradcore.ops.reduce import ReduceMethods
+from gradcore.ops.sort import SortMethods
+
+
+@completes_tensor
+class Tensor(
+    TensorBase,
+    ArithmeticMethods,
+    BackwardMethods,
+    ConversionMethods,
+    CreateMethods,
+    InPlaceMethods,
+    IndexMethods,
+    LinalgMethods,
+    LogicMethods,
+    MathMethods,
+    MovementMethods,
+    PiecewiseMethods,
+    RandomMethods,
+    ReduceMethods,
+    SortMethods,
+):
+    """An n-dimensional array that tracks gradients. `gradcore.tensor` and `gradcore.asarray` make one."""
+
+    __slots__ = ()
+    # Pickles name the class by its public path, whichever file holds it.
+    __module__ = "gradcore"
+    __repr__ = describe
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the dimensions in reverse order."""
+        return self.permute(list(reversed(range(self.ndim))))
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
+        return self.transpose(-2, -1)
+
+    def view_as(self, other: Tensor) -> Tensor:
+        """`view`, in the shape of `other`."""
+        return self.view(other.shape)
+
+    def reshape_as(self, other: Tensor) -> Tensor:
+        """`reshape`, to the shape of `other`."""
+        return self.reshape(other.shape)
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        """`expand`, to the shape of `other`."""
+        return self.expand(other.shape)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return bool((self == value).any())

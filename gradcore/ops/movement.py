@@ -1,0 +1,384 @@
+"""Moving elements: views that reshape or split, and copies that join, reverse or repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Any
+
+from gradcore.core import dtypes
+from gradcore.core.dimensions import checked_axis, checked_shape, integers
+from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.history import Edge, Node, seen, view_of
+from gradcore.core.layout import Shape
+from gradcore.core.op import Made, Op
+from gradcore.core.primitives import out_of_range
+from gradcore.core.tensor import Tensor
+from gradcore.core.views import Expand, Index, Permute, Reshape
+from gradcore.ops.conversion import cast, clone
+from gradcore.ops.create import arange
+from gradcore.ops.operands import (
+    Dims,
+    broadcast_shapes,
+    checked_axes,
+    existing_axis,
+    numpy_names,
+    require_ndim,
+    require_tensor,
+    unpacked,
+)
+
+
+def _resolved(name: str, x: Tensor, sizes: Sequence[int | Sequence[int]]) -> Shape:
+    """The shape that a user asked for, with its -1 filled in."""
+    require_tensor(name, x)
+    asked = shape = integers(name, sizes)
+    if asked.count(-1) == 1 and prod(asked) < 0:
+        shape = tuple([x.numel() // -prod(asked) if n == -1 else n for n in asked])
+    if prod(shape) != x.numel() or min(shape, default=0) < 0:
+        raise ShapeError(f"{name} cannot arrange the {x.numel()} elements of shape {x.shape} as {asked}.")
+    return shape
+
+
+def _can_view(x: Tensor, shape: Shape) -> bool:
+    return not x._form.views or x._layout().reshape(shape) is not None
+
+
+def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] = ()) -> Tensor:
+    """The same elements in a new shape: a view where possible, else a copy. One size may be -1."""
+    resolved = _resolved("reshape", input, sizes or shape)
+    return view_of(input if _can_view(input, resolved) else clone(input), Reshape(resolved))
+
+
+def view(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
+    """Like `reshape`, but never a copy."""
+    resolved = _resolved("view", self, shape)
+    if not _can_view(self, resolved):
+        raise ShapeError(f"view cannot show this strided tensor of shape {self.shape} as {resolved}. Use reshape.")
+    return view_of(self, Reshape(resolved))
+
+
+def permute(input: Tensor, *each: int | Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    """A view with the dimensions in another order."""
+    require_tensor("permute", input)
+    dims = integers("permute", each or dims)
+    axes = tuple([checked_axis("permute", dim, input.ndim) for dim in dims])
+    if sorted(axes) != list(range(input.ndim)):
+        raise ShapeError(f"permute needs each dimension of shape {input.shape} once, not {dims}.")
+    return view_of(input, Permute(axes))
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
+    require_tensor("transpose", input)
+    first, second = checked_axis("transpose", dim0, input.ndim), checked_axis("transpose", dim1, input.ndim)
+    swap = {first: second, second: first}
+    return view_of(input, Permute(tuple([swap.get(axis, axis) for axis in range(input.ndim)])))
+
+
+def expand(self: Tensor, *sizes: int | Sequence[int]) -> Tensor:
+    """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
+    asked = integers("expand", sizes)
+    padded = (1,) * (len(asked) - self.ndim) + self.shape
+    shape = tuple([have if want == -1 else want for want, have in zip(asked, padded, strict=False)])
+    if len(asked) < self.ndim or any(n < 0 or have not in (1, n) for n, have in zip(shape, padded, strict=True)):
+        raise ShapeError(f"expand cannot stretch {self.shape} to {asked}: only dimensions of size 1 can grow.")
+    return view_of(self, Reshape(shape) if shape == padded else Expand(shape))
+
+
+@numpy_names
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size 1."""
+    require_tensor("unsqueeze", input)
+    axis = checked_axis("unsqueeze", dim, input.ndim + 1)
+    return view_of(input, Reshape((*input.shape[:axis], 1, *input.shape[axis:])))
+
+
+@numpy_names
+def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+    """A view without the dimensions of size 1, or without those among `dim`."""
+    require_tensor("squeeze", input)
+    axes = checked_axes("squeeze", dim, input.ndim)
+    return view_of(input, Reshape(tuple([n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])))
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim`, both included."""
+    require_tensor("flatten", input)
+    start, end = checked_axis("flatten", start_dim, input.ndim), checked_axis("flatten", end_dim, input.ndim) + 1
+    if start >= end:
+        raise ShapeError(f"flatten got start_dim={start_dim} after end_dim={end_dim}, for shape {input.shape}.")
+    return reshape(input, *input.shape[:start], prod(input.shape[start:end]), *input.shape[end:])
+
+
+def ravel(input: Tensor) -> Tensor:
+    """Every element, in one dense dimension."""
+    return flatten(input).contiguous()
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split one dimension into several. One size may be -1."""
+    require_tensor("unflatten", input)
+    axis = checked_axis("unflatten", dim, input.ndim)
+    return reshape(input, _resolved("unflatten", input, (*input.shape[:axis], *sizes, *input.shape[axis + 1 :])))
+
+
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with some dimensions in new places, and the others in their old order."""
+    require_tensor("movedim", input)
+    old, new = (
+        [checked_axis("movedim", d, input.ndim) for d in integers("movedim", [x])] for x in (source, destination)
+    )
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise ShapeError(f"movedim needs one distinct place for each dimension, and got {source} and {destination}.")
+    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(input.ndim) if axis not in old)
+    return permute(input, [moved[axis] if axis in moved else next(others) for axis in range(input.ndim)])
+
+
+def t(input: Tensor) -> Tensor:
+    """A view of a matrix with its rows and columns swapped."""
+    require_ndim("t", input, 0, 1, 2)
+    return transpose(input, 0, -1)
+
+
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """`expand`, as a function."""
+    require_tensor("broadcast_to", input)
+    return expand(input, size)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors in the shape that they broadcast to."""
+    require_tensor("broadcast_tensors", *tensors)
+    shape = broadcast_shapes("broadcast_tensors", *(x.shape for x in tensors))
+    return tuple([expand(x, shape) for x in tensors])
+
+
+# Views of a tensor's parts
+
+
+def part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    return view_of(x, Index((*map(range, x.shape[:axis]), range(start, stop) if start < stop else range(0))))
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` positions along `dim`, from `start`."""
+    axis, (start, length) = existing_axis("narrow", input, dim), integers("narrow", (start, length))
+    size = input.shape[axis]
+    first = start + size if start < 0 else start
+    if not 0 <= first <= first + length <= size:
+        raise OutOfRangeError(f"narrow cannot take {length} positions from {start} in a dimension of size {size}.")
+    return part(input, axis, first, first + length)
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of one position along `dim`, without that dimension."""
+    axis, (index,) = existing_axis("select", input, dim), integers("select", (index,))
+    if not -input.shape[axis] <= index < input.shape[axis]:
+        raise out_of_range(f"For dimension {axis}, index", index, -input.shape[axis], input.shape[axis])
+    return view_of(input, Index((*map(range, input.shape[:axis]), index)))
+
+
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each position along `dim`."""
+    axis = existing_axis("unbind", input, dim)
+    return tuple([select(input, axis, index) for index in range(input.shape[axis])])
+
+
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim` of the given sizes, or all of one size but perhaps the last."""
+    axis = existing_axis("split", tensor, dim)
+    size, sizes = tensor.shape[axis], checked_shape("split", (split_size_or_sections,))
+    if not isinstance(split_size_or_sections, list | tuple) and sizes[0]:
+        sizes = tuple([min(sizes[0], size - start) for start in range(0, max(size, 1), sizes[0])])
+    if sum(sizes) != size:
+        raise ShapeError(f"split got sizes {sizes}, which must add up to {size}, dimension {dim} of {tensor.shape}.")
+    return tuple([part(tensor, axis, *ends) for ends in pairwise(accumulate(sizes, initial=0))])
+
+
+def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    return split(self, split_size, dim)
+
+
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views along `dim`, all of one size but perhaps the last."""
+    size, (chunks,) = input.shape[existing_axis("chunk", input, dim)], integers("chunk", (chunks,))
+    if chunks < 1:
+        raise ArgumentError(f"chunk needs at least 1 chunk, not {chunks}.")
+    return split(input, -(-size // chunks) if size else [0] * chunks, dim)
+
+
+# Joining
+
+
+class _CatNode(Node):
+    __slots__ = ("axis", "sizes")
+
+    def __init__(self, edges: Sequence[Edge | None], axis: int, sizes: Sequence[int]) -> None:
+        super().__init__("cat", edges)
+        self.axis, self.sizes = axis, sizes
+
+    def backward(self, grad: Tensor) -> Sequence[Tensor | None]:
+        whole, spans = tuple(map(range, grad.shape[: self.axis])), pairwise(accumulate(self.sizes, initial=0))
+        return [seen(grad, Index((*whole, range(*span) or range(0)))) for span in spans]
+
+
+class _Cat(Op):
+    def node(self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made) -> Node:
+        return _CatNode(edges, options["axis"], [x.shape[options["axis"]] for x in inputs])
+
+
+_cat = _Cat(lambda xp, *parts, axis: xp.concat(parts, axis=axis), name="cat", differentiable=True)
+
+
+def _listed(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not isinstance(tensors, list | tuple):
+        raise DTypeError(f"{name} takes a list or tuple of tensors, not {type(tensors).__name__}: {name}([a, b]).")
+    if not tensors:
+        raise ArgumentError(f"{name} needs at least one tensor.")
+    require_tensor(name, *tensors)
+    return tensors
+
+
+@numpy_names
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along a dimension that they have."""
+    dtype = reduce(dtypes.promote_types, [x.dtype for x in _listed("cat", tensors)])
+    # Scripts start a growing result from tensor([]), which PyTorch lets join any shape.
+    parts = [cast(x, dtype) for x in [x for x in tensors if x.shape != (0,)] or tensors]
+    first = parts[0].shape
+    axis = checked_axis("cat", dim, len(first))
+    for x in parts:
+        if not x.shape:
+            raise ShapeError("cat cannot join 0-d tensors. Use stack.")
+        if x.ndim != len(first) or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
+            raise ShapeError(f"cat got shapes {first} and {x.shape}, which may differ only in dimension {dim}.")
+    return _cat(*parts, axis=axis)
+
+
+concat = concatenate = cat
+
+
+@numpy_names
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    for x in _listed("stack", tensors):
+        if x.shape != tensors[0].shape:
+            raise ShapeError(f"stack needs tensors of one shape, and got {tensors[0].shape} and {x.shape}.")
+    axis = checked_axis("stack", dim, tensors[0].ndim + 1)
+    return cat([unsqueeze(x, axis) for x in tensors], axis)
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join matrices side by side, or vectors end to end."""
+    parts = [x if x.shape else reshape(x, 1) for x in _listed("hstack", tensors)]
+    return cat(parts, min(parts[0].ndim - 1, 1))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join matrices top to bottom. A vector is one row."""
+    return cat([x if x.ndim > 1 else reshape(x, 1, x.numel()) for x in _listed("vstack", tensors)])
+
+
+# Copies with the elements reversed, rotated or repeated
+
+
+_flip = Op(
+    lambda xp, x, *, axes: xp.copy(xp.flip(x, axis=axes)), lambda xp, grad, axes: xp.flip(grad, axis=axes), name="flip"
+)
+
+
+def flip(input: Tensor, *each: int | Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    """A copy with the order reversed along some dimensions."""
+    require_tensor("flip", input)
+    dims = integers("flip", each or (dims,))
+    axes = checked_axes("flip", dims, input.ndim)
+    return _flip(input, axes=axes) if dims and axes else clone(input)
+
+
+def _reversed(self: Tensor) -> Tensor:
+    return flip(self, 0)
+
+
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
+    """Move elements along `dims`, those that fall off the end coming in at the start; without `dims`, flattened."""
+    if dims is None:
+        return reshape(roll(flatten(input), shifts, 0), input.shape)
+    shifts, dims = integers("roll", (shifts,)), integers("roll", (dims,))
+    if len(shifts) != len(dims):
+        raise ArgumentError(f"roll needs one shift for each dimension, and got shifts={shifts} and dims={dims}.")
+    for shift, dim in zip(shifts, dims, strict=True):
+        axis = existing_axis("roll", input, dim)
+        size = input.shape[axis]
+        cut = -shift % max(size, 1)
+        input = cat([part(input, axis, cut, size), part(input, axis, 0, cut)], axis)
+    return input
+
+
+def repeat(self: Tensor, *repeats: int | Sequence[int]) -> Tensor:
+    """Copies of the whole tensor, so many along each dimension."""
+    counts = checked_shape("repeat", repeats)
+    if len(counts) < self.ndim:
+        raise ShapeError(f"repeat got {counts} for a tensor of shape {self.shape}. Give a count for every dimension.")
+    pairs = list(zip(counts, (1,) * (len(counts) - self.ndim) + self.shape, strict=True))
+    spaced = reshape(self, [n for _, size in pairs for n in (1, size)])
+    return reshape(clone(expand(spaced, [n for pair in pairs for n in pair])), [count * size for count, size in pairs])
+
+
+def tile(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
+    """`repeat`, where leading counts of 1 may be left out."""
+    require_tensor("tile", input)
+    counts = checked_shape("tile", dims)
+    return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
+
+
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A copy of the windows that slide along a dimension, which then counts them. A new last one runs within each."""
+    axis, (size, step) = existing_axis("unfold", self, dimension), integers("unfold", (size, step))
+    if not 0 < size <= self.shape[axis] or step < 1:
+        raise ArgumentError(f"unfold needs size from 1 to {self.shape[axis]} and step >= 1, not {size} and {step}.")
+    starts = arange(0, self.shape[axis] - size + 1, step, device=self.device)
+    windows = self[(*[slice(None)] * axis, unsqueeze(starts, 1) + arange(size, device=self.device))]
+    return windows.movedim(axis + 1, -1)
+
+
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
+    """The coordinates of a grid with these vectors as its sides. With "xy", the first two dimensions swap."""
+    if indexing not in ("ij", "xy"):
+        raise ArgumentError(f'meshgrid takes indexing="ij" or "xy", not {indexing!r}.')
+    sides = unpacked("meshgrid", tensors)
+    for side in sides:
+        require_ndim("meshgrid", side, 0, 1)
+    grids = broadcast_tensors(*[reshape(x, x.numel(), *[1] * (len(sides) - n - 1)) for n, x in enumerate(sides)])
+    return tuple([grid.transpose(0, 1) for grid in grids]) if indexing == "xy" and len(grids) > 1 else grids
+
+
+class MovementMethods:
+    __slots__ = ()
+
+    reshape = reshape
+    view = view
+    permute = permute
+    transpose = swapaxes = transpose
+    expand = expand
+    unsqueeze = unsqueeze
+    squeeze = squeeze
+    flatten = flatten
+    ravel = ravel
+    unflatten = unflatten
+    movedim = movedim
+    t = t
+    broadcast_to = broadcast_to
+    narrow = narrow
+    select = select
+    unbind = unbind
+    split = _split_method
+    chunk = chunk
+    flip = flip
+    __reversed__ = _reversed
+    roll = roll
+    repeat = repeat
+    tile = tile
+    unfold = unfold
