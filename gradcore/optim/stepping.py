@@ -22,7 +22,7 @@ from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.steps import Update
 from gradcore.core.tape import end_step
 from gradcore.core.tensor import Tensor
-from gradcore.ops.creation import tensor
+from gradcore.ops.create import tensor
 from gradcore.optim.checks import accept_hints
 from gradcore.optim.groups import Group, Params
 from gradcore.optim.optimizer import Optimizer

@@ -44,7 +44,7 @@ from gradcore.nn.functional.losses.regression import (
 from gradcore.nn.functional.normalization import group_norm, layer_norm, rms_norm
 from gradcore.nn.functional.spatial import *  # noqa: F403
 from gradcore.ops import sigmoid, tanh
-from gradcore.ops.products import linear
+from gradcore.ops.linalg import linear
 
 __all__ = [
     "batch_norm",

@@ -10,10 +10,10 @@ from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import require_choice, require_positive
-from gradcore.ops.creation import DTypeLike
+from gradcore.ops.create import DTypeLike
+from gradcore.ops.elementwise.math import complementary_error, logistic
 from gradcore.ops.inplace import honouring_inplace
 from gradcore.ops.operands import require_floating, require_tensor
-from gradcore.ops.special import complementary_error, logistic
 
 GELU_FORMS = ("none", "tanh")
 

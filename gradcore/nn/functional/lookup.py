@@ -8,8 +8,8 @@ from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.checks import refuse_options, require_sizes
 from gradcore.ops.conversion import cast
+from gradcore.ops.index import checked_index, take_rows
 from gradcore.ops.operands import require_floating, require_tensor
-from gradcore.ops.rows import checked_index, take_rows
 
 
 def padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:

@@ -13,8 +13,8 @@ from gradcore.nn.checks import require_choice
 from gradcore.nn.functional.activations import log_one_plus_exp
 from gradcore.nn.functional.losses.common import REDUCTIONS, chained, matched, reduce_loss, reduced
 from gradcore.ops.conversion import cast
+from gradcore.ops.elementwise.math import logistic
 from gradcore.ops.operands import require_tensor
-from gradcore.ops.special import logistic
 
 KL_REDUCTIONS = ("batchmean", *REDUCTIONS)
 #: Bounds the gradient of a certain mistake. PyTorch rounds it to float32 in every dtype.

@@ -12,8 +12,8 @@ from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.movement import reshape, unsqueeze
 from gradcore.ops.operands import require_floating
-from gradcore.ops.shapes import reshape, unsqueeze
 
 Sizes = int | Sequence[int]
 #: How many elements to add before and after an axis. A negative number removes them.
