@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from gradcore import ops
+from gradcore.core.checks import Dims, checked_axes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.tensor import Tensor
-from gradcore.ops.operands import Dims, checked_axes, numpy_names, require_tensor
+from gradcore.ops.operands import numpy_names, require_tensor
 
 __all__ = ["norm", "vector_norm"]
 

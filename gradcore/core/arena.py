@@ -9,20 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradcore.core import dtypes
 from gradcore.core.backend import Backend, Block
+from gradcore.core.checks import checked_shape
 from gradcore.core.devices import DeviceLike, backend_for, device
-from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ArenaError, ArgumentError, OutOfMemoryError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array
-from gradcore.core.storage import Storage, holding
+from gradcore.core.storage import Storage, holding, new_storage
 from gradcore.core.tape import tapes
-
-if TYPE_CHECKING:
-    from gradcore.core.tensor import Tensor
+from gradcore.core.tensor import Tensor, over
 
 
 @dataclass
@@ -106,8 +104,6 @@ class Arena:
 
     def empty(self, shape: int | Sequence[int], dtype: dtypes.dtype | None = None) -> Tensor:
         """An aligned, uninitialised tensor."""
-        from gradcore.core.tensor import over
-
         dtype = dtypes.checked(dtype or dtypes.get_default_dtype())
         tapes.on[self._backend].run()
         return over(new_storage(self._backend, checked_shape("empty", (shape,)), dtype, self), self._backend)
@@ -341,20 +337,3 @@ def outside_arenas() -> Iterator[None]:
 def arena_on(backend: Backend) -> Arena | None:
     """The arena that this thread is using on a device."""
     return tapes.on[backend].arena
-
-
-def new_storage(backend: Backend, shape: Shape, dtype: dtypes.dtype, arena: Arena | None) -> Storage:
-    """Uninitialised memory: on an arena's stack, or else in a pooled block of its own."""
-    nbytes = prod(shape) * dtype.itemsize
-    block, offset = (backend.allocate(nbytes), 0) if arena is None else arena.carve(nbytes)
-    storage = holding(backend.place(block, offset, shape, dtype))
-    if arena is not None:
-        arena.admit(storage)
-    return storage
-
-
-def permanent_storage(backend: Backend, shape: Shape, dtype: dtypes.dtype, arena: Arena | None) -> Storage:
-    """Uninitialised memory for a gradient or optimizer state, which outlives any scope."""
-    storage = new_storage(backend, shape, dtype, None) if arena is None else arena.keep(shape, dtype)
-    storage.permanent = True
-    return storage

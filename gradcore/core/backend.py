@@ -54,9 +54,8 @@ class Backend:
         self._dtypes: dict[object, dtype] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from gradcore.core.devices import backend_for
-
-        return backend_for, (self.device,)
+        # A copy is the registry's one backend for the device.
+        return getattr, (self.device, "_backend")
 
     # Arrays
 

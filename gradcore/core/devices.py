@@ -40,6 +40,10 @@ class device:
             raise DeviceError(f'Unknown device {type!r}. Use "cpu", "cuda" or "cuda:N".')
         self.type, self.index = match[1], None if match[2] is None else int(match[2])
 
+    @property
+    def _backend(self) -> Backend:
+        return backend_for(self)
+
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
 

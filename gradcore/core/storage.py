@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import weakref
+from math import prod
 from typing import TYPE_CHECKING
 
+from gradcore.core import dtypes
 from gradcore.core.errors import ArenaError, GradcoreError
 from gradcore.core.form import Form
+from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array
 from gradcore.core.views import read_through
 
 if TYPE_CHECKING:
     from gradcore.core.arena import Arena
+    from gradcore.core.backend import Backend
     from gradcore.core.tape import Tape
 
 
@@ -106,3 +110,20 @@ class Elements:
         """The values as they are now, in an array that is only for reading."""
         form, array = self._form, self._storage.values()
         return read_through(form.backend.xp, array, form.views) if form.views else array
+
+
+def new_storage(backend: Backend, shape: Shape, dtype: dtypes.dtype, arena: Arena | None) -> Storage:
+    """Uninitialised memory: on an arena's stack, or else in a pooled block of its own."""
+    nbytes = prod(shape) * dtype.itemsize
+    block, offset = (backend.allocate(nbytes), 0) if arena is None else arena.carve(nbytes)
+    storage = holding(backend.place(block, offset, shape, dtype))
+    if arena is not None:
+        arena.admit(storage)
+    return storage
+
+
+def permanent_storage(backend: Backend, shape: Shape, dtype: dtypes.dtype, arena: Arena | None) -> Storage:
+    """Uninitialised memory for a gradient or optimizer state, which outlives any scope."""
+    storage = new_storage(backend, shape, dtype, None) if arena is None else arena.keep(shape, dtype)
+    storage.permanent = True
+    return storage

@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from gradcore.core import dtypes
-from gradcore.core.arena import permanent_storage
 from gradcore.core.backend import Backend, HostArray
+from gradcore.core.checks import checked_axis, checked_shape
 from gradcore.core.devices import DeviceLike, backend_for, device
-from gradcore.core.dimensions import checked_axis, checked_shape
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
 from gradcore.core.form import Form, Size, form_of
 from gradcore.core.layout import Layout, Shape
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Update
-from gradcore.core.storage import Elements, Storage, holding
+from gradcore.core.storage import Elements, Storage, holding, permanent_storage
 from gradcore.core.tape import mixed_devices, tapes
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ import numpy as np
 from gradcore.compiler.trees import map_leaves
 from gradcore.core.arena import outside_arenas
 from gradcore.core.backend import HostArray
+from gradcore.core.checks import require_sizes
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
 from gradcore.core.primitives import out_of_range
@@ -19,7 +20,7 @@ from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
 from gradcore.data.datasets import IterableDataset, Subset, TensorDataset
 from gradcore.data.gather import Gather
-from gradcore.data.samplers import require_count, shuffled
+from gradcore.data.samplers import shuffled
 from gradcore.ops import asarray, stack, tensor
 
 
@@ -69,7 +70,8 @@ class DataLoader:
             raise ArgumentError("DataLoader takes shuffle=True or a sampler, not both.")
         if isinstance(dataset, IterableDataset) and (shuffle or sampler is not None):
             raise ArgumentError("An IterableDataset sets its own order, so DataLoader cannot shuffle or sample it.")
-        self.dataset, self.batch_size = dataset, require_count("DataLoader", "batch_size", batch_size)
+        require_sizes("DataLoader", batch_size=batch_size)
+        self.dataset, self.batch_size = dataset, int(batch_size)
         self.shuffle, self.sampler, self.drop_last = bool(shuffle), sampler, drop_last
         self.generator, self.collate_fn = generator, collate_fn
         self._device = None if device is None else backend_for(device).device

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcore.core.backend import HostArray
+from gradcore.core.checks import require_sizes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.random import Generator, next_key, random_bits, uniform
 
@@ -24,12 +25,6 @@ def _uniform(count: int, generator: Generator | None) -> HostArray:
 def _rows(numbers: HostArray) -> Iterator[int]:
     rows: list[int] = numbers.tolist()
     return iter(rows)
-
-
-def require_count(owner: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise ArgumentError(f"{owner} needs a positive integer {name}, not {value!r}.")
-    return int(value)
 
 
 class Sampler:
@@ -66,8 +61,9 @@ class RandomSampler(Sampler):
         generator: Generator | None = None,
     ) -> None:
         self.data_source, self.replacement, self.generator = data_source, replacement, generator
-        rows = require_count("RandomSampler", "number of rows", len(data_source))
-        self.num_samples = rows if num_samples is None else require_count("RandomSampler", "num_samples", num_samples)
+        count = len(data_source) if num_samples is None else num_samples
+        require_sizes("RandomSampler", **{"the number of rows": len(data_source)}, num_samples=count)
+        self.num_samples = int(count)
 
     def __iter__(self) -> Iterator[int]:
         rows = len(self.data_source)
@@ -100,7 +96,8 @@ class WeightedRandomSampler(Sampler):
         self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None
     ) -> None:
         self.weights = np.asarray(weights, np.float64)
-        self.num_samples = require_count("WeightedRandomSampler", "num_samples", num_samples)
+        require_sizes("WeightedRandomSampler", num_samples=num_samples)
+        self.num_samples = int(num_samples)
         self.replacement, self.generator = replacement, generator
         if self.weights.ndim != 1 or not np.all((self.weights >= 0) & np.isfinite(self.weights)):
             raise ArgumentError("WeightedRandomSampler needs one finite weight for each row, and none negative.")

@@ -11,6 +11,7 @@ import numpy as np
 from gradcore.compiler.trees import map_leaves
 from gradcore.core.arena import outside_arenas
 from gradcore.core.autograd import store_gradients
+from gradcore.core.checks import require_range
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.op import evaluate, update_each
@@ -26,7 +27,6 @@ from gradcore.distributed.world import STEP, World
 from gradcore.nn.module import Module
 from gradcore.nn.utils import clip_grad_norm_
 from gradcore.ops.create import asarray, zeros, zeros_like
-from gradcore.optim.checks import require_range
 from gradcore.optim.optimizer import Optimizer
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcore.core.arena import permanent_storage
 from gradcore.core.autograd import store_gradients
 from gradcore.core.errors import ArgumentError
 from gradcore.core.layout import Shape
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
+from gradcore.core.storage import permanent_storage
 from gradcore.core.tensor import Tensor, over
 from gradcore.distributed.buckets import Bucket, Collective, Flat
 from gradcore.distributed.world import Collectives, World

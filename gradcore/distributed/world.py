@@ -8,10 +8,10 @@ from typing import Any, Protocol, TypeVar
 
 from gradcore.core import devices
 from gradcore.core.backend import Backend
+from gradcore.core.checks import require_count
 from gradcore.core.errors import ArgumentError, DeviceError, GradcoreError, StateError
 from gradcore.core.primitives import Array
 from gradcore.core.tape import run_tapes, tapes
-from gradcore.optim.checks import require_count
 
 T = TypeVar("T")
 

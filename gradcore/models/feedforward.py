@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from gradcore import nn
-from gradcore.nn.checks import require_fraction
+from gradcore.core.checks import require_fraction
 from gradcore.nn.functional.spatial.geometry import Sizes, per_axis
 
 

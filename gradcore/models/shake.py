@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from gradcore import nn
+from gradcore.core.checks import require_sizes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
-from gradcore.nn.checks import require_sizes
 from gradcore.ops import cat, rand
 
 _STEM_WIDTH = 16

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from gradcore import ops
+from gradcore.core.checks import require_choice, require_numbers, require_positive, require_sizes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.checks import require_choice, require_numbers, require_positive, require_sizes
 from gradcore.nn.functional.activations import GELU_FORMS, require_bounds
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
@@ -113,7 +113,7 @@ class GELU(Module):
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
-        require_choice("GELU", "approximate", approximate, GELU_FORMS)
+        require_choice("GELU", "approximate", approximate, *GELU_FORMS)
         self.approximate = approximate
 
     def forward(self, input: Tensor) -> Tensor:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Self
 
+from gradcore.core.checks import refuse_options, require_sizes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.checks import refuse_options, require_sizes
 from gradcore.nn.functional.lookup import padding_row
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter

@@ -9,11 +9,11 @@ import numpy as np
 
 from gradcore import ops
 from gradcore.core import dtypes
+from gradcore.core.checks import require_choice, require_positive
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_choice, require_positive
 from gradcore.ops.operands import require_floating, require_tensor
 
 __all__ = [
@@ -38,7 +38,7 @@ _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"sigmoid": 1.0, "tanh": 5 / 3, "relu": m
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on the weights' deviation that makes up for a nonlinearity. `param` is leaky_relu's slope."""
-    require_choice("calculate_gain", "nonlinearity", nonlinearity, [*_GAINS, "leaky_relu"])
+    require_choice("calculate_gain", "nonlinearity", nonlinearity, *_GAINS, "leaky_relu")
     if nonlinearity == "leaky_relu":
         return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
     return _GAINS[nonlinearity]
@@ -103,7 +103,7 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
 
 
 def _kaiming_deviation(name: str, tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    require_choice(name, "mode", mode, ("fan_in", "fan_out"))
+    require_choice(name, "mode", mode, "fan_in", "fan_out")
     fan_in, fan_out = _fans(name, tensor)
     return calculate_gain(nonlinearity, a) / math.sqrt(fan_in if mode == "fan_in" else fan_out)
 

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcore import ops
+from gradcore.core.checks import integers, require_fraction, require_numbers, require_sizes
 from gradcore.core.devices import DeviceLike
-from gradcore.core.dimensions import integers
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.checks import require_fraction, require_numbers, require_sizes
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.create import DTypeLike, empty

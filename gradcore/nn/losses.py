@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
+from gradcore.core.checks import require_choice, require_fraction, require_positive, require_range
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
-from gradcore.nn.checks import require_choice, require_fraction, require_non_negative, require_positive
 from gradcore.nn.functional.losses.binary import KL_REDUCTIONS
 from gradcore.nn.functional.losses.common import REDUCTIONS
 from gradcore.nn.module import Module
@@ -18,7 +18,7 @@ class _Loss(Module):
 
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__()
-        require_choice(type(self).__name__, "reduction", reduction, self._reductions)
+        require_choice(type(self).__name__, "reduction", reduction, *self._reductions)
         self.reduction = reduction
 
 
@@ -47,7 +47,7 @@ class HuberLoss(_Loss):
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
-        require_positive("HuberLoss", "delta", delta)
+        require_positive("HuberLoss", "delta", delta, finite=False)
         self.delta = delta
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class SmoothL1Loss(_Loss):
 
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
-        require_non_negative("SmoothL1Loss", "beta", beta)
+        require_range("SmoothL1Loss", "beta", beta)
         self.beta = beta
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:

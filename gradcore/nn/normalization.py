@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from gradcore.core import dtypes
+from gradcore.core.checks import require_fraction, require_positive, require_range, require_sizes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
@@ -14,7 +15,6 @@ from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.checks import require_fraction, require_non_negative, require_positive, require_sizes
 from gradcore.nn.functional.normalization import checked_normalized_shape, require_groups
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
@@ -123,7 +123,7 @@ class LayerNorm(_Norm):
         dtype: DTypeLike = None,
     ) -> None:
         shape = checked_normalized_shape("LayerNorm", normalized_shape)
-        require_non_negative("LayerNorm", "eps", eps)
+        require_range("LayerNorm", "eps", eps)
         super().__init__(shape, elementwise_affine, bias, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
@@ -146,7 +146,7 @@ class RMSNorm(_Norm):
         dtype: DTypeLike = None,
     ) -> None:
         shape = checked_normalized_shape("RMSNorm", normalized_shape)
-        require_non_negative("RMSNorm", "eps", eps or 0)
+        require_range("RMSNorm", "eps", eps or 0)
         super().__init__(shape, elementwise_affine, False, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
@@ -172,7 +172,7 @@ class GroupNorm(_Norm):
         bias: bool = True,
     ) -> None:
         require_groups("GroupNorm", num_groups, num_channels)
-        require_non_negative("GroupNorm", "eps", eps)
+        require_range("GroupNorm", "eps", eps)
         super().__init__((num_channels,), affine, bias, device, dtype)
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
 

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from gradcore.core import dtypes, form
-from gradcore.core.arena import arena_on, new_storage
+from gradcore.core.arena import arena_on
 from gradcore.core.backend import HostArray
+from gradcore.core.checks import checked_shape
 from gradcore.core.devices import DeviceLike, backend_for, backend_for_dlpack, backend_of, is_array
-from gradcore.core.dimensions import checked_shape
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, apply, from_array, op
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.storage import holding
+from gradcore.core.storage import holding, new_storage
 from gradcore.core.tensor import Tensor, TensorBase, over
 from gradcore.ops.conversion import cast, to
 from gradcore.ops.operands import as_number, as_operand, promoted, require_tensor

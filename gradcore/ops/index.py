@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradcore.core import dtypes
+from gradcore.core.checks import broadcast_shapes, checked_shape
 from gradcore.core.devices import is_array
-from gradcore.core.dimensions import checked_shape
 from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from gradcore.core.history import view_of
 from gradcore.core.layout import Shape, dense
@@ -26,7 +26,6 @@ from gradcore.ops.inplace import assign, in_place, update
 from gradcore.ops.movement import broadcast_tensors, expand, flatten, movedim, permute, repeat, reshape, unsqueeze
 from gradcore.ops.operands import (
     Operand,
-    broadcast_shapes,
     existing_axis,
     host_values,
     numpy_names,

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from gradcore.core.checks import broadcast_shapes
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
 from gradcore.core.history import edge_of
@@ -15,7 +16,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, clone, move
 from gradcore.ops.create import full
 from gradcore.ops.movement import expand, squeeze, unsqueeze
-from gradcore.ops.operands import Operand, broadcast_shapes, require_tensor
+from gradcore.ops.operands import Operand, require_tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor])
 

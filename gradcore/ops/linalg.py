@@ -8,7 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from gradcore.core import dtypes
-from gradcore.core.dimensions import integers
+from gradcore.core.checks import broadcast_shapes, integers
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
@@ -16,7 +16,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.ops.create import eye
 from gradcore.ops.inplace import in_place
 from gradcore.ops.movement import flatten, movedim, reshape, unsqueeze
-from gradcore.ops.operands import broadcast_shapes, require_floating, require_ndim, require_tensor, unpacked
+from gradcore.ops.operands import require_floating, require_ndim, require_tensor, unpacked
 
 _matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp, grad, a: a.mT @ grad, name="matmul")
 

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.dimensions import checked_axis, checked_shape, integers
+from gradcore.core.checks import Dims, broadcast_shapes, checked_axes, checked_axis, checked_shape, integers
 from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from gradcore.core.history import Edge, Node, seen, view_of
 from gradcore.core.layout import Shape
@@ -19,16 +19,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.core.views import Expand, Index, Permute, Reshape
 from gradcore.ops.conversion import cast, clone
 from gradcore.ops.create import arange
-from gradcore.ops.operands import (
-    Dims,
-    broadcast_shapes,
-    checked_axes,
-    existing_axis,
-    numpy_names,
-    require_ndim,
-    require_tensor,
-    unpacked,
-)
+from gradcore.ops.operands import existing_axis, numpy_names, require_ndim, require_tensor, unpacked
 
 
 def _resolved(name: str, x: Tensor, sizes: Sequence[int | Sequence[int]]) -> Shape:

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce, wraps
+from functools import reduce, wraps
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
+from gradcore.core.checks import broadcast_shapes, checked_axis
 from gradcore.core.devices import backend_for
-from gradcore.core.dimensions import checked_axis
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
-from gradcore.core.layout import Shape
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, move
 
 Operand = Tensor | Scalar
-Dims = int | Sequence[int] | None
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -115,17 +113,6 @@ def result_type(operands: Sequence[Operand]) -> dtypes.dtype:
     return reduce(dtypes.promote_types, [entry[2] for entry in ranked if entry[:2] == best])
 
 
-@lru_cache(maxsize=1024)
-def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise ShapeError(
-            f"{name} cannot broadcast {listed}. From the right, sizes must be equal or 1; reshape one operand."
-        ) from None
-
-
 def _gathered(operands: list[Operand]) -> list[Operand]:
     """As in PyTorch, a 0-d tensor on the CPU joins tensors on another device."""
     host = backend_for(None)
@@ -171,19 +158,6 @@ def numeric(name: str, *values: Operand) -> list[Any]:
     if dtype_of(operands) is dtypes.bool_:
         raise DTypeError(f"{name} does not take boolean tensors. Use ~, &, | or ^, or convert with .float().")
     return operands
-
-
-def checked_axes(name: str, dim: Dims, ndim: int) -> Shape:
-    """The sorted axes that a user's `dim` names; None or nothing names them all."""
-    if dim is None:
-        return tuple(range(ndim))
-    if type(dim) is int and -ndim <= dim < ndim:
-        return (dim % ndim,)
-    dims = dim if isinstance(dim, tuple | list) else (dim,)
-    axes = [checked_axis(name, d, ndim) for d in dims]
-    if len(set(axes)) < len(axes):
-        raise ArgumentError(f"{name} got dim={dim}, which names a dimension twice.")
-    return tuple(sorted(axes)) if axes and ndim else tuple(range(ndim))
 
 
 def existing_axis(name: str, x: Tensor, dim: int) -> int:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcore.core import dtypes
+from gradcore.core.checks import broadcast_shapes, checked_shape, integers
 from gradcore.core.devices import DeviceLike
-from gradcore.core.dimensions import checked_shape, integers
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
@@ -20,15 +20,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
 from gradcore.ops.create import DTypeLike, Size, empty, full, generate, like_function, requested_shape
 from gradcore.ops.inplace import assign, is_tracked
-from gradcore.ops.operands import (
-    Operand,
-    as_number,
-    broadcast_shapes,
-    require_all,
-    require_floating,
-    require_ndim,
-    require_tensor,
-)
+from gradcore.ops.operands import Operand, as_number, require_all, require_floating, require_ndim, require_tensor
 from gradcore.ops.sort import argsort, searchsorted, topk
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradcore.core import dtypes
-from gradcore.core.dimensions import checked_axis, checked_shape, integers
+from gradcore.core.checks import Dims, broadcast_shapes, checked_axes, checked_axis, checked_shape, integers
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
@@ -20,10 +20,7 @@ from gradcore.ops.elementwise.arithmetic import raised
 from gradcore.ops.elementwise.piecewise import abs, maximum, minimum, sign, signum
 from gradcore.ops.movement import cat, part, reshape
 from gradcore.ops.operands import (
-    Dims,
     as_floating,
-    broadcast_shapes,
-    checked_axes,
     existing_axis,
     host_values,
     numpy_names,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradcore.core.dimensions import integers
+from gradcore.core.checks import checked_axes, integers
 from gradcore.core.errors import OutOfRangeError, ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
@@ -20,7 +20,6 @@ from gradcore.ops.movement import flatten, movedim, part, reshape
 from gradcore.ops.operands import (
     Operand,
     as_operand,
-    checked_axes,
     existing_axis,
     host_values,
     numpy_names,

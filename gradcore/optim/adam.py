@@ -5,13 +5,9 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from gradcore.core.arena import Arena
+from gradcore.core.checks import require_length, require_range
 from gradcore.optim import rules
-from gradcore.optim.checks import (
-    Hints,
-    require_length,
-    require_nonnegative,
-    require_range,
-)
+from gradcore.optim.checks import Hints, require_nonnegative
 from gradcore.optim.decay import DEFAULT_DECAY, check_decoupling, decay_per_step, with_reference_lr
 from gradcore.optim.groups import Group, Params
 from gradcore.optim.stepping import Recipe, RuleOptimizer

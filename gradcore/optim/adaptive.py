@@ -5,12 +5,9 @@ from __future__ import annotations
 from typing import Unpack
 
 from gradcore.core.arena import Arena
+from gradcore.core.checks import require_fraction
 from gradcore.optim import rules
-from gradcore.optim.checks import (
-    Hints,
-    require_fraction,
-    require_nonnegative,
-)
+from gradcore.optim.checks import Hints, require_nonnegative
 from gradcore.optim.groups import Group, Params
 from gradcore.optim.stepping import Recipe, RuleOptimizer
 

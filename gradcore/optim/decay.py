@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gradcore.core.checks import require_positive, require_range
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.nn.module import Module
-from gradcore.optim.checks import require_positive, require_range
 from gradcore.optim.groups import Group
 
 

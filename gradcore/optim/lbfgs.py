@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gradcore.core.arena import Placement, arena_on, outside_arenas
+from gradcore.core.checks import require_choice, require_count
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
 from gradcore.core.grad_mode import enable_grad, no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.ops import cat, zeros_like
-from gradcore.optim.checks import require_choice, require_count, require_nonnegative
+from gradcore.optim.checks import require_nonnegative
 from gradcore.optim.groups import Group, Params
 from gradcore.optim.line_search import Point, strong_wolfe
 from gradcore.optim.optimizer import Optimizer

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from gradcore.core.arena import Arena
+from gradcore.core.checks import require_choice, require_count, require_fraction, require_length, require_range
 from gradcore.core.errors import ShapeError
 from gradcore.optim import rules
-from gradcore.optim.checks import (
-    require_choice,
-    require_count,
-    require_fraction,
-    require_length,
-    require_nonnegative,
-    require_range,
-)
+from gradcore.optim.checks import require_nonnegative
 from gradcore.optim.decay import decay_per_step
 from gradcore.optim.groups import Group, Params
 from gradcore.optim.stepping import Recipe, RuleOptimizer

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 from gradcore.compiler.trees import map_leaves, outlive_scope
 from gradcore.core import dtypes
-from gradcore.core.arena import Arena, outside_arenas, permanent_storage
+from gradcore.core.arena import Arena, outside_arenas
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.layout import Shape
+from gradcore.core.storage import permanent_storage
 from gradcore.core.tape import mixed_devices
 from gradcore.core.tensor import Tensor, over
 from gradcore.ops.conversion import destination

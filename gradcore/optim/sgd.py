@@ -5,13 +5,10 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from gradcore.core.arena import Arena
+from gradcore.core.checks import require_fraction
 from gradcore.core.errors import ArgumentError
 from gradcore.optim import rules
-from gradcore.optim.checks import (
-    Hints,
-    require_fraction,
-    require_nonnegative,
-)
+from gradcore.optim.checks import Hints, require_nonnegative
 from gradcore.optim.decay import DEFAULT_DECAY, check_decoupling, decay_per_step, with_reference_lr
 from gradcore.optim.groups import Group, Params
 from gradcore.optim.stepping import Recipe, RuleOptimizer

@@ -7,7 +7,7 @@ import pytest
 
 import gradcore
 from gradcore import Arena, nn, optim
-from gradcore.core.arena import permanent_storage
+from gradcore.core.storage import permanent_storage
 from gradcore.core.tensor import over
 
 

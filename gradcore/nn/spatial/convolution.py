@@ -5,11 +5,11 @@ from __future__ import annotations
 from math import prod
 from typing import ClassVar
 
+from gradcore.core.checks import require_sizes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_sizes
 from gradcore.nn.functional.spatial.convolution import convolve, margins_for
 from gradcore.nn.functional.spatial.geometry import Sizes, per_axis, require_spatial
 from gradcore.nn.functional.spatial.padding import MODES, pad

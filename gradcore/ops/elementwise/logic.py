@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from gradcore.core import dtypes
+from gradcore.core.checks import broadcast_shapes
 from gradcore.core.errors import DTypeError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
@@ -20,7 +21,6 @@ from gradcore.ops.operands import (
     as_floating,
     as_number,
     as_operand,
-    broadcast_shapes,
     dtype_of,
     promoted,
     require_mask,

@@ -6,8 +6,8 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from gradcore.core.checks import require_range
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
-from gradcore.optim.checks import require_range
 from gradcore.optim.optimizer import Optimizer
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from gradcore.core.checks import require_count, require_positive, require_range
 from gradcore.core.errors import ArgumentError
-from gradcore.optim.checks import require_count, require_positive, require_range
 from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
 from gradcore.optim.optimizer import Optimizer
 

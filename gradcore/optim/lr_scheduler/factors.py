@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from gradcore.core.checks import require_count, require_fraction, require_positive, require_range
 from gradcore.core.errors import DTypeError
-from gradcore.optim.checks import require_count, require_fraction, require_positive, require_range
 from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
 from gradcore.optim.optimizer import Optimizer
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradcore.core.checks import require_choice, require_count, require_fraction, require_positive, require_range
 from gradcore.core.errors import ArgumentError
-from gradcore.optim.checks import require_choice, require_count, require_fraction, require_positive, require_range
 from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
 from gradcore.optim.lr_scheduler.cosine import cosine
 from gradcore.optim.optimizer import Optimizer

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from gradcore.optim.checks import require_choice, require_count, require_range
+from gradcore.core.checks import require_choice, require_count, require_range
 from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
 from gradcore.optim.optimizer import Optimizer
 

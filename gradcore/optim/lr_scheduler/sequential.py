@@ -6,8 +6,8 @@ import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradcore.core.checks import require_count
 from gradcore.core.errors import ArgumentError, StateError
-from gradcore.optim.checks import require_count
 from gradcore.optim.lr_scheduler.base import LRScheduler, checked_optimizer
 from gradcore.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from gradcore.optim.optimizer import Optimizer
