@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from gradcore import ops
+from gradcore.core.checks import require_choice, require_positive
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_choice, require_positive
 from gradcore.ops.create import DTypeLike
 from gradcore.ops.elementwise.math import complementary_error, logistic
 from gradcore.ops.inplace import honouring_inplace
@@ -152,7 +152,7 @@ def _(xp: Namespace, grad: Array, x: Array, gate: Array) -> Array:
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """x · Φ(x), with the normal distribution's Φ or its "tanh" approximation (Hendrycks & Gimpel, 2016)."""
     require_floating("gelu", input)
-    require_choice("gelu", "approximate", approximate, GELU_FORMS)
+    require_choice("gelu", "approximate", approximate, *GELU_FORMS)
     return _gelu(input) if approximate == "none" else _gelu_tanh(input)
 
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from gradcore import ops
 from gradcore.core import dtypes
+from gradcore.core.checks import broadcast_shapes, require_fraction
 from gradcore.core.errors import DTypeError, ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import next_key
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_fraction
 from gradcore.nn.functional.dropouts import survivors, thinned
 from gradcore.ops.conversion import cast
-from gradcore.ops.operands import broadcast_shapes, require_floating, require_tensor
+from gradcore.ops.operands import require_floating, require_tensor
 
 _NAME = "scaled_dot_product_attention"
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from math import prod
 
+from gradcore.core.checks import require_range
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import evaluate, op, update_each
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_non_negative
 from gradcore.nn.functional.channels import per_channel, require_channels
 
 
@@ -75,7 +75,7 @@ def batch_norm(
 ) -> Tensor:
     """Normalize dimension 1. Training uses the batch's statistics and updates the running ones in place."""
     require_channels("batch_norm", input, running_mean, running_var, weight, bias)
-    require_non_negative("batch_norm", "eps", eps)
+    require_range("batch_norm", "eps", eps)
     if not training:
         if running_mean is None or running_var is None:
             raise ArgumentError("batch_norm needs running_mean and running_var when training is False.")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gradcore import ops
+from gradcore.core.checks import Dims, broadcast_shapes
 from gradcore.core.tensor import Tensor
-from gradcore.ops.operands import Dims, broadcast_shapes, require_floating
+from gradcore.ops.operands import require_floating
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:

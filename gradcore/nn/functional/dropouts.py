@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gradcore.core.checks import require_fraction
 from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import next_key, random_bits
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_fraction
 from gradcore.ops.inplace import honouring_inplace
 from gradcore.ops.operands import require_floating
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gradcore import ops
 from gradcore.core import dtypes
+from gradcore.core.checks import refuse_options, require_sizes
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import refuse_options, require_sizes
 from gradcore.ops.conversion import cast
 from gradcore.ops.index import checked_index, take_rows
 from gradcore.ops.operands import require_floating, require_tensor

@@ -8,13 +8,12 @@ from math import prod
 import numpy as np
 
 from gradcore import ops
-from gradcore.core.dimensions import checked_shape
+from gradcore.core.checks import checked_shape, require_range, require_sizes
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_non_negative, require_sizes
 from gradcore.nn.functional.channels import require_channels
 from gradcore.ops.operands import require_floating
 
@@ -78,7 +77,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Give the last dimensions a mean of 0 and a variance of 1, then scale and shift (Ba et al., 2016)."""
-    require_non_negative("layer_norm", "eps", eps)
+    require_range("layer_norm", "eps", eps)
     axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
     return _sample_norm(input, weight, bias, axes=axes, eps=float(eps), centre=True)
 
@@ -89,7 +88,7 @@ def rms_norm(
     """Divide the last dimensions by their root mean square, then scale. `eps` defaults to the dtype's."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
     eps = float(np.finfo(input.dtype.numpy).eps if eps is None else eps)
-    require_non_negative("rms_norm", "eps", eps)
+    require_range("rms_norm", "eps", eps)
     return _sample_norm(input, weight, None, axes=axes, eps=eps, centre=False)
 
 
@@ -105,7 +104,7 @@ def group_norm(
     """Normalize each sample within groups of channels, then scale and shift each channel (Wu & He, 2018)."""
     require_channels("group_norm", input, weight, bias)
     require_groups("group_norm", num_groups, input.shape[1])
-    require_non_negative("group_norm", "eps", eps)
+    require_range("group_norm", "eps", eps)
     groups = (num_groups, input.shape[1] // num_groups)
     grouped = ops.reshape(input, (len(input), *groups, *input.shape[2:]))
     affine = [None if x is None else ops.reshape(x, (*groups, *[1] * (input.ndim - 2))) for x in (weight, bias)]

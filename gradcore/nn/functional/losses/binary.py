@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gradcore import ops
+from gradcore.core.checks import require_choice
 from gradcore.core.errors import ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_choice
 from gradcore.nn.functional.activations import log_one_plus_exp
 from gradcore.nn.functional.losses.common import REDUCTIONS, chained, matched, reduce_loss, reduced
 from gradcore.ops.conversion import cast
@@ -131,7 +131,7 @@ def binary_cross_entropy_with_logits(
 
 def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """t·(log t − x), for log-probabilities x. "batchmean" gives the divergence per row; "mean" is per element."""
-    require_choice("kl_div", "reduction", reduction, KL_REDUCTIONS)
+    require_choice("kl_div", "reduction", reduction, *KL_REDUCTIONS)
     input, target = matched("kl_div", input, target, "none")
     if log_target:
         losses = ops.exp(target) * (target - input)

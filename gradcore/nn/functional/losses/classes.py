@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from gradcore import ops
 from gradcore.core import dtypes
+from gradcore.core.checks import require_choice, require_fraction
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_choice, require_fraction
 from gradcore.nn.functional.channels import per_channel
 from gradcore.nn.functional.losses.common import REDUCTIONS, reduce_loss
 from gradcore.ops.conversion import cast
@@ -119,7 +119,7 @@ def _require_classes(
 ) -> None:
     if not hasattr(ignore_index, "__index__"):
         raise ArgumentError(f"{name} needs an integer for ignore_index, not {ignore_index!r}. The default is -100.")
-    require_choice(name, "reduction", reduction, REDUCTIONS)
+    require_choice(name, "reduction", reduction, *REDUCTIONS)
     require_floating(name, input, weight)
     require_tensor(name, target)
     classes = input.shape[1:2] or input.shape

@@ -8,10 +8,10 @@ from __future__ import annotations
 from math import prod
 
 from gradcore import ops
+from gradcore.core.checks import require_choice
 from gradcore.core.errors import ShapeError
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_choice
 from gradcore.ops.operands import promoted, require_floating, require_tensor
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -30,7 +30,7 @@ def chained(grad: Array, slopes: Array, reduction: str) -> Array:
 
 def reduce_loss(name: str, losses: Tensor, reduction: str) -> Tensor:
     """`reduced`, for a loss that is composed of tensor operations."""
-    require_choice(name, "reduction", reduction, REDUCTIONS)
+    require_choice(name, "reduction", reduction, *REDUCTIONS)
     return losses if reduction == "none" else ops.mean(losses) if reduction == "mean" else ops.sum(losses)
 
 
@@ -49,7 +49,7 @@ def require_shape(name: str, input: Tensor, other: Tensor, role: str = "targets"
 
 def matched(name: str, input: Tensor, target: Tensor, reduction: str) -> list[Tensor]:
     """Predictions and targets of one shape, in one floating-point dtype."""
-    require_choice(name, "reduction", reduction, REDUCTIONS)
+    require_choice(name, "reduction", reduction, *REDUCTIONS)
     require_floating(name, input)
     require_shape(name, input, target)
     return [input, target] if input.dtype is target.dtype else promoted(name, input, target)

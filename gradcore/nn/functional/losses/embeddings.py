@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gradcore import ops
+from gradcore.core.checks import require_positive
 from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_positive
 from gradcore.nn.functional.distances import pairwise_distance
 from gradcore.nn.functional.losses.common import reduce_loss
 from gradcore.ops.operands import require_floating, require_tensor

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from gradcore import ops
+from gradcore.core.checks import require_positive, require_range
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_non_negative, require_positive
 from gradcore.nn.functional.losses.common import chained, matched, reduce_loss, reduced, require_shape
 from gradcore.ops.operands import require_floating
 
@@ -62,7 +62,7 @@ def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
     """Half the squared error up to `delta`, and linear beyond. The mean divides by the count, even with weights."""
-    require_positive("huber_loss", "delta", delta)
+    require_positive("huber_loss", "delta", delta, finite=False)
     pair = matched("huber_loss", input, target, reduction)
     if weight is None:
         return _huber_loss(*pair, delta=float(delta), reduction=reduction)
@@ -72,7 +72,7 @@ def huber_loss(
 
 def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """The absolute error, rounded into a parabola within `beta` of zero."""
-    require_non_negative("smooth_l1_loss", "beta", beta)
+    require_range("smooth_l1_loss", "beta", beta)
     pair = matched("smooth_l1_loss", input, target, reduction)
     if beta == 0:
         return _l1_loss(*pair, reduction=reduction)

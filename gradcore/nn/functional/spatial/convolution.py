@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
+from gradcore.core.checks import require_sizes
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_sizes
 from gradcore.nn.functional.spatial.geometry import (
     Margins,
     Sizes,

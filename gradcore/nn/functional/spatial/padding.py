@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradcore.core.dimensions import integers
+from gradcore.core.checks import integers
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace

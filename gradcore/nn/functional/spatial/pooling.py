@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gradcore.core.checks import require_sizes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.layout import Shape
 from gradcore.core.tensor import Tensor
-from gradcore.nn.checks import require_sizes
 from gradcore.nn.functional.spatial import pool_ops
 from gradcore.nn.functional.spatial.geometry import Sizes, Slide, batched, per_axis, plan_slides, require_spatial
 
