@@ -7,7 +7,7 @@ from typing import Any
 
 from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError, ShapeError
-from gradcore.core.history import Edge, Node, edge_of
+from gradcore.core.history import Edge, GradNode, edge_of
 from gradcore.core.tensor import Tensor
 from gradcore.ops.create import zeros
 from gradcore.ops.operands import require_tensor
@@ -53,7 +53,7 @@ def _pattern(x: Any) -> dict[str, Any] | None:
     return {"size": x.shape, "dtype": x.dtype, "device": x.device} if isinstance(x, Tensor) else None
 
 
-class _FunctionNode(Node):
+class _FunctionNode(GradNode):
     """One call. Its outputs' nodes, which are later and so run earlier, leave their gradients in `received`."""
 
     __slots__ = ("ctx", "function", "inputs", "outputs", "received")
@@ -99,7 +99,7 @@ class _FunctionNode(Node):
             self.ctx = None
 
 
-class _OutputNode(Node):
+class _OutputNode(GradNode):
     __slots__ = ("call", "position")
 
     def __init__(self, call: _FunctionNode, position: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradcore.core.autograd import accumulate, hooked, propagate, refuse_create_graph, seed
 from gradcore.core.errors import ArgumentError, AutogradError
-from gradcore.core.history import Edge, Node, edge_of
+from gradcore.core.history import Edge, GradNode, edge_of
 from gradcore.core.tensor import Tensor
 from gradcore.ops.operands import require_tensor
 
@@ -38,15 +38,15 @@ def backward(
     accumulate(list(propagate(_seeds("backward", tensors, grad_tensors), bool(retain_graph)).items()))
 
 
-def _leading_to(targets: Collection[Edge], starts: Iterable[Edge]) -> set[Node]:
+def _leading_to(targets: Collection[Edge], starts: Iterable[Edge]) -> set[GradNode]:
     """The nodes that a gradient passes through on its way from `starts` to `targets`."""
-    reached: set[Node] = set()
+    reached: set[GradNode] = set()
     waiting: list[Edge | None] = list(starts)
     while waiting:
-        if isinstance(node := waiting.pop(), Node) and node not in reached:
+        if isinstance(node := waiting.pop(), GradNode) and node not in reached:
             reached.add(node)
             waiting += node.edges
-    leading: set[Node] = set()
+    leading: set[GradNode] = set()
     for node in sorted(reached, key=lambda node: node.order):
         if any(edge in targets or edge in leading for edge in node.edges):
             leading.add(node)

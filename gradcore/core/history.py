@@ -14,12 +14,12 @@ from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor, showing
 from gradcore.core.views import Expand, Index, Permute, Reshape, View
 
-Edge: TypeAlias = "Node | Tensor"
+Edge: TypeAlias = "GradNode | Tensor"
 
 node_order = itertools.count()
 
 
-class Node:
+class GradNode:
     """One step of the forward pass. `edges` says where each input's gradient goes."""
 
     __slots__ = ("_hooks", "edges", "name", "order")
@@ -56,7 +56,7 @@ class Piece(NamedTuple):
     shape: Shape
 
 
-class ViewNode(Node):
+class ViewNode(GradNode):
     __slots__ = ("form",)
 
     def __init__(self, form: Form, edge: Edge) -> None:
@@ -100,6 +100,6 @@ def edge_of(x: Tensor) -> Edge | None:
         for view in x._form.views[len(form.views) :]:
             form = viewed(form, view)
             edge = None if edge is None else ViewNode(form, edge)
-        x._node, x._base_node = edge if isinstance(edge, Node) else None, base._node
+        x._node, x._base_node = edge if isinstance(edge, GradNode) else None, base._node
         x._requires_grad = x._node is not None
     return x._node or (x if x._requires_grad else None)

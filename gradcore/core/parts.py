@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradcore.core.history import Edge, Node, Piece, seen
+from gradcore.core.history import Edge, GradNode, Piece, seen
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op
 from gradcore.core.primitives import Array, Namespace
@@ -141,7 +141,7 @@ def _shaped(grad: Tensor, shape: Shape) -> Tensor:
     return grad if grad.shape == shape else seen(grad, Reshape(tuple(shape)))
 
 
-class OverwriteNode(Node):
+class OverwriteNode(GradNode):
     """Part of a tensor was given new values. The edges are the tensor's old history and the values'."""
 
     __slots__ = ("shape", "views")

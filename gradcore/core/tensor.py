@@ -22,7 +22,7 @@ from gradcore.core.storage import Elements, Storage, holding, permanent_storage
 from gradcore.core.tape import mixed_devices, tapes
 
 if TYPE_CHECKING:
-    from gradcore.core.history import Node
+    from gradcore.core.history import GradNode
     from gradcore.ops.methods import Tensor as Tensor
 
 _write = Update("write", lambda xp, target, value: value, reads_targets=False)
@@ -61,10 +61,10 @@ class TensorBase(Elements):
     shape: Shape
     dtype: dtypes.dtype
     _requires_grad: bool
-    _node: Node | None
+    _node: GradNode | None
     #: For a view that tracks gradients: the tensor that it shows, and that tensor's node when `_node` was made.
     _base: Tensor | None
-    _base_node: Node | None
+    _base_node: GradNode | None
     #: For a leaf: what its gradient passes through before it is stored.
     _hooks: Sequence[Callable[[Tensor], Tensor]]
     _grad: Tensor | None
@@ -240,7 +240,7 @@ class TensorBase(Elements):
         return self._node is None
 
     @property
-    def grad_fn(self) -> Node | None:
+    def grad_fn(self) -> GradNode | None:
         """The step that made this tensor, or None for a leaf."""
         return self._node
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from gradcore.core import autograd
 from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError
-from gradcore.core.history import Node, edge_of
+from gradcore.core.history import GradNode, edge_of
 from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor
 
@@ -30,7 +30,7 @@ class GradientHook:
         edge = edge_of(x)
         if edge is None:
             raise AutogradError(f"{name} needs a tensor that requires gradients.")
-        if isinstance(edge, Node):
+        if isinstance(edge, GradNode):
             tapes.on[x._backend].opaque = True
         self._edge, self._hook = edge, hook
         edge._hooks = (*edge._hooks, hook)

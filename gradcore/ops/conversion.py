@@ -8,7 +8,7 @@ from gradcore.core import dtypes
 from gradcore.core.backend import Backend
 from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for
-from gradcore.core.history import Edge, Node, edge_of
+from gradcore.core.history import Edge, GradNode, edge_of
 from gradcore.core.op import Op, from_array
 from gradcore.core.tensor import Tensor
 
@@ -34,7 +34,7 @@ def cast(x: Tensor, dtype: dtypes.dtype) -> Tensor:
     return x if x.dtype is dtype else _cast(x, source=x.dtype.name, target=dtypes.checked(dtype).name)
 
 
-class _MoveNode(Node):
+class _MoveNode(GradNode):
     __slots__ = ("source",)
 
     def __init__(self, source: Backend, edge: Edge) -> None:

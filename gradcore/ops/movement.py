@@ -11,7 +11,7 @@ from typing import Any
 from gradcore.core import dtypes
 from gradcore.core.checks import Dims, broadcast_shapes, checked_axes, checked_axis, checked_shape, integers
 from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
-from gradcore.core.history import Edge, Node, seen, view_of
+from gradcore.core.history import Edge, GradNode, seen, view_of
 from gradcore.core.layout import Shape
 from gradcore.core.op import Made, Op
 from gradcore.core.primitives import out_of_range
@@ -204,7 +204,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 # Joining
 
 
-class _CatNode(Node):
+class _CatNode(GradNode):
     __slots__ = ("axis", "sizes")
 
     def __init__(self, edges: Sequence[Edge | None], axis: int, sizes: Sequence[int]) -> None:
@@ -217,7 +217,7 @@ class _CatNode(Node):
 
 
 class _Cat(Op):
-    def node(self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made) -> Node:
+    def node(self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made) -> GradNode:
         return _CatNode(edges, options["axis"], [x.shape[options["axis"]] for x in inputs])
 
 

@@ -33,7 +33,7 @@ def test_bytes_are_counted_after_decompression(read, tmp_path, monkeypatch):
 
 def test_too_many_cells_are_not_parsed(read, monkeypatch):
     monkeypatch.setattr(limits, "CELLS", 60)
-    monkeypatch.setattr(layout.Layout, "__init__", None)
+    monkeypatch.setattr(layout.SheetLayout, "__init__", None)
     with pytest.raises(DataError, match="more than 60 cells"):
         read.train(with_column(1, 2))
 

@@ -35,7 +35,7 @@ def _filled(cells: Sequence[str]) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-class Layout:
+class SheetLayout:
     """One sheet, searched for the row that holds the most of some `names`."""
 
     def __init__(self, sheet: Sheet, names: Sequence[str], format: Format) -> None:

@@ -16,7 +16,7 @@ from gradcore.core.errors import DataError
 from gradcore.data import downloads
 from gradcore.data.tables import limits
 from gradcore.data.tables.files import text_sheet, workbook_sheets
-from gradcore.data.tables.layout import Layout, Levels
+from gradcore.data.tables.layout import Levels, SheetLayout
 from gradcore.data.tables.table import Column, Format, Table, as_text
 from gradcore.data.tables.words import counted, listed
 
@@ -63,7 +63,7 @@ def _from_file(path: Path, names: Sequence[str], format: Format, levels: Levels)
         if suffix in (".parquet", ".pq"):
             return _from_frame(_read_parquet(path), format)
         sheets = workbook_sheets(path) if suffix in _WORKBOOKS else [text_sheet(path, format)]
-        layouts = [Layout(sheet, names, format) for sheet in sheets]
+        layouts = [SheetLayout(sheet, names, format) for sheet in sheets]
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
     if not any(layout.height for layout in layouts):
