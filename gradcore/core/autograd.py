@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gradcore.core.context import context
 from gradcore.core.errors import ArgumentError, AutogradError, ShapeError
 from gradcore.core.form import Form
-from gradcore.core.history import Edge, Node, Piece, edge_of
+from gradcore.core.history import Edge, GradNode, Piece, edge_of
 from gradcore.core.op import Op, apply
 from gradcore.core.parts import Parts, add
 from gradcore.core.steps import Step, Update
@@ -26,8 +26,8 @@ def propagate(
     seeds: Sequence[tuple[Edge, Tensor]],
     retain_graph: bool = False,
     wanted: Collection[Edge] = (),
-    through: Collection[Node] | None = None,
-    visited: list[Node] | None = None,
+    through: Collection[GradNode] | None = None,
+    visited: list[GradNode] | None = None,
 ) -> dict[Edge, Tensor]:
     """The gradients of the leaves that `seeds` reach, and of the results of the `wanted` nodes.
 
@@ -35,11 +35,11 @@ def propagate(
     """
     grads: dict[Edge, Tensor | Parts] = {}
     # Nodes are numbered as they are made, so the latest one has all of its gradient already.
-    ready: list[tuple[int, Node]] = []
+    ready: list[tuple[int, GradNode]] = []
 
     def send(edge: Edge, grad: Tensor | Piece | Parts) -> None:
         earlier = grads.get(edge)
-        if earlier is None and isinstance(edge, Node):
+        if earlier is None and isinstance(edge, GradNode):
             heapq.heappush(ready, (-edge.order, edge))
         if earlier is None and not isinstance(grad, Piece):
             grads[edge] = grad
@@ -154,7 +154,7 @@ def _walked_and_kept(tape: Tape, key: Any, output: Tensor, retain_graph: bool) -
         start, marks, intake, was_opaque = tape.position, tape.marks, tape.intake, tape.opaque
         tape.note((key,))
         tape.opaque = True
-    visited: list[Node] = []
+    visited: list[GradNode] = []
     grads = propagate([seed(output, None)], retain_graph, visited=visited)
     with tape.lock:
         steps = [marks.get(node) for node in visited]

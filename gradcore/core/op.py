@@ -10,7 +10,7 @@ from gradcore.core.backend import Backend
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError
 from gradcore.core.form import form_of
-from gradcore.core.history import Edge, Node, edge_of, node_order
+from gradcore.core.history import Edge, GradNode, edge_of, node_order
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.steps import Operation, Step, Update
@@ -78,7 +78,7 @@ class Op(Operation):
 
     def node(
         self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made
-    ) -> Node | None:
+    ) -> GradNode | None:
         """What the backward pass does about one call, or None if no gradient comes of it."""
         step = made[1]
         plan = None if step is None else step.way_back
@@ -159,7 +159,7 @@ class _WayBack(Operation):
 _way_back = lru_cache(maxsize=2048)(_WayBack)
 
 
-class OpNode(Node):
+class OpNode(GradNode):
     __slots__ = ("marks", "options", "plan", "saved", "step")
 
     def __init__(
