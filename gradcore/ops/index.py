@@ -79,7 +79,7 @@ def put_rows(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
     return where(reshape(written, len(x), *[1] * (x.ndim - 1)), chosen, x)
 
 
-# x[key]
+# Keys of integers, slices, masks and index tensors
 
 
 class _Selection(NamedTuple):
