@@ -44,7 +44,6 @@ def train(path, device="cpu", epochs=20, picture=None):
     optimizer = optim.AdamW(model.parameters(), lr=1e-3)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs)
 
-    @gradcore.compile
     def step(images):
         optimizer.zero_grad()
         F.mse_loss(model(images), images).backward()

@@ -61,7 +61,6 @@ def train(path, device="cpu", epochs=200, seed=0):
     optimizer = optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.01, arena=permanent)
     loss_fn = nn.HuberLoss()
 
-    @gradcore.compile
     def step(x, y):
         optimizer.zero_grad()
         loss = loss_fn(model(x), y)

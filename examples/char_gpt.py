@@ -74,7 +74,6 @@ def fit(model, batches, steps, lr):
         optimizer, lambda t: min((t + 1) / warm_up, 0.55 + 0.45 * math.cos(math.pi * t / steps))
     )
 
-    @gradcore.compile
     def step(windows):
         optimizer.zero_grad()
         loss = model.loss(windows)

@@ -38,7 +38,6 @@ def train(path, device="cpu", epochs=40, seed=0):
     loss_fn = nn.CrossEntropyLoss()
     print(model.summary(test_images[:64]))
 
-    @gradcore.compile
     def step(images, labels):
         optimizer.zero_grad()
         loss = loss_fn(model(images), labels)

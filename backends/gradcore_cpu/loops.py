@@ -149,9 +149,7 @@ def _reduce_columns(loop: Loop) -> tuple[list[str], int]:
     declarations, starts, adds, ends = [], [], [], []
     for name, step in _totals(loop):
         combine, total = step.detail[1], f"{name}[{index} - first]"
-        declarations.append(
-            f"{total_type(combine, step.dtype)} {name}[{width}];"
-        )
+        declarations.append(f"{total_type(combine, step.dtype)} {name}[{width}];")
         starts.append(f"{total} = {identity(combine, step.dtype)};")
         adds.append(f"{total} = {expression(combine, step.dtype, [total, f'{name}_term'])};")
         ends.append(f"{_destination(loop, step)} = {total};")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from math import prod
 from typing import TYPE_CHECKING
@@ -17,6 +18,20 @@ if TYPE_CHECKING:
     from gradcore.core.arena import Arena
     from gradcore.core.backend import Backend
     from gradcore.core.tape import Tape
+
+
+class Failure:
+    """An error that stopped a tape. It belongs to the tape's thread, even if another one was running the tape."""
+
+    def __init__(self, error: BaseException, thread: int) -> None:
+        self.summary, self._thread = f"{type(error).__name__}: {error}", thread
+        self._error: BaseException | None = error
+
+    def deliver(self) -> None:
+        """Raise the error, if this is its thread and it has not been raised yet."""
+        if self._error is not None and threading.get_ident() == self._thread:
+            error, self._error = self._error, None
+            raise error from None
 
 
 class Storage:
@@ -41,8 +56,8 @@ class Storage:
 
     #: It has been a tape's input before, so waiting tapes are not what keeps it alive.
     lasting = False
-    #: The error that stopped the tape before this was computed.
-    failure: str | None = None
+    #: What stopped the tape before this was computed.
+    failure: Failure | None = None
 
     arena: Arena | None = None
     #: A parameter, buffer, gradient or optimizer state, which no rewind may free.
@@ -73,6 +88,11 @@ class Storage:
         if (tape := self.tape) is not None:
             tape.run()
 
+    def confirm(self) -> None:
+        """Raise now if an op before it is going to fail. Call this before it replaces something that must last."""
+        if self.array is None and (tape := self.tape) is not None and tape.may_fail:
+            tape.run()
+
     def values(self) -> Array:
         """The array, once every op that was asked to write it has run."""
         if self.stale and (tape := self.tape) is not None:
@@ -83,7 +103,8 @@ class Storage:
 
     def gone(self) -> GradcoreError:
         if self.failure is not None:
-            return GradcoreError(f"This tensor has no value, because an op before it failed: {self.failure}")
+            self.failure.deliver()
+            return GradcoreError(f"This tensor has no value, because an op before it failed: {self.failure.summary}")
         return ArenaError(
             "This tensor's arena has been rewound, so its memory is gone. "
             "Read it inside the scope, with item() or numpy(), or make it outside."

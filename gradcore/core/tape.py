@@ -24,7 +24,7 @@ from gradcore.core.interrupts import Uninterrupted
 from gradcore.core.player import Player, StepFailed
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Operand, Operation, Outline, Step, prune
-from gradcore.core.storage import Elements, Storage, holding
+from gradcore.core.storage import Elements, Failure, Storage, holding
 
 if TYPE_CHECKING:
     from gradcore.core.arena import Arena
@@ -70,7 +70,9 @@ class Tape:
         self.player = Player(backend)
         #: Another thread runs this tape when it needs a storage that is on it.
         self.lock = threading.RLock()
-        self._hint = context.hint
+        self._hint, self._thread = context.hint, threading.get_ident()
+        #: A failure that this tape's thread may not have heard of.
+        self._failure: Failure | None = None
         self._root = Step()
         self._new_steps = 0
         self._outlines: dict[Hashable, Outline | None] = {}
@@ -104,6 +106,8 @@ class Tape:
         while operation.defers and self.backend.defers:
             try:
                 with self.lock:
+                    if self._failure is not None:
+                        self._raise_failure()
                     key: list[Any] = [operation, *options.items()] if options else [operation]
                     self._locate(operation, operands, key)
                     marks = self.marks
@@ -142,6 +146,8 @@ class Tape:
         while self.backend.defers:
             try:
                 with self.lock:
+                    if self._failure is not None:
+                        self._raise_failure()
                     key = [operation, *options.items(), (len(shared), counts)]
                     operands, written = [*shared], []
                     for row in rows:
@@ -381,6 +387,8 @@ class Tape:
     def run(self) -> None:
         """Do the arithmetic. Of its results, only those that a tensor can still reach are written."""
         with self.lock:
+            if self._failure is not None:
+                self._raise_failure()
             last = self.position
             if last is self._root and not self._inputs:
                 return
@@ -393,8 +401,20 @@ class Tape:
                 try:
                     arrays = self.player.play(route, compiled, self._inputs, self._numbers, self.arena)
                 except BaseException as failure:
-                    raise self._abandon(results, failure) from None
-                self._finish(results, arrays)
+                    self._abandon(results, failure)
+                    self._raise_failure()
+                else:
+                    self._finish(results, arrays)
+
+    def _raise_failure(self) -> None:
+        if self._failure is not None and threading.get_ident() == self._thread:
+            failure, self._failure = self._failure, None
+            failure.deliver()
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether some step has values that are still to be checked."""
+        return bool(self._origins)
 
     def count_afresh(self) -> None:
         """Choose what to compile as a new process would, so that the same code rounds the same way again."""
@@ -422,8 +442,8 @@ class Tape:
             prune(self._root, self.player.programs)
             self._new_steps = 0
 
-    def _abandon(self, results: list[Storage], failure: BaseException) -> BaseException:
-        """Keep what was computed before the failure, drop the rest of the tape, and give the error to raise."""
+    def _abandon(self, results: list[Storage], failure: BaseException) -> None:
+        """Keep what was computed before the failure, and drop the rest of the tape."""
         steps = self.position.path()
         failed = failure if isinstance(failure, StepFailed) else StepFailed(self._root, failure, {})
         error, undone = failed.error, [step for step in steps if step.length >= failed.step.length]
@@ -434,10 +454,10 @@ class Tape:
             if step.operation.initialises and (slot := step.operands[0].where) < 0:
                 self.backend.write(self._inputs[~slot], 0)
         arrays = [failed.values.get(storage.slot) for storage in results]  # type: ignore[arg-type]
+        self._failure = Failure(error, self._thread)
         for storage, array in zip(results, arrays, strict=True):
-            storage.failure = None if array is not None else f"{type(error).__name__}: {error}"
+            storage.failure = self._failure if array is None else None
         self._finish(results, [None if x is None else self.backend.settle(x, self.arena) for x in arrays])
-        return error
 
 
 def _paired(places: list[Any]) -> list[Operand]:

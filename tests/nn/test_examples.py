@@ -93,14 +93,14 @@ def decay_groups(model, weight_decay):
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float32", 1e-4), pytest.param("float64", 1e-9, marks=pytest.mark.slow)]
 )
-@pytest.mark.parametrize("compiled", [pytest.param(False, marks=pytest.mark.slow), True], ids=["eager", "compiled"])
+@pytest.mark.parametrize("compiled", [pytest.param(False, marks=pytest.mark.slow), True], ids=["op by op", "compiled"])
 def test_gpt_follows_pytorch(torch, monkeypatch, compiled, dtype, tolerance):
     # PyTorch runs the example's own source, with the imports changed.
-    source = re.sub(r"@gradcore.compile|optim\.(?=decay_groups)", "", inspect.getsource(char_gpt))
+    source = re.sub(r"optim\.(?=decay_groups)", "", inspect.getsource(char_gpt))
     ported = {"__name__": "ported", "decay_groups": decay_groups}
     exec(source.replace("gradcore", "torch"), ported)
     if not compiled:
-        monkeypatch.setattr(gradcore, "compile", lambda function: function)
+        monkeypatch.setenv("GRADCORE_COMPILE", "0")
     torch.manual_seed(0)
     ours = char_gpt.GPT(13, context=12, layers=2, heads=2).to(getattr(gradcore, dtype))
     theirs = ported["GPT"](13, context=12, layers=2, heads=2).to(getattr(torch, dtype))
