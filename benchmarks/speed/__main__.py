@@ -17,8 +17,8 @@ from benchmarks.speed.contenders import OptimizerAlone
 from benchmarks.speed.workloads import LARGE, WORKLOADS
 
 CONTENDERS = [
+    "gradcore plain",
     "gradcore compile",
-    "gradcore eager",
     "torch eager",
     "torch fused",
     "torch compile",
@@ -26,9 +26,9 @@ CONTENDERS = [
     "jax scan",
 ]
 ENTRANTS = {
-    "adamw": ["gradcore eager", "torch eager", "torch fused", "jax jit"],
-    "adamw-256M": ["gradcore eager", "torch eager", "torch fused"],
-    "one-row": ["gradcore compile", "gradcore eager", "torch eager", "torch compile"],
+    "adamw": ["gradcore plain", "torch eager", "torch fused", "jax jit"],
+    "adamw-256M": ["gradcore plain", "torch eager", "torch fused"],
+    "one-row": ["gradcore compile", "gradcore plain", "torch eager", "torch compile"],
 }
 JOBS = [*WORKLOADS, *ENTRANTS, "startup"]
 CPU_JOBS = [job for job in JOBS if job not in (*LARGE, "adamw-256M")]
@@ -87,7 +87,7 @@ def parse():
     options.jobs, options.contenders = options.jobs or jobs, options.contenders or contenders
     if unknown := {*options.jobs, *options.contenders} - {*JOBS, *CONTENDERS, *contenders}:
         parser.error(f"unknown: {', '.join(unknown)}")
-    options.contenders = {report.OURS, report.BASELINE, *options.contenders} | {"gradcore eager"}
+    options.contenders = {report.OURS, report.BASELINE, *options.contenders}
     if options.device != "cpu":
         if not gradcore.cuda.is_available():
             parser.error("there is no GPU to use; gradcore info says why")

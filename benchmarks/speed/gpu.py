@@ -7,7 +7,7 @@ import numpy as np
 import gradcore
 from benchmarks.speed import report
 
-CONTENDERS = ["gradcore compile", "gradcore eager", "torch eager", "torch fused", "torch graph"]
+CONTENDERS = ["gradcore compile", "gradcore plain", "torch eager", "torch fused", "torch graph"]
 #: For each job, the least speed that is wanted against each of these. "limit" is the copy bandwidth.
 GOALS = {
     "adamw-256M": {"limit": 0.9, "torch fused": 1},
@@ -36,7 +36,7 @@ def goals(results):
     lines = ["| workload | against | goal | measured | |", "|---|---|---|---|---|"]
     for job, result in results.items():
         seconds = {name: np.median(found) for name, found in result["seconds"].items()} | {"limit": result["limit"]}
-        ours = seconds.get(report.OURS, seconds["gradcore eager"])
+        ours = seconds[report.OURS]
         for name, least in GOALS.get(job, {}).items():
             if name in seconds:
                 ratio = seconds[name] / ours

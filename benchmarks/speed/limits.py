@@ -54,7 +54,7 @@ def matrix_flops(workload):
     """The floating-point operations in one step's matrix products and convolutions."""
     contender = Imperative("gradcore compile", workload, "cpu")
     contender.first_step()
-    products = [k for k in contender.step._latest.program.kernels if isinstance(k, Contraction)]
+    products = [k for program in contender.step._programs for k in program.kernels if isinstance(k, Contraction)]
     return sum(
         2 * k.accesses[2].layout.size * math.prod(k.accesses[1].layout.shape[k.batch :][: k.depth]) for k in products
     )

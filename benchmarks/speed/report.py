@@ -2,7 +2,7 @@
 
 import numpy as np
 
-OURS, BASELINE = "gradcore compile", "torch eager"
+OURS, HINTED, BASELINE = "gradcore plain", "gradcore compile", "torch eager"
 
 
 def speedups(result, name):
@@ -25,24 +25,23 @@ def _duration(seconds):
 
 
 def row(job, result):
-    ours = OURS if OURS in result["seconds"] else "gradcore eager"
-    peer, step = fastest_peer(result), np.median(result["seconds"][ours])
-    against_peer = _spread(speedups(result, ours) / speedups(result, peer))
+    peer, step = fastest_peer(result), np.median(result["seconds"][OURS])
+    against_peer = _spread(speedups(result, OURS) / speedups(result, peer))
     share = f"{result['limit'] / step:.0%}" if result["limit"] else ""
-    eager = f"{np.median(speedups(result, 'gradcore eager')):.2f}" if "gradcore eager" in result["seconds"] else ""
-    cells = [job, _duration(step), _spread(speedups(result, ours)), against_peer, peer, share, eager]
+    hinted = f"{np.median(speedups(result, HINTED)):.2f}" if HINTED in result["seconds"] else ""
+    cells = [job, _duration(step), _spread(speedups(result, OURS)), against_peer, peer, share, hinted]
     return f"| {' | '.join(cells)} |"
 
 
 HEADER = """\
-| workload | step | × eager PyTorch | × fastest peer | that peer | share of limit | uncompiled, × eager PyTorch |
+| workload | step | × eager PyTorch | × fastest peer | that peer | share of limit | with `compile`, × eager PyTorch |
 |---|---|---|---|---|---|---|"""
 
 
 def chart(results, path):
     from matplotlib.figure import Figure
 
-    names = [OURS, "gradcore eager", "torch fused", "torch compile", "jax jit", "jax scan"]
+    names = [OURS, HINTED, "torch fused", "torch compile", "jax jit", "jax scan"]
     colours = ["#c2410c", "#fdba74", "#94a3b8", "#475569", "#99d5cf", "#0f766e"]
     figure = Figure(figsize=(11, 4), layout="constrained")
     axes, width = figure.subplots(), 0.84 / len(names)
