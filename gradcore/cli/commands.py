@@ -18,10 +18,12 @@ from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
 from gradcore.data.images.pictures import SUFFIXES
 from gradcore.data.tables.words import counted
-from gradcore.training import DivergenceError, job, run_sweep
-from gradcore.training.csvfile import save_columns
-from gradcore.training.folder import RunFolder
-from gradcore.training.problem import DataOptions
+from gradcore.training import DivergenceError, run_sweep
+from gradcore.training.report import save_columns
+from gradcore.training.run import predict_with_run, train_run
+from gradcore.training.run_folder import RunFolder
+from gradcore.training.settings import DataOptions
+from gradcore.training.sweep import SweepFolder
 
 app = typer.Typer(
     help="Train neural networks on tables and images.",
@@ -92,7 +94,7 @@ def train(
         world = distributed.init()
         folder = RunFolder(path, resume=resume, overwrite=overwrite, world=world)
         with output.advising(path, f"Go on with --resume --out {shlex.quote(str(path))}"):
-            report = job.train(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
+            report = train_run(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
         epochs = counted(report["epochs"], "epoch")
         how = "compiled" if report["compiled"] else "eagerly"
         lines = [
@@ -120,7 +122,7 @@ def predict(
         if distributed.init().rank:
             return
         reading = DataOptions(**options.given(options.READING, typed))
-        columns = job.predict(RunFolder(run), data, reading, _device(device), probabilities, output.note)
+        columns = predict_with_run(RunFolder(run), data, reading, _device(device), probabilities, output.note)
         if out is None:
             output.table(columns)
         else:
@@ -142,8 +144,7 @@ def sweep(
 ) -> None:
     """Train every combination of optimizers, schedules, rates and decays, and draw their validation scores."""
     with output.reporting(), folders.chosen(out, "sweeps", data, True, distributed.init()) as path:
-        if resume and overwrite:
-            raise ArgumentError("A sweep can be resumed or overwritten, not both.")
+        SweepFolder.require_one_way(resume, overwrite)
         world = distributed.init()
         given = options.given(_SWEEP, typed)
         given |= {"seeds": seeds, "jobs": jobs, "overwrite": overwrite}

@@ -1,15 +1,18 @@
-"""The options that commands share. Each is a field of `Recipe` or `DataOptions`, and is passed on only if given."""
+"""The options that commands share, made from the fields of the settings. Each is passed on only if given."""
 
 from __future__ import annotations
 
 import inspect
 import shlex
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 import typer
 
 from gradcore.core.errors import ArgumentError
+from gradcore.data.tables.format import Format
+from gradcore.training.settings import DataOptions, TrainingRecipe
+from gradcore.training.sweep import Cell
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -27,54 +30,28 @@ class Option(NamedTuple):
     convert: Callable[[Any], Any] = lambda value: value
 
 
-READING = {
-    "sep": Option(str, "The character between a table's cells.", "CHAR"),
-    "decimal": Option(str, "A table's decimal mark: a point or a comma.", "CHAR"),
-    "encoding": Option(str, "A table's text encoding, such as cp1252.", "NAME"),
-    "dates": Option(str, "How to read 01/02/2024: day-first or month-first.", "ORDER"),
-    "missing": Option(list[str], "A text that stands for a missing value. May be repeated.", "TEXT", tuple),
-    "header": Option(bool, "Without a header, the columns are numbered from 1."),
-}
-DATA = {
-    "target": Option(list[str], "The column to predict. May be repeated.", "COL", tuple),
-    "task": Option(str, "regression or classification.", "TASK"),
-    "drop": Option(list[str], "A column to leave out. May be repeated.", "COL", tuple),
-    "categorical": Option(list[str], "A column to read as categories. May be repeated.", "COL", tuple),
-    "numeric": Option(list[str], "A column to read as numbers. May be repeated.", "COL", tuple),
-    **READING,
-    "augment": Option(bool, "Mirror and shift training images at random."),
-    "validation": Option(float, "The share of rows to set aside for validation.", "SHARE"),
-    "seed": Option(int, "Decides the split, the first weights, the order of rows and dropout. By default 0.", "N"),
-}
-RECIPE = {
-    "model": Option(str, "mlp; for tables also ensemble; for images cnn or shake-shake-26-2x32d.", "NAME"),
-    "hidden": Option(str, "The widths of the layers.", "128,64", listed(int)),
-    "dropout": Option(float, "The share of units to drop in training.", "SHARE"),
-    "loss": Option(str, "mse, huber or l1 for a quantity; cross-entropy for classes.", "NAME"),
-    "label_smoothing": Option(float, "The share of each label to spread over all classes.", "SHARE"),
-    "balance_classes": Option(bool, "Weigh each class by the inverse of its frequency."),
-    "optimizer": Option(str, "adamw, adam, sgdw, sgd, rmsprop or adagrad.", "NAME"),
-    "lr": Option(float, "The learning rate, at the schedule's peak.", "RATE"),
-    "momentum": Option(float, "The momentum of sgd and sgdw.", "X"),
-    "weight_decay": Option(float, "Decoupled for adamw and sgdw; an L2 penalty for the others.", "X"),
-    "fully_decoupled": Option(bool, "The decay follows the schedule, but not the size of the rate."),
-    "normalized_decay": Option(bool, "Fully decoupled, and divided by the root of the steps in a period."),
-    "clip_norm": Option(float, "The largest norm of the gradient. 0 does not clip.", "X", lambda x: x or None),
-    "schedule": Option(str, "constant, step, cosine, restarts or one-cycle.", "NAME"),
-    "restart_period": Option(int, "The epochs before the first restart.", "N"),
-    "restart_mult": Option(int, "How many times as long each period is as the last.", "N"),
-    "epochs": Option(int, "The passes over the training rows.", "N"),
-    "batch_size": Option(int, "The rows in a step, over all ranks together.", "N"),
-    "accumulate": Option(int, "Run each batch in this many pieces, to save memory.", "N"),
-    "monitor": Option(str, "The validation score that picks the best epoch: loss, or a metric.", "NAME"),
-    "patience": Option(
-        int, "Stop after this many epochs with no better score. 0 never does.", "N", lambda n: n or None
-    ),
-    "restore_best": Option(bool, "End with the best epoch's weights, not the last one's."),
-}
+def _option(name: str, hint: Any) -> Option:
+    kind, help, *rest = get_args(hint)
+    metavar = rest[0] if rest else None
+    if kind == tuple[str, ...]:
+        return Option(list[str], f"{help} May be repeated.", metavar, tuple)
+    if kind == tuple[int, ...]:
+        return Option(str, help, metavar, listed(int))
+    if name in ("clip_norm", "patience"):
+        return Option(kind, help, metavar, lambda value: value or None)
+    return Option(bool if kind == bool | None else kind, help, metavar)
+
+
+def _declared(settings: type) -> dict[str, Option]:
+    return {name: _option(name, hint) for name, hint in get_type_hints(settings, include_extras=True).items()}
+
+
+READING = _declared(Format)
+DATA = {name: option for name, option in _declared(DataOptions).items() if name not in READING} | READING
+RECIPE = _declared(TrainingRecipe)
 AXES = {
-    name: Option(str, f"{RECIPE[name].help} Takes a list.", "A,B,...", listed(kind))
-    for name, kind in {"optimizer": str, "schedule": str, "lr": float, "weight_decay": float}.items()
+    name: Option(str, f"{RECIPE[name].help} Takes a list.", "A,B,...", listed(RECIPE[name].type))
+    for name in Cell._fields
 }
 
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from gradcore import distributed
 from gradcore.core.errors import GradcoreError, GradcoreWarning
 from gradcore.training import DivergenceError
-from gradcore.training.csvfile import write_columns
+from gradcore.training.report import write_columns
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -42,7 +42,7 @@ def default_collate(batch: list[Any]) -> Any:
 
 
 @dataclass
-class _Pass:
+class _Epoch:
     """One pass over the data: its rows in order, and how many of them have been handed out."""
 
     order: HostArray
@@ -75,7 +75,7 @@ class DataLoader:
         self.shuffle, self.sampler, self.drop_last = bool(shuffle), sampler, drop_last
         self.generator, self.collate_fn = generator, collate_fn
         self._device = None if device is None else backend_for(device).device
-        self._pass: _Pass | None = None
+        self._pass: _Epoch | None = None
         self._resuming = False
         self._subsets: list[Subset] = []
         while type(dataset).__getitem__ is Subset.__getitem__:
@@ -97,7 +97,7 @@ class DataLoader:
         if isinstance(self.dataset, IterableDataset):
             return self._streamed()
         if self._pass is None or not self._resuming:
-            self._pass = _Pass(self._order())
+            self._pass = _Epoch(self._order())
         self._resuming = False
         return self._batches(self._pass)
 
@@ -120,14 +120,14 @@ class DataLoader:
         if state_dict["generator"] is not None:
             self.generator = self.generator or Generator()
             self.generator.set_state(state_dict["generator"])
-        self._pass, self._resuming = None if state_dict["pass"] is None else _Pass(**state_dict["pass"]), True
+        self._pass, self._resuming = None if state_dict["pass"] is None else _Epoch(**state_dict["pass"]), True
 
     def _order(self) -> HostArray:
         if self.sampler is not None:
             return _row_numbers(list(self.sampler))
         return shuffled(len(self.dataset), self.generator) if self.shuffle else np.arange(len(self.dataset))
 
-    def _batches(self, current: _Pass) -> Iterator[Any]:
+    def _batches(self, current: _Epoch) -> Iterator[Any]:
         rows, size = len(current.order), self.batch_size
         fetch: Callable[[int, int], Any]
         if self._resident:

@@ -19,9 +19,10 @@ from gradcore.core.backend import Backend, HostArray
 from gradcore.core.errors import DataError, GradcoreWarning
 from gradcore.data.tables import limits
 from gradcore.data.tables.encoder import Encoder
+from gradcore.data.tables.format import Format
 from gradcore.data.tables.reading import read_table
 from gradcore.data.tables.scaling import robust_scale, scaled
-from gradcore.data.tables.table import Format, Table
+from gradcore.data.tables.table import Table
 
 
 def home_of(data: Any) -> Backend:

@@ -11,15 +11,15 @@ import numpy as np
 
 from gradcore import nn, optim
 from gradcore.core.backend import HostArray
+from gradcore.core.checks import require_choice, require_count, require_positive, require_range
 from gradcore.core.devices import DeviceLike
 from gradcore.core.grad_mode import is_grad_enabled
 from gradcore.core.tensor import Tensor
 from gradcore.models import mlp
 from gradcore.models.tabular import Bends, RowEmbedding
-from gradcore.optim.checks import require_choice, require_count, require_positive, require_range
-from gradcore.training import table_recipe
-from gradcore.training.objective import Loss
-from gradcore.training.schedules import Schedule
+from gradcore.training.examples import Loss
+from gradcore.training.settings import Schedule
+from gradcore.training.tables import defaults
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
@@ -44,9 +44,9 @@ class Parameters:
     loss: str = ""
 
     solver: str = "adam"
-    learning_rate_init: float = table_recipe.LR
+    learning_rate_init: float = defaults.LR
     learning_rate: str = "cosine"
-    weight_decay: float = table_recipe.WEIGHT_DECAY
+    weight_decay: float = defaults.WEIGHT_DECAY
     alpha: float = 0.0
     momentum: float = 0.9
     nesterovs_momentum: bool = True
@@ -93,7 +93,7 @@ class Parameters:
         return None if self.hidden_layer_sizes is None else list(np.ravel(self.hidden_layer_sizes).tolist())
 
     def _dropout(self) -> Any:
-        return table_recipe.DROPOUT * (self.hidden_layer_sizes is None) if self.dropout == "auto" else self.dropout
+        return defaults.DROPOUT * (self.hidden_layer_sizes is None) if self.dropout == "auto" else self.dropout
 
     def _new_network(
         self, inputs: HostArray, rows: HostArray, cardinalities: Sequence[int], outputs: int
@@ -101,12 +101,12 @@ class Parameters:
         """A network for some rows of encoded inputs."""
         quantities, widths = inputs.shape[1] - len(cardinalities), self._widths()
         embeds = widths is None if self.embed_numbers == "auto" else self.embed_numbers
-        bends = table_recipe.default_bends(inputs[:, :quantities], rows) if embeds else Bends()
-        first = RowEmbedding(quantities, cardinalities, bends, table_recipe.boost_for(self.solver) if embeds else 0)
+        bends = defaults.default_bends(inputs[:, :quantities], rows) if embeds else Bends()
+        first = RowEmbedding(quantities, cardinalities, bends, defaults.boost_for(self.solver) if embeds else 0)
         rest = mlp(
             first.out_features,
             outputs,
-            table_recipe.default_recipe(len(rows)).hidden if widths is None else widths,
+            defaults.default_recipe(len(rows)).hidden if widths is None else widths,
             activation=_ACTIVATIONS[self.activation],
             batch_norm=self.batch_norm,
             dropout=self._dropout(),

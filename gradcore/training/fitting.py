@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import math
+import signal
+import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gradcore.core.errors import GradcoreError, GradcoreWarning
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import Generator
+from gradcore.core.tensor import Tensor
 from gradcore.data.samplers import shuffled
 from gradcore.distributed import DataParallel
+from gradcore.nn import Module
+from gradcore.ops import clone
 from gradcore.optim import Optimizer
 from gradcore.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
-from gradcore.training import progress, signals
-from gradcore.training.folder import RunFolder
-from gradcore.training.objective import Examples
-from gradcore.training.scoring import Scorer, Snapshot
-from gradcore.training.settings import Settings
-from gradcore.training.stepper import Stepper
+from gradcore.training import report
+from gradcore.training.evaluation import Scorer
+from gradcore.training.examples import Examples
+from gradcore.training.run_folder import RunFolder
+from gradcore.training.settings import TrainerSettings
+from gradcore.training.step import Stepper
 
 Record = dict[str, float]
 
@@ -65,7 +71,7 @@ class Fit:
     stepper: Stepper
     examples: Examples
     scorer: Scorer | None
-    settings: Settings
+    settings: TrainerSettings
     seed: int
     folder: RunFolder | None
     #: What the results depend on besides the run's description.
@@ -103,11 +109,11 @@ class Fit:
     def run(self, show_progress: bool) -> None:
         at, batches = self.position, self.stepper.batches
         self._noise.set_state({"seed": self.seed + 1, "draws": at.draws})
-        bar = progress.bar(
+        bar = report.progress_bar(
             self.settings.epochs * batches, len(at.history) * batches + at.batch, show_progress and not self._world.rank
         )
         try:
-            with signals.deferred(self.folder is not None) as received, self._noise.use(), bar as show:
+            with _deferring_signals(self.folder is not None) as received, self._noise.use(), bar as show:
                 self._save()
                 while not at.finished:
                     self._advance()
@@ -115,11 +121,11 @@ class Fit:
                         show(len(at.history) * batches + at.batch, self._caption())
                     # Clocks and signals differ between ranks, which must all take the same turn.
                     wishes = self._world.gather((self._stretch, self._clock >= self._save_at, max(received, default=0)))
-                    self._stretch, due, signal = map(max, zip(*wishes, strict=True))
-                    if due or signal or at.finished:
+                    self._stretch, due, number = map(max, zip(*wishes, strict=True))
+                    if due or number or at.finished:
                         self._save()
-                    if signal:
-                        raise signals.leave(signal)
+                    if number:
+                        raise _exit_for(number)
         finally:
             if self._keeps_best and at.history:
                 self._kept.restore()
@@ -215,3 +221,55 @@ class Fit:
         return "  ".join(
             [f"epoch {len(history)}/{self.settings.epochs}", *(f"{n} {history[-1][n]:.4g}" for n in shown)]
         )
+
+
+def _exit_for(number: int) -> BaseException:
+    """What ends the program as the signal would have."""
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+
+
+@contextmanager
+def _deferring_signals(wanted: bool) -> Iterator[list[int]]:
+    """Put off Ctrl-C and SIGTERM until the run can be saved: the first goes into the list, and a second acts."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if received:
+            raise _exit_for(number)
+        received.append(number)
+
+    wanted = wanted and threading.current_thread() is threading.main_thread()
+    usual = (signal.default_int_handler, signal.SIG_DFL)
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if wanted and signal.getsignal(n) in usual]
+    before = [signal.signal(number, note) for number in numbers]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def _is_finite(xp: Namespace, x: Array) -> bool:
+    return bool(xp.sum(x * 0) == 0)
+
+
+class Snapshot:
+    """A copy of a model's parameters and buffers, on its device."""
+
+    def __init__(self, model: Module) -> None:
+        self._live, self._parameters = model.state_dict(), list(model.parameters())
+        self.tensors = {name: clone(tensor) for name, tensor in self._live.items()}
+
+    def model_is_finite(self) -> bool:
+        return all(p._backend.evaluate(_is_finite, (p._read(),), {}) for p in self._parameters)
+
+    def take(self) -> None:
+        _copy(self._live, self.tensors)
+
+    def restore(self) -> None:
+        _copy(self.tensors, self._live)
+
+
+def _copy(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> None:
+    for name, tensor in target.items():
+        tensor._write(source[name])

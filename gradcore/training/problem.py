@@ -13,34 +13,11 @@ import numpy as np
 from gradcore.core.backend import HostArray
 from gradcore.nn import Module
 from gradcore.training import metrics
-from gradcore.training.recipe import Recipe
-from gradcore.training.rows import Inputs, Rows
+from gradcore.training.examples import Inputs, Rows
+from gradcore.training.settings import DataOptions, TrainingRecipe
 
 #: The columns of a CSV file, in order, by heading.
 Columns: TypeAlias = Mapping[str, "Sequence[Any] | HostArray"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataOptions:
-    """How to read and split the data. Each field is an option of `gradcore train`; None leaves it to the data."""
-
-    #: The share of rows to set aside for validation, and the seed that picks them.
-    validation: float | None = None
-    seed: int = 0
-
-    target: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    numeric: tuple[str, ...] = ()
-    missing: tuple[str, ...] = ()
-    task: str | None = None
-    sep: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    dates: str | None = None
-    header: bool = True
-
-    augment: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +31,7 @@ class Data:
     #: A test set that came with the data. It is only ever reported.
     test: Rows | None = None
     #: The defaults for this data.
-    recipe: Recipe
+    recipe: TrainingRecipe
     #: A digest of the data as read, before any arithmetic, so that it is the same on every machine.
     fingerprint: str
     #: Plain lines that say what was decided.
@@ -101,7 +78,7 @@ class Problem(ABC):
     def from_state(cls, state: Mapping[str, Any]) -> Self: ...
 
     @abstractmethod
-    def build_model(self, recipe: Recipe) -> Module:
+    def build_model(self, recipe: TrainingRecipe) -> Module:
         """A new model on the CPU, from the recipe's `model`, `hidden` and `dropout`.
 
         It takes batches of inputs just as they are stored. Work on a batch, such as normalizing or augmenting images,

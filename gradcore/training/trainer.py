@@ -22,17 +22,24 @@ from gradcore.data.splits import draw_seed, split_rows
 from gradcore.distributed import DataParallel, World
 from gradcore.nn import Module
 from gradcore.optim import AdamW, Optimizer
-from gradcore.training import environment, schedules
+from gradcore.training import environment
+from gradcore.training.environment import can_compile, limited_blas
+from gradcore.training.evaluation import Metrics, Predictor, Probe, Scorer, in_mode, probe
+from gradcore.training.examples import (
+    ClassWeight,
+    Examples,
+    Inputs,
+    Loss,
+    Objective,
+    Rows,
+    placed_inputs,
+    require_finite,
+)
 from gradcore.training.fitting import DivergenceError, Fit, Position, Record
-from gradcore.training.folder import RunFolder
-from gradcore.training.inference import Predictor, Probe, can_compile, in_mode, probe
-from gradcore.training.objective import ClassWeight, Examples, Loss, Objective
 from gradcore.training.problem import fingerprint
-from gradcore.training.rows import Inputs, Rows, placed_inputs, require_finite
-from gradcore.training.scoring import Metrics, Scorer
-from gradcore.training.settings import Settings
-from gradcore.training.stepper import Stepper
-from gradcore.training.threads import limited_blas
+from gradcore.training.run_folder import RunFolder
+from gradcore.training.settings import LoopSettings, Schedule, TrainerSettings, named_schedule
+from gradcore.training.step import Stepper
 
 Callback = Callable[["Trainer", Record], object]
 
@@ -46,18 +53,18 @@ class Trainer:
         loss: Loss | None = None,
         optimizer: Optimizer | None = None,
         *,
-        epochs: int = 10,
-        batch_size: int = 128,
-        schedule: str | schedules.Schedule = "constant",
-        accumulate: int = 1,
-        clip_norm: float | None = None,
+        epochs: int = LoopSettings.epochs,
+        batch_size: int = LoopSettings.batch_size,
+        schedule: str | Schedule = "constant",
+        accumulate: int = LoopSettings.accumulate,
+        clip_norm: float | None = LoopSettings.clip_norm,
         shuffle: bool = True,
         metrics: Metrics | None = None,
-        monitor: str = "loss",
+        monitor: str = LoopSettings.monitor,
         maximize: bool | None = None,
-        patience: int | None = None,
+        patience: int | None = LoopSettings.patience,
         min_delta: float = 0.0,
-        restore_best: bool = True,
+        restore_best: bool = LoopSettings.restore_best,
         callbacks: Sequence[Callback] = (),
         seed: int | None = None,
         device: DeviceLike = None,
@@ -67,7 +74,7 @@ class Trainer:
         shard: bool = False,
     ) -> None:
         _require_kinds(model, loss, optimizer, schedule, metrics, callbacks)
-        self._settings = Settings(
+        self._settings = TrainerSettings(
             epochs=epochs,
             batch_size=batch_size,
             accumulate=accumulate,
@@ -81,7 +88,7 @@ class Trainer:
             compile=compile,
         )
         self._schedule_name = schedule if isinstance(schedule, str) else "a function"
-        self._schedule = schedules.named(schedule, epochs) if isinstance(schedule, str) else schedule
+        self._schedule = named_schedule(schedule, epochs) if isinstance(schedule, str) else schedule
         self.model = model if device is None else model.to(device)
         self.optimizer = AdamW(model.parameters()) if optimizer is None else optimizer
         if not set(map(id, model.parameters())) & set(map(id, self.optimizer._parameters())):

@@ -5,7 +5,7 @@ from contextlib import chdir
 import numpy as np
 import pytest
 
-from gradcore.training import plots
+from gradcore.training import report as plots
 from tests.training.commands import report, run, write_table
 
 pytestmark = pytest.mark.slow

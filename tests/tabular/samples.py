@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from gradcore.training.problem import DataOptions
-from gradcore.training.table_problem import TableProblem
+from gradcore.training.settings import DataOptions
+from gradcore.training.tables.problem import TableProblem
 
 
 def homes(rows=40):

@@ -9,11 +9,12 @@ import pytest
 
 from gradcore import ArgumentError, DataError
 from gradcore.data.tables.dates import read_dates
+from gradcore.data.tables.format import Format
 from gradcore.data.tables.numbers import read_numbers
 from gradcore.data.tables.numerals import read_numeral, read_numerals
 from gradcore.data.tables.reading import read_table
-from gradcore.data.tables.table import TEXT, Format
-from gradcore.training.table_problem import TableProblem
+from gradcore.data.tables.table import TEXT
+from gradcore.training.tables.problem import TableProblem
 from tests.tabular.samples import feature, homes, kinds, said, with_column
 
 

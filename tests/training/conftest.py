@@ -1,6 +1,6 @@
 import pytest
 
-from gradcore.training import plots
+from gradcore.training import report
 from tests.training.commands import write_table
 
 
@@ -20,4 +20,4 @@ def eagerly(monkeypatch):
 def no_pictures(monkeypatch):
     """Drawing takes longer than these small runs do."""
     for name in ("curves", "heatmap"):
-        monkeypatch.setattr(plots, name, lambda *_: None)
+        monkeypatch.setattr(report, name, lambda *_: None)

@@ -10,7 +10,8 @@ import signal
 import sys
 
 from gradcore import cli, distributed
-from gradcore.training import fitting, stepper
+from gradcore.training import fitting
+from gradcore.training.step import Stepper
 
 
 def befall(how):
@@ -22,7 +23,7 @@ def befall(how):
         os.kill(os.getpid(), getattr(signal, how))
 
 
-def counted(*args, run=stepper.Stepper.run, steps=itertools.count(1)):  # noqa: B008
+def counted(*args, run=Stepper.run, steps=itertools.count(1)):  # noqa: B008
     world = distributed.init()
     if next(steps) == int(STEP) and world.rank == world.size - 1:
         befall(HOW)
@@ -32,5 +33,5 @@ def counted(*args, run=stepper.Stepper.run, steps=itertools.count(1)):  # noqa: 
 if __name__ == "__main__":
     HOW, STEP = sys.argv.pop(1), sys.argv.pop(1)
     fitting._STRETCH, fitting._SAVE_EVERY, fitting._SAVING_SHARE = 0, -1, -1
-    stepper.Stepper.run = counted
+    Stepper.run = counted
     cli.main()

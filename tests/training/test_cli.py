@@ -9,12 +9,10 @@ import pytest
 import typer
 
 import gradcore
-from gradcore.cli import options, output
+from gradcore.cli import output
 from gradcore.cli.commands import app
-from gradcore.training import progress
-from gradcore.training.csvfile import write_columns
-from gradcore.training.problem import DataOptions
-from gradcore.training.recipe import Recipe
+from gradcore.training.report import progress_bar, write_columns
+from gradcore.training.settings import DataOptions, TrainingRecipe
 from tests.cuda import standin
 from tests.training.commands import contents, records, report, run, write_table
 
@@ -67,8 +65,9 @@ def test_normalized_decay_follows_each_period():
 
 
 def test_each_setting_has_a_flag_and_each_flag_is_documented():
-    assert options.RECIPE.keys() == {field.name for field in fields(Recipe)}
-    assert options.DATA.keys() == {field.name for field in fields(DataOptions)}
+    train = typer.main.get_command(app).commands["train"]
+    assert {field.name for field in (*fields(TrainingRecipe), *fields(DataOptions))} <= {p.name for p in train.params}
+    assert {"--no-augment", "--no-header"} <= {flag for p in train.params for flag in p.secondary_opts}
     docs = "".join((Path(__file__).parents[2] / "docs" / page).read_text("utf-8") for page in ("cli.md", "sweep.md"))
     for command in typer.main.get_command(app).commands.values():
         for flags in ([*parameter.opts, *parameter.secondary_opts] for parameter in command.params):
@@ -191,7 +190,7 @@ def test_a_terminal_gets_a_progress_bar_and_no_control_codes_from_the_data(monke
     monkeypatch.setattr(sys, "stdout", Terminal())
     monkeypatch.setattr(sys, "stderr", Terminal())
     output.table({"prediction": ["\x1b[2J"]})
-    with progress.bar(2, 0, True) as show:
+    with progress_bar(2, 0, True) as show:
         show(2, "[/bold] 2/2")
     assert sys.stdout.getvalue() == "prediction\n\\x1b[2J\n"
     assert "[/bold] 2/2" in sys.stderr.getvalue()

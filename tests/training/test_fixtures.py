@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gradcore.training.folder import FORMAT_VERSION
+from gradcore.training.run_folder import FORMAT_VERSION
 from tests.training.commands import report, run
 
 pytestmark = pytest.mark.usefixtures("eagerly", "no_pictures")

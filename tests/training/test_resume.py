@@ -10,7 +10,8 @@ import pytest
 
 import gradcore
 from gradcore import nn, optim
-from gradcore.training import Trainer, fitting, stepper
+from gradcore.training import Trainer, fitting
+from gradcore.training.step import Stepper
 from tests import devices
 from tests.training.commands import contents
 
@@ -34,7 +35,7 @@ def fit(out, *, x=X, width=6, optimizer=optim.AdamW, lr=0.02, resume=False, over
 
 def interrupted(out, step, **options):
     """Ctrl-C during a step, of the 15 that there are."""
-    run, steps = stepper.Stepper.run, iter(range(1, 100))
+    run, steps = Stepper.run, iter(range(1, 100))
 
     def counting(*args):
         if next(steps) == step:
@@ -44,7 +45,7 @@ def interrupted(out, step, **options):
     gradcore.manual_seed(0)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(stepper.Stepper, "run", counting)
+        patch.setattr(Stepper, "run", counting)
         fit(out, **options)
     assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
     gradcore.manual_seed(1)  # The resumed run starts from other weights, and would draw another seed.

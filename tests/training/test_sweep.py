@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gradcore.training import plots, run_sweep
+from gradcore.training import run_sweep
+from gradcore.training.report import heatmap
 from tests.training.commands import records, report, run
 
 pytestmark = pytest.mark.usefixtures("table")
@@ -61,9 +62,9 @@ def test_a_sweep_in_which_all_diverge_says_so(eagerly):
 
 def test_the_heat_map_has_a_panel_each_one_scale_values_and_marks(monkeypatch):
     figures = []
-    monkeypatch.setattr(plots, "_save", lambda figure, path: figures.append(figure))
+    monkeypatch.setattr("gradcore.training.report._save", lambda figure, path: figures.append(figure))
     cells = [(name, "cosine", lr, decay) for name in ("adam", "adamw") for lr in (0.1, 1) for decay in (0, 0.5)]
-    plots.heatmap(Path(), dict(zip(cells, [0.1, 0.2, 0.3, None, 0.4, 0.05, 0.6, 0.7], strict=True)), cells[5], "error")
+    heatmap(Path(), dict(zip(cells, [0.1, 0.2, 0.3, None, 0.4, 0.05, 0.6, 0.7], strict=True)), cells[5], "error")
     left, right, _ = figures[0].axes
     assert (left.get_title(), right.get_title()) == ("adam, cosine", "adamw, cosine")
     assert left.images[0].norm is right.images[0].norm

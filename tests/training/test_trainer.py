@@ -11,7 +11,7 @@ import threadpoolctl
 import gradcore
 from gradcore import nn, optim
 from gradcore.nn import functional as F
-from gradcore.training import DivergenceError, Trainer, threads
+from gradcore.training import DivergenceError, Trainer, environment
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(23, 4))
@@ -330,12 +330,12 @@ def test_small_work_gets_one_blas_thread_and_the_limit_is_restored(monkeypatch):
         pytest.skip("this BLAS has no thread limit")
     during = []
     with threadpoolctl.threadpool_limits(2, user_api="blas"):
-        Trainer(network(), epochs=1, callbacks=[lambda *_: during.append(threads._blas().info())]).fit(X, Y)
+        Trainer(network(), epochs=1, callbacks=[lambda *_: during.append(environment._blas().info())]).fit(X, Y)
         assert {pool["num_threads"] for pool in during[0]} == {1}
         assert blas_threads() == {2}
         for allowed, expected in ((1, 1), (32, 2)):
-            monkeypatch.setattr(threads, "get_num_threads", lambda allowed=allowed: allowed)
-            assert threads.blas_threads(1e12) == expected
+            monkeypatch.setattr(environment, "get_num_threads", lambda allowed=allowed: allowed)
+            assert environment.blas_threads(1e12) == expected
 
 
 FORKING = """

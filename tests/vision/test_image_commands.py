@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gradcore.training import plots
+from gradcore.training import report as plots
 from tests.training.commands import records, report, run
 from tests.vision.files import noise, write_pictures
 

@@ -6,8 +6,8 @@ import pytest
 
 import gradcore
 from gradcore.core.errors import ArgumentError, DataError
-from gradcore.training.image_problem import ImageProblem
-from gradcore.training.problem import DataOptions
+from gradcore.training.images.problem import ImageProblem
+from gradcore.training.settings import DataOptions
 from tests import needs
 from tests.vision.files import noise, write_pictures
 

@@ -21,7 +21,8 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.data.tables import limits
-from gradcore.data.tables.table import Format, as_text
+from gradcore.data.tables.format import Format
+from gradcore.data.tables.table import as_text
 from gradcore.data.tables.words import quoted
 
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}

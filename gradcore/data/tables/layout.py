@@ -14,9 +14,10 @@ import numpy as np
 from gradcore.core.errors import DataError
 from gradcore.data.tables import limits
 from gradcore.data.tables.files import Sheet
+from gradcore.data.tables.format import Format
 from gradcore.data.tables.levels import level_key
 from gradcore.data.tables.numerals import is_number
-from gradcore.data.tables.table import MISSING_QUANTITY, Column, Format, Table
+from gradcore.data.tables.table import MISSING_QUANTITY, Column, Table
 from gradcore.data.tables.words import counted, fold, listed, name_key, quoted, suggestion
 
 #: A row's number, and its cells.

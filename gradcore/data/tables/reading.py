@@ -16,8 +16,9 @@ from gradcore.core.errors import DataError
 from gradcore.data import downloads
 from gradcore.data.tables import limits
 from gradcore.data.tables.files import text_sheet, workbook_sheets
+from gradcore.data.tables.format import Format
 from gradcore.data.tables.layout import Levels, SheetLayout
-from gradcore.data.tables.table import Column, Format, Table, as_text
+from gradcore.data.tables.table import Column, Table, as_text
 from gradcore.data.tables.words import counted, listed
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from gradcore.core.backend import HostArray
-from gradcore.core.errors import ArgumentError, DataError
+from gradcore.core.errors import DataError
+from gradcore.data.tables.format import Format
 from gradcore.data.tables.numerals import Numerals, read_numeral, read_numerals
 from gradcore.data.tables.words import fold, name_key, quoted, suggestion
 
@@ -22,24 +23,6 @@ _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!",
 MISSING = frozenset({"", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "?"} | _SPREADSHEET_ERRORS)
 #: These do among numbers and dates. Among categories they are levels.
 MISSING_QUANTITY = MISSING | {"none", "missing", "unknown", "-", "--", "–", "—", ".", ".."}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Format:
-    """What the user says about a file. None leaves it to the file."""
-
-    sep: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    dates: str | None = None
-    header: bool = True
-    missing: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise ArgumentError(f"--decimal is '.' or ',', not {self.decimal!r}.")
-        if self.dates not in (None, "day-first", "month-first"):
-            raise ArgumentError(f"--dates is day-first or month-first, not {self.dates!r}.")
 
 
 @dataclass(eq=False)

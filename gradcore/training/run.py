@@ -3,32 +3,39 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from gradcore import nn, optim
+from gradcore.core.checks import require_choice
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.core.random import Generator
 from gradcore.core.tape import op_by_op
 from gradcore.distributed import World
-from gradcore.optim.checks import require_choice
-from gradcore.training import schedules
-from gradcore.training.folder import Folder, RunFolder
-from gradcore.training.problem import Columns, Data, DataOptions, Problem
-from gradcore.training.recipe import Recipe
-from gradcore.training.rows import Rows
+from gradcore.training.examples import Rows
+from gradcore.training.problem import Columns, Data, Problem
+from gradcore.training.run_folder import Folder, RunFolder
+from gradcore.training.settings import (
+    DataOptions,
+    LoopSettings,
+    TrainingRecipe,
+    applies,
+    named_schedule,
+    overridden,
+    require_stated_decay,
+    require_used,
+)
 from gradcore.training.trainer import Trainer
 
-T = TypeVar("T", Recipe, DataOptions)
 #: Hears of what was decided, a line at a time.
 Note = Callable[[str], object]
 
 #: In the order that they are asked. Each is imported only then, since tables need pandas.
-_KINDS = {"images": ("image_problem", "ImageProblem"), "table": ("table_problem", "TableProblem")}
-OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
+_KINDS = {"images": ("images", "ImageProblem"), "table": ("tables", "TableProblem")}
+_OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adamw": optim.AdamW,
     "adam": optim.Adam,
     "sgdw": optim.SGDW,
@@ -36,50 +43,25 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "rmsprop": optim.RMSprop,
     "adagrad": optim.Adagrad,
 }
-#: The options that mean something only where another has certain values.
-_NEEDS = {
-    "momentum": ("optimizer", ("sgd", "sgdw")),
-    "fully_decoupled": ("optimizer", ("adamw", "sgdw")),
-    "restart_period": ("schedule", ("restarts",)),
-    "restart_mult": ("schedule", ("restarts",)),
-}
 _REGRESSION_LOSSES: dict[str, Callable[[], nn.Module]] = {"mse": nn.MSELoss, "huber": nn.HuberLoss, "l1": nn.L1Loss}
 
 
 def _problem_class(kind: str) -> type[Problem]:
     module, name = _KINDS[kind]
-    return getattr(import_module(f"gradcore.training.{module}"), name)  # type: ignore[no-any-return]
+    return getattr(import_module(f"gradcore.training.{module}.problem"), name)  # type: ignore[no-any-return]
 
 
-def _with(defaults: T, options: Mapping[str, Any]) -> T:
-    """Those of the options that are fields of `defaults`. JSON has turned tuples into lists."""
-    own = {field.name for field in fields(defaults)}
-    changes: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in options.items() if k in own}
-    return replace(defaults, **changes)
-
-
-def _applies(option: str, recipe: Recipe) -> bool:
-    return option not in _NEEDS or getattr(recipe, _NEEDS[option][0]) in _NEEDS[option][1]
-
-
-def require_used(given: Mapping[str, Any], recipes: Sequence[Recipe]) -> None:
-    """Refuse an option that would change nothing."""
-    for option, (other, values) in _NEEDS.items():
-        if given.get(option, False) is not False and not any(_applies(option, recipe) for recipe in recipes):
-            raise ArgumentError(f"--{option.replace('_', '-')} is for --{other} {' or '.join(values)}. Leave it out.")
-
-
-def _optimizer(recipe: Recipe, model: nn.Module) -> optim.Optimizer:
-    require_choice("Training", "optimizer", recipe.optimizer, *OPTIMIZERS)
+def _optimizer(recipe: TrainingRecipe, model: nn.Module) -> optim.Optimizer:
+    require_choice("Training", "optimizer", recipe.optimizer, *_OPTIMIZERS)
     settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
-    if _applies("fully_decoupled", recipe):
+    if applies("fully_decoupled", recipe):
         settings["fully_decoupled"] = recipe.fully_decoupled or recipe.normalized_decay
-    if _applies("momentum", recipe):
+    if applies("momentum", recipe):
         settings["momentum"] = recipe.momentum
-    return OPTIMIZERS[recipe.optimizer](model.parameters(), **settings)
+    return _OPTIMIZERS[recipe.optimizer](model.parameters(), **settings)
 
 
-def _loss(recipe: Recipe, rows: Rows) -> nn.Module:
+def _loss(recipe: TrainingRecipe, rows: Rows) -> nn.Module:
     if rows.targets.dtype.kind != "f":
         require_choice("Predicting classes", "loss", recipe.loss, "cross-entropy")
         return nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
@@ -90,19 +72,19 @@ def _loss(recipe: Recipe, rows: Rows) -> nn.Module:
 
 
 @dataclass(frozen=True)
-class Job:
+class RunPlan:
     """Data that has been read, and the recipe for it."""
 
     source: str
     kind: str
     options: DataOptions
-    recipe: Recipe
+    recipe: TrainingRecipe
     data: Data
 
     @classmethod
-    def read(cls, source: str, given: Mapping[str, Any], folder: Folder, note: Note) -> Job:
+    def read(cls, source: str, given: Mapping[str, Any], folder: Folder, note: Note) -> RunPlan:
         """`given` overrules the data's defaults. Work that is resumed keeps its options and its preprocessing."""
-        if unknown := given.keys() - {field.name for field in (*fields(Recipe), *fields(DataOptions))}:
+        if unknown := given.keys() - {field.name for field in (*fields(TrainingRecipe), *fields(DataOptions))}:
             raise ArgumentError(f"There is no option {min(unknown)!r}. The options are those of gradcore train.")
         stored, learned = folder.resumed(), None
         if stored is not None:
@@ -113,14 +95,14 @@ class Job:
             learned = _problem_class(kind).from_state(stored["problem"])
         elif not (kind := next((kind for kind in _KINDS if _problem_class(kind).accepts(source)), None)):
             raise DataError(f"{source} is a folder, and holds no images. For a table, name its file.")
-        options = _with(DataOptions(), given)
+        options = overridden(DataOptions(), given)
         data = _problem_class(kind).read(source, options, learned)
-        job = cls(source, kind, options, _with(data.recipe, given), data)
+        plan = cls(source, kind, options, overridden(data.recipe, given), data)
         if stored is not None:
             folder.require_same(stored, {"data": data.fingerprint})
         for line in data.notes:
             note(line)
-        return job
+        return plan
 
     def description(self) -> dict[str, Any]:
         return {
@@ -135,7 +117,7 @@ class Job:
         """The options that differ from this data's defaults."""
         usual = asdict(DataOptions()) | asdict(self.data.recipe)
         settings = asdict(self.options) | asdict(self.recipe)
-        return {name: v for name, v in settings.items() if v != usual[name] and _applies(name, self.recipe)}
+        return {name: v for name, v in settings.items() if v != usual[name] and applies(name, self.recipe)}
 
     def trainer(self, seed: int, device: DeviceLike, **others: Any) -> Trainer:
         recipe = self.recipe
@@ -146,18 +128,12 @@ class Job:
             model,
             _loss(recipe, self.data.train),
             _optimizer(recipe, model),
-            epochs=recipe.epochs,
-            batch_size=recipe.batch_size,
-            schedule=schedules.named(recipe.schedule, recipe.epochs, normalized=recipe.normalized_decay, **restarts),
-            accumulate=recipe.accumulate,
-            clip_norm=recipe.clip_norm,
+            schedule=named_schedule(recipe.schedule, recipe.epochs, normalized=recipe.normalized_decay, **restarts),
             metrics=self.data.problem.metrics,
-            monitor=recipe.monitor,
-            patience=recipe.patience,
-            restore_best=recipe.restore_best,
             seed=seed,
             # A command is run again and again, and from the second time its kernels come from the cache.
             compile=True,
+            **{field.name: getattr(recipe, field.name) for field in fields(LoopSettings)},
             **others,
         )
 
@@ -178,15 +154,7 @@ class Job:
         }
 
 
-def require_stated_decay(given: Mapping[str, Any]) -> None:
-    if (given.get("fully_decoupled") or given.get("normalized_decay")) and "weight_decay" not in given:
-        raise ArgumentError(
-            "--fully-decoupled and --normalized-decay change what the decay means, so they need a --weight-decay. "
-            "The paper uses --normalized-decay --weight-decay 0.025."
-        )
-
-
-def train(
+def train_run(
     source: str, given: Mapping[str, Any], folder: RunFolder, device: DeviceLike, note: Note, world: World, shard: bool
 ) -> dict[str, Any]:
     """The report of `gradcore train`."""
@@ -197,16 +165,16 @@ def train(
         require_stated_decay(given)
         if folder.resume:
             note(f"There is no run in {folder.path} yet, so this one starts from the beginning.")
-    job = Job.read(source, given, folder, note)
-    require_used(given, [job.recipe])
-    trainer = job.trainer(job.options.seed, device, world=world, shard=shard)
-    outcome = job.fit(trainer, folder, job.description())
+    plan = RunPlan.read(source, given, folder, note)
+    require_used(given, [plan.recipe])
+    trainer = plan.trainer(plan.options.seed, device, world=world, shard=shard)
+    outcome = plan.fit(trainer, folder, plan.description())
     held_out = "test" if outcome["test"] else "validation"
     return {
         "run": str(folder.path),
         "device": str(backend.device),
         "ranks": world.size,
-        "rows": job.data.rows,
+        "rows": plan.data.rows,
         "seconds": round(time.perf_counter() - started, 3),
         "held_out": held_out,
         "metrics": {name: value for name, value in outcome[held_out].items() if name != "loss"},
@@ -214,7 +182,7 @@ def train(
     }
 
 
-def predict(
+def predict_with_run(
     folder: RunFolder, source: str, options: DataOptions, device: DeviceLike, probabilities: bool, note: Note
 ) -> Columns:
     stored = folder.description()
@@ -222,7 +190,7 @@ def predict(
         raise DataError(f"{folder.path} was written by Trainer.fit. Load its model.safetensors with gradcore.load.")
     problem = _problem_class(stored["kind"]).from_state(stored["problem"])
     with Generator().use():
-        model = problem.build_model(_with(Recipe(), stored["settings"]))
+        model = problem.build_model(overridden(TrainingRecipe(), stored["settings"]))
     model.load_state_dict(folder.weights())
     trainer = Trainer(model, device=device)
     queries = problem.read_queries(source, options)

@@ -14,17 +14,17 @@ from gradcore.core.errors import ArgumentError, DataError
 from gradcore.data.splits import split_rows
 from gradcore.data.tables.encoder import Encoder
 from gradcore.data.tables.reading import Source, digest, located, read_table
-from gradcore.data.tables.table import Column, Format, Table
+from gradcore.data.tables.table import Column, Table
 from gradcore.data.tables.targets import Label, Quantity, is_classification, read_quantity
 from gradcore.data.tables.words import counted, listed, quoted
 from gradcore.models import mlp
 from gradcore.models.tabular import Bends, Ensemble, JointClasses, RowEmbedding
 from gradcore.nn import Module, Sequential
 from gradcore.training import metrics
-from gradcore.training.problem import Columns, Data, DataOptions, Problem, Queries, fingerprint
-from gradcore.training.recipe import Recipe
-from gradcore.training.rows import Rows
-from gradcore.training.table_recipe import MEMBERS, VALIDATION, boost_for, default_bends, default_recipe
+from gradcore.training.examples import Rows
+from gradcore.training.problem import Columns, Data, Problem, Queries, fingerprint
+from gradcore.training.settings import DataOptions, TrainingRecipe
+from gradcore.training.tables.defaults import MEMBERS, VALIDATION, boost_for, default_bends, default_recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class TableProblem(Problem):
             raise ArgumentError("--augment is for images, and this data is a table. Leave it out.")
         source, usual_target = located(source)
         targets = options.target or usual_target
-        table = read_table(source, targets, _format(options))
+        table = read_table(source, targets, options)
         columns = _target_columns(table, targets)
         labels = learned.labels if learned else _labels(table, columns, options.task)
         if labels:
@@ -101,7 +101,7 @@ class TableProblem(Problem):
 
     def read_queries(self, source: Source, options: DataOptions) -> Queries:
         header = self.header and options.header
-        format = replace(_format(options), header=header, missing=(*self.missing, *options.missing))
+        format = replace(options, header=header, missing=(*self.missing, *options.missing))
         table = read_table(located(source)[0], self.encoder.names, format, self.encoder.levels)
         table.usual_decimal = self.decimal
         if not header:
@@ -143,14 +143,14 @@ class TableProblem(Problem):
         }
         return cls(**{**state, **parts})
 
-    def build_model(self, recipe: Recipe) -> Module:
+    def build_model(self, recipe: TrainingRecipe) -> Module:
         if recipe.model == "ensemble":
             return Ensemble([self._network(recipe) for _ in range(MEMBERS)])
         if recipe.model != "mlp":
             raise ArgumentError(f"A table is trained with --model mlp or ensemble, not {recipe.model!r}.")
         return self._network(recipe)
 
-    def _network(self, recipe: Recipe) -> Module:
+    def _network(self, recipe: TrainingRecipe) -> Module:
         counts = [len(label.classes) for label in self.labels]
         outputs = len(self.quantities) or max(counts) * len(counts)
         first = RowEmbedding(
@@ -185,10 +185,6 @@ class TableProblem(Problem):
             return metrics.regression(self._amounts(outputs), self._amounts(targets))
         each = list(map(metrics.classification, self._logits(outputs), targets.reshape(len(targets), -1).T))
         return {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
-
-
-def _format(options: DataOptions) -> Format:
-    return Format(**{name: getattr(options, name) for name in Format.__dataclass_fields__})
 
 
 def _filled_width(table: Table) -> int:

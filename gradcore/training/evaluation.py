@@ -1,25 +1,24 @@
-"""Running a model over many rows in bounded memory, and judging when compiling repays its cost."""
+"""Running a model over many rows in bounded memory, and scoring it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradcore.compiler.backend import CompilingBackend
 from gradcore.compiler.function import CompiledFunction
 from gradcore.core.arena import Arena
-from gradcore.core.backend import CannotCompile, HostArray
+from gradcore.core.backend import HostArray
 from gradcore.core.context import changed, context
 from gradcore.core.errors import DTypeError, ShapeError
-from gradcore.core.player import compile_mode
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
 from gradcore.distributed import World
 from gradcore.nn import Module
-from gradcore.ops import clone
+from gradcore.ops import asarray, clone
+from gradcore.training.examples import Examples, Objective
 
 #: A rough price list, in microseconds, for what eager execution costs beyond compiled. Nothing here is ever timed.
 _CALL, _BYTE, _PARAMETER, _COMPILATION = 100, 2e-4, 5e-3, 500_000
@@ -77,16 +76,6 @@ def probe(model: Module, inputs: list[Tensor]) -> Probe:
     return Probe(clone(outputs), max(arena.peak, 1) / rows, sum(p.numel() for p in model.parameters()))
 
 
-def can_compile(like: Tensor) -> bool:
-    if not isinstance(like._backend, CompilingBackend):
-        return False
-    try:
-        like._backend.require_compiler()
-    except CannotCompile:
-        return False
-    return compile_mode() != "0"
-
-
 class Compilable:
     """A function that is compiled from its first call or never, so that a resumed run gives the same bits."""
 
@@ -124,3 +113,28 @@ class Predictor:
             for start, values in chunks.items():
                 outputs[start : start + self._size] = values
         return outputs
+
+
+#: Scores, by name, from a model's outputs and the targets.
+Metrics: TypeAlias = Callable[[HostArray, HostArray], Mapping[str, float]]
+
+
+class Scorer:
+    def __init__(self, predict: Predictor, objective: Objective, examples: Examples, scores: Metrics | None) -> None:
+        self._predict, self._objective, self._examples, self._scores = predict, objective, examples, scores
+        self._targets = examples.targets.numpy()
+
+    @np.errstate(all="ignore")
+    def __call__(self) -> dict[str, float]:
+        outputs, examples = self._predict(), self._examples
+        with changed(context, grad_enabled=False):
+            predicted = asarray(outputs, device=examples.targets.device)
+            shares = asarray(examples.weights / examples.masses.sum(), device=predicted.device, dtype=predicted.dtype)
+            loss = self._objective.total(predicted, examples.targets, shares).item()
+        if self._scores is not None:
+            if not isinstance(own := self._scores(outputs, self._targets), Mapping):
+                raise DTypeError(f'metrics must return a dict of scores, such as {{"recall": 0.9}}, not {own!r}.')
+            return {"loss": loss} | {name: float(value) for name, value in own.items()}
+        counted = examples.masses > 0
+        scores = self._objective.scores(outputs[counted], self._targets[counted], examples.weights[counted])
+        return {"loss": loss} | scores

@@ -22,9 +22,9 @@ from gradcore.core.tensor import Tensor
 from gradcore.data.gather import borrowed
 from gradcore.distributed import DataParallel
 from gradcore.ops import zeros
-from gradcore.training.inference import Compilable
-from gradcore.training.objective import Examples, Objective
-from gradcore.training.settings import Settings
+from gradcore.training.evaluation import Compilable
+from gradcore.training.examples import Examples, Objective
+from gradcore.training.settings import TrainerSettings
 
 
 @op(public=False)
@@ -46,7 +46,12 @@ class Stepper:
     """An epoch is `batches` steps. In each, every rank runs its share of the batch in `accumulate` pieces."""
 
     def __init__(
-        self, parallel: DataParallel, objective: Objective, examples: Examples, settings: Settings, compiled: bool
+        self,
+        parallel: DataParallel,
+        objective: Objective,
+        examples: Examples,
+        settings: TrainerSettings,
+        compiled: bool,
     ) -> None:
         self._parallel, self._objective, self._examples = parallel, objective, examples
         self._clip_norm, self._columns = settings.clip_norm, list(map(borrowed, [examples.targets, *examples.inputs]))

@@ -15,7 +15,7 @@ from gradcore.core.errors import ArgumentError, DataError, StateError
 from gradcore.core.files import replacing
 from gradcore.distributed import World
 from gradcore.serialization import load, save
-from gradcore.training.csvfile import as_columns, save_columns
+from gradcore.training import report
 
 FORMAT_VERSION = 1
 
@@ -71,11 +71,15 @@ class Folder:
     def __init__(
         self, path: str | os.PathLike[str], *, resume: bool = False, overwrite: bool = False, world: World | None = None
     ) -> None:
-        if resume and overwrite:
-            raise ArgumentError(f"A {self.kind} can be resumed or overwritten, not both.")
+        self.require_one_way(resume, overwrite)
         self.path, self.resume, self.overwrite, self._world = Path(path), resume, overwrite, world or World()
         if self.path.exists() and not self.path.is_dir():
             raise ArgumentError(f"{self.path} is a file. A {self.kind} needs a folder.")
+
+    @classmethod
+    def require_one_way(cls, resume: bool, overwrite: bool) -> None:
+        if resume and overwrite:
+            raise ArgumentError(f"A {cls.kind} can be resumed or overwritten, not both.")
 
     def description(self) -> dict[str, Any]:
         if not (self.path / self.files[0]).exists():
@@ -179,12 +183,10 @@ class RunFolder(Folder):
         if history:
             save(weights, self.path / "model.safetensors")
             # Without the times, a resumed run's file is the unbroken run's.
-            columns = {name: values for name, values in as_columns(history).items() if name != "seconds"}
-            save_columns(self.path / "history.csv", columns)
+            columns = {name: values for name, values in report.as_columns(history).items() if name != "seconds"}
+            report.save_columns(self.path / "history.csv", columns)
 
     @on_first_rank
     def draw(self, history: Sequence[Mapping[str, Any]], best_epoch: int | None) -> None:
         if history:
-            from gradcore.training import plots
-
-            plots.curves(self.path / "curves.png", history, best_epoch)
+            report.curves(self.path / "curves.png", history, best_epoch)

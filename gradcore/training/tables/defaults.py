@@ -6,7 +6,7 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.models.tabular import Bends
-from gradcore.training.recipe import Recipe
+from gradcore.training.settings import TrainingRecipe
 
 VALIDATION = 0.15
 #: The networks in an ensemble.
@@ -14,11 +14,11 @@ MEMBERS = 4
 LR, WEIGHT_DECAY, DROPOUT = 5e-3, 0.1, 0.1
 
 
-def default_recipe(rows: int, *, loss: str = "mse", batch_size: int | None = None) -> Recipe:
+def default_recipe(rows: int, *, loss: str = "mse", batch_size: int | None = None) -> TrainingRecipe:
     batch_size = batch_size or (64 if rows < 1_200 else 128 if rows < 30_000 else 256 if rows < 300_000 else 512)
     # A small table gets more epochs, for enough steps. A large one has had enough after fewer.
     epochs = max(min(800 // -(-rows // batch_size), 300), min(100, 5_000_000 // rows), 10)
-    return Recipe(
+    return TrainingRecipe(
         # On few rows one network's luck shows in its score, and several cost little.
         model="ensemble" if rows < 1_500 else "mlp",
         hidden=(128, 128) if rows < 30_000 else (256, 256),

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from math import ceil, prod
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -19,14 +19,11 @@ from gradcore.data.images.pictures import with_channels
 from gradcore.data.images.sets import describe
 from gradcore.data.splits import split_rows
 from gradcore.models.preparation import PrepareImages
+from gradcore.training.examples import Rows
+from gradcore.training.images.defaults import VALIDATION, default_recipe
 from gradcore.training.metrics import log_softmax
-from gradcore.training.problem import Columns, Data, DataOptions, Problem, Queries, fingerprint
-from gradcore.training.recipe import Recipe
-from gradcore.training.rows import Rows
-
-_VALIDATION = 0.1
-#: The optimizer steps that a default run aims for. Augmented images take longer to fit.
-_STEPS, _AUGMENTED_STEPS = 3_000, 10_000
+from gradcore.training.problem import Columns, Data, Problem, Queries, fingerprint
+from gradcore.training.settings import DataOptions, TrainingRecipe
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class ImageProblem(Problem):
         if len(classes := np.unique(train.labels).tolist()) < 2:
             raise DataError(f"All training images in {source} are of the class {classes[0]!r}. Two classes are needed.")
         if validation is None:
-            share = _VALIDATION if options.validation is None else options.validation
+            share = VALIDATION if options.validation is None else options.validation
             parts = split_rows(len(train.labels), share, options.seed, train.labels)
             train, validation = (Images(sets.train.pixels[rows], sets.train.labels[rows]) for rows in parts)
         elif options.validation is not None:
@@ -65,7 +62,7 @@ class ImageProblem(Problem):
             train=problem._rows(train, f"training images of {source}"),
             validation=problem._rows(validation, f"validation images of {source}"),
             test=None if sets.test is None else problem._rows(sets.test, f"test images of {source}"),
-            recipe=problem._recipe(len(train.labels)),
+            recipe=default_recipe(len(train.labels), problem.augment),
             fingerprint=fingerprint(
                 *[x for part in given for x in (part.pixels, json.dumps(part.labels.tolist()).encode())]
             ),
@@ -89,21 +86,6 @@ class ImageProblem(Problem):
                 "Convert them to match."
             )
         return pixels
-
-    def _recipe(self, images: int) -> Recipe:
-        batch_size = 128 if images >= 10_000 else 32
-        epochs = ceil((_AUGMENTED_STEPS if self.augment else _STEPS) / ceil(images / batch_size))
-        # No `hidden` leaves the widths to the model. A cosine's last epoch is its most accurate, though seldom the one
-        # of least validation loss.
-        return Recipe(
-            model="cnn",
-            hidden=(),
-            loss="cross-entropy",
-            lr=2e-3,
-            batch_size=batch_size,
-            epochs=min(max(epochs, 5), 100),
-            restore_best=False,
-        )
 
     def _decisions(self) -> list[str]:
         augmenting = (
@@ -132,17 +114,19 @@ class ImageProblem(Problem):
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         return cls(**{field.name: state[field.name] for field in fields(cls)})
 
-    def build_model(self, recipe: Recipe) -> nn.Module:
+    def build_model(self, recipe: TrainingRecipe) -> nn.Module:
         return nn.Sequential(
             {"prepare": PrepareImages(self.mean, self.std, self.augment), "net": self._network(recipe)}
         )
 
-    def _network(self, recipe: Recipe) -> nn.Module:
+    def _network(self, recipe: TrainingRecipe) -> nn.Module:
         classes, (channels, *size) = len(self.classes), self.shape
         if recipe.model == "cnn":
             return models.cnn(classes, channels, size, recipe.hidden or None, dropout=recipe.dropout)
         if recipe.model == "mlp":
-            layers = models.mlp(prod(self.shape), classes, recipe.hidden or Recipe.hidden, dropout=recipe.dropout)
+            layers = models.mlp(
+                prod(self.shape), classes, recipe.hidden or TrainingRecipe.hidden, dropout=recipe.dropout
+            )
             return nn.Sequential(nn.Flatten(), *layers)
         if not (named := re.fullmatch(r"shake-shake-(\d+)-2x(\d+)d", recipe.model)):
             raise ArgumentError(

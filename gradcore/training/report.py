@@ -1,28 +1,85 @@
-"""The pictures of a run and of a sweep. They use no pyplot, so they touch no global state and need no display."""
+"""What a run or a sweep shows: CSV that a spreadsheet opens as data, a progress bar, and pictures.
+
+rich and matplotlib are slow to import, so that waits until they draw. No pyplot: it has global state.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import csv
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
 
 from gradcore.core.files import replacing
 
+_FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
 
-def _save(figure: Figure, path: Path) -> None:
+
+def _cell(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _cells(column: Any) -> Iterable[Any]:
+    # NumPy's own scalars print a float32 in its fewest digits.
+    return map(str, column) if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" else map(_cell, column)
+
+
+def write_columns(write: Callable[[str], object], columns: Mapping[str, Any]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    # Older Pythons quote a cell that holds a carriage return only if lines end with one.
+    writer = csv.writer(SimpleNamespace(write=lambda line: write(f"{line[:-2]}\n")), lineterminator="\r\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+
+
+def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
+    # A pipe or a device is written to, not replaced.
+    destination = nullcontext(Path(path)) if Path(path).exists() and not Path(path).is_file() else replacing(path)
+    with destination as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        write_columns(file.write, columns)
+
+
+def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+@contextmanager
+def progress_bar(total: int, done: int, wanted: bool) -> Iterator[Callable[[int, str], None] | None]:
+    """A function to call with the work done and a caption, or None unless stderr is a terminal."""
+    if not wanted or sys.stderr is None or not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        BarColumn(24),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as progress:
+        task = progress.add_task("starting", total=total, completed=done)
+        yield lambda completed, caption: progress.update(task, completed=completed, description=caption)
+
+
+def _save(figure: Any, path: Path) -> None:
     with replacing(path) as partial:
         figure.savefig(partial, format="png", dpi=110)
 
 
 def curves(path: Path, history: Sequence[Mapping[str, float]], best_epoch: int | None) -> None:
     """The losses, and beside them the main validation metric."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
     panels = {"loss": {"loss": "training", "val_loss": "validation"}}
     for metric in [name for name in ("accuracy", "rmse") if f"val_{name}" in history[0]][:1]:
         panels[metric] = {f"val_{metric}": "validation"}
@@ -44,6 +101,11 @@ def curves(path: Path, history: Sequence[Mapping[str, float]], best_epoch: int |
 
 def heatmap(path: Path, scores: Mapping[Any, float | None], best: Any, metric: str) -> None:
     """A panel for each optimizer and schedule, from scores by `(optimizer, schedule, lr, weight_decay)`."""
+    from matplotlib import colormaps
+    from matplotlib.colors import Normalize
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Rectangle
+
     optimizers, schedules, rates, decays = (list(dict.fromkeys(axis)) for axis in zip(*scores, strict=True))
     unit, label = (100, "validation error (%)") if metric == "error" else (1, "validation RMSE")
     values = np.array(list(scores.values()), float).reshape(len(optimizers), len(schedules), len(rates), -1) * unit
