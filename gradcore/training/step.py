@@ -1,6 +1,6 @@
-"""The training step. It takes and returns no tensors: it finds its batch on the device, and adds up its loss there.
+"""The training step. It gathers its batch on the device, and adds up its loss there, so it never waits for a GPU.
 
-Every batch has the same shape, so one recording serves a whole run. A short last batch is filled up with rows from the
+Every batch has the same shape, so one program serves a whole run. A short last batch is filled up with rows from the
 start of the epoch, at weight zero. They add nothing to the loss, and they give BatchNorm a whole batch.
 """
 
@@ -28,8 +28,9 @@ from gradcore.training.settings import TrainerSettings
 
 
 @op(public=False)
-def _fetch(xp: Namespace, cursor: Array, order: Array, weights: Array, scales: Array, *columns: Array) -> Any:
-    rows, weight, scale = (xp.take(plan, cursor, axis=0)[0, ...] for plan in (order, weights, scales))
+def _fetch(xp: Namespace, piece: Array, order: Array, weights: Array, scales: Array, *columns: Array) -> Any:
+    at = xp.full((1,), piece, dtype=xp.int64)
+    rows, weight, scale = (xp.take(plan, at, axis=0)[0, ...] for plan in (order, weights, scales))
     return weight, scale, *[xp.take(column, rows, axis=0) for column in columns]
 
 
@@ -39,7 +40,6 @@ def _count_loss(xp: Namespace, total: Array, finite: Array, loss: Array) -> tupl
 
 
 _tally = Update("the epoch's loss", _count_loss, writes=(0, 1))
-_advance = Update("the next batch", lambda xp, cursor: cursor + 1)
 
 
 class Stepper:
@@ -66,7 +66,6 @@ class Stepper:
         self._backend, make = like._backend, functools.partial(zeros, device=like.device)
         #: For each piece: its rows, their weights, and the factor that turns their sum into a part of the batch's mean.
         self._plan = make(shape, dtype=dtypes.int64), make(shape, dtype=like.dtype), make(shape[0], dtype=like.dtype)
-        self._cursor, self._earlier_pieces = make(1, dtype=dtypes.int64), make((), dtype=like.dtype)
         #: The epoch's loss so far, and the batches after which that was still finite.
         self._total, self._finite = make(1, dtype=dtypes.float64), make(1, dtype=dtypes.int64)
         self.begun = False
@@ -91,8 +90,8 @@ class Stepper:
             masses = np.add.reduceat(examples.masses[order], np.arange(0, len(order), self._batch_size))
             self._put(self._plan[1], examples.weights[rows] * self._real)
             self._put(self._plan[2], np.repeat(self._ranks / np.where(masses > 0, masses, 1), self._pieces))
-        for counter, value in ((self._cursor, batch * self._pieces), (self._total, total), (self._finite, batch)):
-            self._put(counter, value)
+        self._put(self._total, total)
+        self._put(self._finite, batch)
         self.begun = True
 
     def _put(self, tensor: Tensor, values: Any) -> None:
@@ -100,14 +99,10 @@ class Stepper:
 
     def run(self, start: int, stop: int, after_step: Callable[[], object] | None) -> None:
         """Train on the epoch's batches from `start` up to `stop`, without waiting for the device."""
-        piece, pieces, by_row = self._piece, self._pieces, self._objective.by_row
         for batch in range(start, stop):
-            if pieces == 1 and by_row:
-                piece.run()
-            else:
-                for n in range(pieces):
-                    counted = None if by_row else max(int(self._real[batch * pieces + n].sum()), 1)
-                    piece.run(n == 0, n == pieces - 1, counted)
+            loss = None
+            for piece in range(batch * self._pieces, (batch + 1) * self._pieces):
+                loss = self._piece.run(piece, loss)
             if after_step is not None:
                 after_step()
 
@@ -118,22 +113,22 @@ class Stepper:
     def finite_batches(self) -> int:
         return int(self._finite.item())
 
-    def _run_piece(self, first: bool = True, last: bool = True, counted: int | None = None) -> None:
+    def _run_piece(self, piece: int, earlier: Tensor | None) -> Tensor | None:
+        """Add a piece's loss to that of the batch's `earlier` ones. The last piece takes the step, and gives None."""
         parallel = self._parallel
-        weights, scale, targets, *inputs = evaluate(_fetch, self._cursor, *self._plan, *self._columns)
-        update_each(_advance, [(self._cursor,)])
-        if first and parallel.optimizer is not None:
+        weights, scale, targets, *inputs = evaluate(_fetch, piece, *self._plan, *self._columns)
+        if earlier is None and parallel.optimizer is not None:
             parallel.optimizer.zero_grad()
         outputs = parallel(*inputs)
-        if counted is not None:
+        if not self._objective.by_row:
+            counted = max(int(self._real[piece].sum()), 1)
             outputs, targets = outputs[:counted], targets[:counted]
         loss = self._objective.total(outputs, targets, weights)
         loss.backward(scale)
-        if not first:
-            loss = self._earlier_pieces + loss.detach()
-        if not last:
-            self._earlier_pieces._write(loss)
-            return
+        if earlier is not None:
+            loss = earlier + loss.detach()
+        if (piece + 1) % self._pieces:
+            return loss.detach()
         # The scale has already weighted this rank's rows, so the ranks count alike.
-        loss = parallel.step(loss, 1.0, self._clip_norm)
-        update_each(_tally, [(self._total, self._finite, loss)])
+        update_each(_tally, [(self._total, self._finite, parallel.step(loss, 1.0, self._clip_norm))])
+        return None
