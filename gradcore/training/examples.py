@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -12,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from gradcore import nn
+from gradcore.compiler.function import CompiledFunction
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
 from gradcore.core.devices import is_array
@@ -114,15 +114,24 @@ class Examples:
         return Examples(inputs, targets, self.weights[rows], self.masses[rows])
 
 
+@functools.lru_cache(maxsize=32)
+def _without_reduction(kind: type) -> type:
+    return type(kind.__name__, (kind,), {"reduction": property(lambda self: "none")})
+
+
 def _unreduced(loss: Any) -> Loss:
     """The loss with `reduction="none"`, where it has that choice."""
     reduction = getattr(loss, "reduction", None)
     if reduction == "sum":
         raise ArgumentError(f'A Trainer averages the loss over rows. Give {type(loss).__name__} reduction="mean".')
     if reduction == "mean":
-        loss = copy.copy(loss)
-        loss.reduction = "none"
-    elif inspect.isfunction(loss) and "reduction" in inspect.signature(loss).parameters:
+        # The two share their attributes, so each sees what a callback or the loss itself changes later.
+        loss = loss.__wrapped__ if isinstance(loss, CompiledFunction) else loss
+        kind: type = type(loss)
+        twin: Loss = object.__new__(_without_reduction(kind))
+        object.__setattr__(twin, "__dict__", vars(loss))
+        return twin
+    if inspect.isfunction(loss) and "reduction" in inspect.signature(loss).parameters:
         return functools.partial(loss, reduction="none")
     return loss  # type: ignore[no-any-return]
 

@@ -257,19 +257,22 @@ class Snapshot:
     """A copy of a model's parameters and buffers, on its device."""
 
     def __init__(self, model: Module) -> None:
-        self._live, self._parameters = model.state_dict(), list(model.parameters())
-        self.tensors = {name: clone(tensor) for name, tensor in self._live.items()}
+        # Not its tensors: a step may put new ones in their place.
+        self._model = model
+        self.tensors: dict[str, Tensor] = {}
+        self.take()
 
     def model_is_finite(self) -> bool:
-        return all(p._backend.evaluate(_is_finite, (p._read(),), {}) for p in self._parameters)
+        return all(p._backend.evaluate(_is_finite, (p._read(),), {}) for p in self._model.parameters())
 
     def take(self) -> None:
-        _copy(self._live, self.tensors)
+        for name, live in self._model.state_dict().items():
+            self.tensors[name] = clone(live)
 
     def restore(self) -> None:
-        _copy(self.tensors, self._live)
-
-
-def _copy(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> None:
-    for name, tensor in target.items():
-        tensor._write(source[name])
+        for name, live in self._model.state_dict(keep_vars=True).items():
+            kept = self.tensors.get(name, live)
+            if kept.shape != live.shape:
+                live.data = clone(kept)
+            elif kept is not live:
+                live.detach()._write(kept)
