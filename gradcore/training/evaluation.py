@@ -20,13 +20,14 @@ from gradcore.nn import Module
 from gradcore.ops import asarray, clone
 from gradcore.training.examples import Examples, Objective
 
-#: A rough price list, in microseconds, for what eager execution costs beyond compiled. Nothing here is ever timed.
+#: A rough price list, in microseconds, for what running op by op costs beyond compiled. Nothing here is ever timed.
 _CALL, _BYTE, _PARAMETER, _COMPILATION = 100, 2e-4, 5e-3, 500_000
 #: A training step, with its backward pass and update, costs about this many forward passes.
 _PASSES = 4
-#: The memory that the activations of one chunk of rows may take.
+#: The memory that the activations of a chunk may take, if it has more rows than a batch.
 _CHUNK_BYTES = 32 << 20
-_SAMPLE_ROWS = 8
+#: A probe keeps all its activations, so it takes about this many input values, in 2 to 8 rows.
+_SAMPLE_VALUES = 4096
 
 
 @contextmanager
@@ -44,7 +45,7 @@ class Probe(NamedTuple):
     """What a few rows show about a model."""
 
     outputs: Tensor
-    #: The activations of one row.
+    #: All the activations of one row, of which only a few are alive at a time.
     row_bytes: float
     parameters: int
 
@@ -55,15 +56,16 @@ class Probe(NamedTuple):
     def repays_inference(self, passes: int, rows: int) -> bool:
         return passes * (_CALL + rows * self.row_bytes * _BYTE) >= _COMPILATION / 2
 
-    def chunk_rows(self, rows: int) -> int:
-        """Equal chunks, so that one program serves them all."""
-        chunks = -(-rows // max(int(_CHUNK_BYTES / self.row_bytes), 1))
+    def chunk_rows(self, rows: int, batch: int) -> int:
+        """Equal chunks, so that one program serves them all, and no more of them than there would be batches."""
+        chunks = -(-rows // max(int(_CHUNK_BYTES / self.row_bytes), batch))
         return -(-rows // chunks)
 
 
 @np.errstate(all="ignore")
 def probe(model: Module, inputs: list[Tensor]) -> Probe:
-    sample = [part[:_SAMPLE_ROWS] for part in inputs]
+    fitting = _SAMPLE_VALUES // max(sum(part[:1].numel() for part in inputs), 1)
+    sample = [part[: min(max(fitting, 2), 8)] for part in inputs]
     rows, arena = len(sample[0]), Arena(device=sample[0].device)
     with in_mode(model, False), changed(context, grad_enabled=False, generator=Generator().manual_seed(0)):
         arena.get_pos()  # So that intermediates go into it too, and are counted.
@@ -92,10 +94,12 @@ class Compilable:
 class Predictor:
     """The model's outputs in evaluation mode, for the same rows again and again. The ranks share the work."""
 
-    def __init__(self, model: Module, inputs: list[Tensor], seen: Probe, compiled: bool, world: World) -> None:
+    def __init__(
+        self, model: Module, inputs: list[Tensor], seen: Probe, batch: int, compiled: bool, world: World
+    ) -> None:
         self._model, self._rows, self._world = model, len(inputs[0]), world
         self._forward = Compilable(model, compiled)
-        self._size = seen.chunk_rows(-(-self._rows // world.size))
+        self._size = seen.chunk_rows(-(-self._rows // world.size), batch)
         # The last chunk starts early enough to be whole.
         starts = [min(start, self._rows - self._size) for start in range(0, self._rows, self._size)]
         self._chunks = {n: [part[n : n + self._size] for part in inputs] for n in starts[world.rank :: world.size]}

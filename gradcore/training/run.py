@@ -1,4 +1,8 @@
-"""From a data source and a few options to a trained run folder, and from a run folder to predictions."""
+"""A run, from a data source and a few options to a trained folder, and from that folder to predictions.
+
+The data goes one way. The `Problem` of its kind reads, splits and encodes it, a `Trainer` fits a model to it, and the
+`RunFolder` writes the result. The split comes before the encoding, which learns from the training rows alone.
+"""
 
 from __future__ import annotations
 
@@ -189,10 +193,11 @@ def predict_with_run(
     if "problem" not in stored:
         raise DataError(f"{folder.path} was written by Trainer.fit. Load its model.safetensors with gradcore.load.")
     problem = _problem_class(stored["kind"]).from_state(stored["problem"])
+    recipe = overridden(TrainingRecipe(), stored["settings"])
     with Generator().use():
-        model = problem.build_model(overridden(TrainingRecipe(), stored["settings"]))
+        model = problem.build_model(recipe)
     model.load_state_dict(folder.weights())
-    trainer = Trainer(model, device=device)
+    trainer = Trainer(model, batch_size=recipe.batch_size, accumulate=recipe.accumulate, device=device)
     queries = problem.read_queries(source, options)
     for line in queries.notes:
         note(line)

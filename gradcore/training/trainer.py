@@ -158,8 +158,11 @@ class Trainer:
             yield parts, probe(self.model, parts)
 
     def _predictor(self, inputs: list[Tensor], seen: Probe, passes: int, world: World) -> Predictor:
-        repays = self._settings.compile is not False and seen.repays_inference(passes, len(inputs[0]))
-        return Predictor(self.model, inputs, seen, repays and can_compile(seen.outputs), world)
+        settings = self._settings
+        repays = settings.compile is not False and seen.repays_inference(passes, len(inputs[0]))
+        # What fits in training fits without gradients.
+        piece = -(-settings.batch_size // (settings.accumulate * world.size))
+        return Predictor(self.model, inputs, seen, piece, repays and can_compile(seen.outputs), world)
 
     def _scorer(self, objective: Objective, examples: Examples, seen: Probe, passes: int, world: World) -> Scorer:
         return Scorer(self._predictor(examples.inputs, seen, passes, world), objective, examples, self._metrics)
@@ -198,8 +201,9 @@ class Trainer:
                 stack.enter_context(folder.claimed({"seed": seed, **(description or {})}))
                 state = folder.checkpoint()
 
-            wanted = seen.repays_training(steps, batch_size) if settings.compile is None else settings.compile
-            before = {} if state is None else state["environment"]
+            before, wanted = {} if state is None else state["environment"], settings.compile
+            if wanted is None:
+                wanted = before.get("compiled") or seen.repays_training(steps, batch_size)
             now = environment.chosen(seen, batch_size, wanted, world.size, before)
             # Without a compiler, the step is still offered to it, for the warning that says why it runs eagerly.
             wanted = now["compiled"] or (wanted and not can_compile(seen.outputs))

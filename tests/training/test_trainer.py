@@ -9,7 +9,7 @@ import pytest
 import threadpoolctl
 
 import gradcore
-from gradcore import nn, optim
+from gradcore import models, nn, optim
 from gradcore.nn import functional as F
 from gradcore.training import DivergenceError, Trainer, environment
 
@@ -319,6 +319,41 @@ def test_a_model_that_reads_values_is_compiled_and_sees_every_batch(compiler):
     trainer = Trainer(Spy(), epochs=1000, batch_size=1, callbacks=[lambda *_: True])
     trainer.fit(X[:, :1], LABELS % 2)
     assert (trainer.compiled, len(trainer.model.seen)) == (True, 23)
+
+
+@pytest.mark.parametrize(("options", "size"), [({}, 16), ({"accumulate": 2}, 8)])
+def test_a_large_network_predicts_a_batch_at_a_time(options, size):
+    model, sizes = models.shake_shake(8, 32), []
+    images = RANDOM.normal(size=(32, 3, 32, 32)).astype(np.float32)
+    with gradcore.no_grad():
+        expected = model.eval()(gradcore.tensor(images[-2:])).numpy()
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    outputs = Trainer(model, batch_size=16, **options).predict(images)
+    assert sizes == [2, *[size] * (32 // size)]  # The first call measures the model.
+    np.testing.assert_allclose(outputs[-2:], expected, atol=1e-5)
+
+
+PREDICTING = """
+import resource
+import numpy as np
+from gradcore import models
+from gradcore.training import Trainer
+
+trainer, images = Trainer(models.shake_shake(26, 32), batch_size=8), np.ones((96, 3, 32, 32), np.float32)
+for rows in (0, 24, 96):
+    if rows:
+        trainer.predict(images[:rows])
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in KiB on Linux")
+def test_predicting_takes_the_memory_of_a_batch_however_many_rows_there_are():
+    done = subprocess.run([sys.executable, "-c", PREDICTING], capture_output=True, text=True, check=True)
+    before, few, many = map(int, done.stdout.split())
+    # All the activations of these 96 images are 3 GiB.
+    assert few - before < 150
+    assert many - few < 50
 
 
 def blas_threads():

@@ -54,13 +54,10 @@ class TableProblem(Problem):
         table = read_table(source, targets, options)
         columns = _target_columns(table, targets)
         labels = learned.labels if learned else _labels(table, columns, options.task)
-        if labels:
-            values = np.stack([label.read(table[label.name]) for label in labels], axis=1)
-        else:
-            values = np.stack([read_quantity(table, column) for column in columns], axis=1)
-        if labels:
-            _report_marked_gaps(table, columns, values)
+        values = _target_values(table, columns, labels)
+
         train, validation = _split(table, values, options, stratified=bool(labels))
+
         encoder = learned.encoder if learned else _encoder(table, columns, train, options)
         inputs = encoder.encode(table)
         problem = learned or cls(
@@ -202,6 +199,15 @@ def _target_columns(table: Table, names: Sequence[str]) -> list[Column]:
 
 def _labels(table: Table, columns: Sequence[Column], task: str | None) -> list[Label]:
     return [Label.fit(table, column) for column in columns] if is_classification(table, columns, task) else []
+
+
+def _target_values(table: Table, columns: Sequence[Column], labels: Sequence[Label]) -> HostArray:
+    """A column of amounts or of class codes for each target, with NaN for a gap."""
+    if not labels:
+        return np.stack([read_quantity(table, column) for column in columns], axis=1)
+    codes = np.stack([label.read(table[label.name]) for label in labels], axis=1)
+    _report_marked_gaps(table, columns, codes)
+    return codes
 
 
 def _report_marked_gaps(table: Table, columns: Sequence[Column], codes: HostArray) -> None:
