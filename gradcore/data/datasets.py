@@ -9,7 +9,7 @@ from typing import Any
 
 from gradcore.core.errors import ArgumentError, OutOfRangeError, ShapeError
 from gradcore.core.tensor import Tensor
-from gradcore.ops.create import asarray
+from gradcore.ops import asarray
 
 
 class Dataset:
