@@ -1,11 +1,16 @@
 """A row of a test table: a computation written once, for gradcore and for PyTorch."""
 
+import copy
+import functools
 import importlib
+import itertools
+import os
 import pkgutil
 import zlib
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -57,8 +62,8 @@ class Case:
     def __str__(self):
         return self.name
 
-    def arrays(self, dtype):
-        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+    def arrays(self, dtype, call=0):
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()) + call)
         arrays = [np.asarray(make(rng)) for make in self.inputs]
         return [array.astype(dtype) if array.dtype.kind == "f" else array for array in arrays]
 
@@ -104,6 +109,28 @@ class Case:
         lib.manual_seed(0)
         return as_arrays(prepare(run)(*inputs))
 
+    def calls(self, dtype, device="cpu"):
+        """The function of `step`, with new inputs, weights and random numbers for each call."""
+        run, inputs, parameters = self.step(gradcore, dtype, device)
+        generator, rng = gradcore.Generator().manual_seed(0), np.random.default_rng(3)
+
+        def run_with_own_generator(tensors):
+            with generator.use():
+                return run(*tensors)
+
+        for call in itertools.count(1):
+            yield functools.partial(run_with_own_generator, inputs)
+            # A 0-d index picks a view, as an int does, and so is part of the program.
+            inputs = [
+                gradcore.tensor(array, device=device, requires_grad=x.requires_grad)
+                if x.ndim or x.is_floating_point()
+                else x
+                for array, x in zip(self.arrays(dtype, call), inputs, strict=True)
+            ]
+            for parameter in parameters:
+                parameter.data.copy_(gradcore.tensor(rng.normal(size=parameter.shape)))
+                parameter.grad = None
+
 
 def as_arrays(results):
     return {kind: [None if x is None else x.detach().numpy() for x in found] for kind, found in results.items()}
@@ -124,19 +151,27 @@ def batches(cases, size=50):
     return [pytest.param(group, id=f"{group[0]} to {group[-1]}") for group in groups]
 
 
+def calls_together(cases, dtype, device, prepare):
+    """Each row's results at each call of one function, so that they share a run of the compiler and their kernels.
+
+    A compiled function is called again with new values, which must need no new program.
+    """
+    rows, step = [case.calls(dtype, device) for case in cases], prepare(lambda runs: [run() for run in runs])
+
+    def call():
+        return [copy.deepcopy(as_arrays(results)) for results in step([next(row) for row in rows])]
+
+    calls = [call()]
+    if isinstance(step, gradcore.CompiledFunction):
+        programs = step.recordings
+        calls.append(call())
+        assert programs < 8, "some rows may have run op by op"
+        assert step.recordings == programs, "new values needed a new program"
+    return calls
+
+
 def results_together(cases, dtype, device, prepare):
-    """Each row's `results`, from one function, so that they share a run of the compiler and their common kernels."""
-    runs, inputs, _ = zip(*[case.step(gradcore, dtype, device) for case in cases], strict=True)
-    generators = [gradcore.Generator().manual_seed(0) for _ in cases]
-
-    def run_all(inputs):
-        results = []
-        for run, tensors, generator in zip(runs, inputs, generators, strict=True):
-            with generator.use():
-                results.append(run(*tensors))
-        return results
-
-    return [as_arrays(results) for results in prepare(run_all)(inputs)]
+    return calls_together(cases, dtype, device, prepare)[0]
 
 
 @contextmanager
@@ -150,15 +185,17 @@ def naming(case):
 
 def assert_rows_agree_with_numpy(cases, dtype, device, prepare):
     try:
-        together = results_together(cases, dtype, device, prepare)
+        calls = calls_together(cases, dtype, device, prepare)
     except Exception:
         for case in cases:  # Find the row to blame.
             with naming(case):
-                case.results(gradcore, dtype, device, prepare)
+                calls_together([case], dtype, device, prepare)
         raise
-    for case, actual in zip(cases, together, strict=True):
-        with naming(case):
-            assert_same(actual, case.results(gradcore, dtype), dtype)
+    with mock.patch.dict(os.environ, GRADCORE_COMPILE="0"):
+        for case, *results in zip(cases, *calls, strict=True):
+            for actual, run in zip(results, case.calls(dtype), strict=False):
+                with naming(case):
+                    assert_same(actual, as_arrays(run()), dtype)
 
 
 def assert_same(actual, expected, dtype, values=True):
