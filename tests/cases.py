@@ -16,7 +16,11 @@ import numpy as np
 import pytest
 
 import gradcore
+from gradcore.core.player import MOST_PROGRAMS_ON_REQUEST
 from tests import tables
+
+#: Rows whose indices pick a view, as an int does, and so are part of the program.
+PICKING_VIEWS = {"Tensor.__getitem__/0-d"}
 
 
 def normal(*shape):
@@ -120,10 +124,9 @@ class Case:
 
         for call in itertools.count(1):
             yield functools.partial(run_with_own_generator, inputs)
-            # A 0-d index picks a view, as an int does, and so is part of the program.
             inputs = [
                 gradcore.tensor(array, device=device, requires_grad=x.requires_grad)
-                if x.ndim or x.is_floating_point()
+                if x.is_floating_point() or self.name not in PICKING_VIEWS
                 else x
                 for array, x in zip(self.arrays(dtype, call), inputs, strict=True)
             ]
@@ -165,7 +168,7 @@ def calls_together(cases, dtype, device, prepare):
     if isinstance(step, gradcore.CompiledFunction):
         programs = step.recordings
         calls.append(call())
-        assert programs < 8, "some rows may have run op by op"
+        assert programs < MOST_PROGRAMS_ON_REQUEST, "some rows may have run op by op"
         assert step.recordings == programs, "new values needed a new program"
     return calls
 

@@ -39,6 +39,7 @@ def test_gradient_matches_finite_differences(case):
 @pytest.mark.parametrize("cases", batches(CASES))
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 def test_every_backend_agrees_with_numpy(cases, dtype, target):
+    """A compiled row is called twice, and its program must serve the second call's new values."""
     assert_rows_agree_with_numpy(cases, dtype, target.device, target.prepare)
 
 

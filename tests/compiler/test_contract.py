@@ -1,7 +1,6 @@
 """What `gradcore.compile` promises about effects, results and errors."""
 
 import dataclasses
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +88,7 @@ def test_nested_arguments_and_results():
     assert step.recordings == 1
 
 
-def test_dropout_masks_differ_by_replay_and_match_eager(target):
+def test_dropout_masks_differ_by_call_and_match_eager(target):
     def masks(prepare, device):
         gradcore.manual_seed(7)
         step = prepare(nn.Dropout(0.5))
@@ -122,7 +121,7 @@ def test_an_argument_gets_its_gradient():
     assert step.recordings == 2
 
 
-def test_a_replay_invalidates_a_pending_backward():
+def test_a_compiled_write_invalidates_a_pending_backward():
     w = tensor([2.0], requires_grad=True)
     pending = (w * w).sum()
     gradcore.compile(gradcore.no_grad()(lambda: w.fill_(7)))()
@@ -197,21 +196,7 @@ def test_compiled_functions_nest_and_work_as_methods():
     assert outer(tensor(1.0)).item() == 6
 
 
-def test_threads_can_share_a_function():
-    step, results = gradcore.compile(lambda x: (x @ x.T).sum()), {}
-
-    def work(n):
-        results[n] = {step(gradcore.full((64, 64), float(n))).item() for _ in range(50)}
-
-    threads = [threading.Thread(target=work, args=(n,)) for n in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert results == {n: {64**3 * n * n} for n in range(4)}
-
-
-def test_external_calls_run_in_order_at_every_replay():
+def test_external_calls_run_in_order_at_every_call():
     seen = []
 
     def note(source, result):

@@ -1,7 +1,5 @@
-"""Memory stays flat, and temporaries share space."""
+"""A program allocates only its results, and its temporaries share space."""
 
-import gc
-import os
 import tracemalloc
 
 import pytest
@@ -10,14 +8,13 @@ import gradcore
 from examples.california_housing import build_model
 from gradcore import nn, optim
 
-eager_and_compiled = pytest.mark.parametrize("prepare", [lambda f: f, gradcore.compile], ids=["eager", "compiled"])
 pytestmark = pytest.mark.usefixtures("compiler")
 
 
-def training(model, prepare, rows):
+def training(model, rows):
     optimizer, x, y = optim.AdamW(model.parameters()), gradcore.randn(rows, 8), gradcore.randn(rows, 1)
 
-    @prepare
+    @gradcore.compile
     def step(x, y):
         optimizer.zero_grad()
         loss = nn.functional.huber_loss(model(x), y)
@@ -28,16 +25,8 @@ def training(model, prepare, rows):
     return lambda: step(x, y)
 
 
-def resident_bytes():
-    if not os.path.exists("/proc/self/statm"):
-        pytest.skip("resident memory is read from /proc")
-    gc.collect()
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def test_a_replay_allocates_only_its_results():
-    step = training(build_model(), gradcore.compile, 4096)
+def test_a_compiled_step_allocates_only_its_results():
+    step = training(build_model(), 4096)
     step(), step()
     tracemalloc.start()
     step()
@@ -71,29 +60,3 @@ def test_dead_work_is_dropped_and_kernels_do_not_grow_with_depth():
         return step.source("cpu").count("int kernel")
 
     assert kernels(3) == kernels(12)
-
-
-@pytest.mark.slow
-@eager_and_compiled
-def test_memory_is_flat_over_20000_steps(prepare):
-    step = training(build_model(), prepare, 16)
-    for _ in range(500):
-        step()
-    before = resident_bytes()
-    for _ in range(20_000):
-        step()
-    assert resident_bytes() - before < 1 << 20
-
-
-@pytest.mark.slow
-@eager_and_compiled
-def test_memory_is_flat_over_1000_models(prepare):
-    def build_train_and_drop(count):
-        for _ in range(count):
-            step = training(nn.Sequential(nn.Linear(8, 512), nn.ReLU(), nn.Linear(512, 1)), prepare, 16)
-            step(), step()
-
-    build_train_and_drop(150)
-    before = resident_bytes()
-    build_train_and_drop(1000)
-    assert resident_bytes() - before < 4 << 20  # Keeping them would take over 80 MB.

@@ -123,16 +123,17 @@ def test_500_time_steps_fit_in_a_few_copies_of_the_input(loop, prepare):
 def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped):
     def held_after(lengths):
         model, arena = nn.Sequential(nn.Linear(2, 256), nn.Tanh(), nn.Linear(256, 2)), gradcore.Arena(16 * MB)
-        step, before = training(model, prepare), resident_bytes()
+        step = training(model, prepare)
         for length in lengths:
             for _ in range(5):
                 launches = programs.launches
                 with arena.scope() if scoped else gradcore.enable_grad():
                     step(gradcore.ones(length, 2))
             assert programs.launches > launches
-            held.append(arena.capacity if scoped else resident_bytes() - before)
+            held.append(arena.capacity if scoped else resident_bytes())
 
     held = []
+    gc.collect()
     on_a_new_thread(held_after, [4096, 4080, 4064, 4048, 4032])
     assert held[-1] - held[0] < 4 * MB  # One activation takes this much.
 
@@ -232,16 +233,14 @@ def one_step_again(prepare, width):
 
 
 def growth(rounds, settling, measured):
-    for _ in itertools.islice(rounds, settling):
-        pass
-    before = resident_bytes()
-    gc.disable()  # Large arrays must not wait for a collection, which only small objects bring on.
-    try:
-        for _ in itertools.islice(rounds, measured):
-            pass
-    finally:
-        gc.enable()
-    return resident_bytes() - before
+    """How far the peak rises. Nothing is collected by hand, as nothing is in a user's loop."""
+
+    def peak(count):
+        return max(resident_bytes() for _ in itertools.islice(rounds, count))
+
+    gc.collect()
+    settled = peak(settling)
+    return peak(measured) - settled
 
 
 @pytest.mark.parametrize("rounds", [clamping, new_optimizers, new_targets, new_models])

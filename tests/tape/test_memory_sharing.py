@@ -109,6 +109,56 @@ def test_a_kept_gradient_keeps_its_values(prepare, keep):
     assert [x.tolist() for x in kept] == [[n, n] for n in range(6)]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda w, kept: setattr(w.grad, "data", kept),
+        lambda w, kept: setattr(w.grad, "data", w.grad[:1].clone().expand(2)),
+        lambda w, kept: w.grad.add_(0.1 * w),
+        lambda w, kept: w.grad.unsqueeze_(0),
+    ],
+    ids=["other memory", "expanded memory", "history", "another shape"],
+)
+def test_a_new_gradient_owes_nothing_to_the_last(change):
+    w = gradcore.ones(2, requires_grad=True)
+    w.sum().backward()
+    kept = gradcore.ones(2) * 7
+    change(w, kept)
+    w.grad = None
+    (w * 2).sum().backward()
+    assert (w.grad.tolist(), w.grad.requires_grad, kept.tolist()) == ([2, 2], False, [7, 7])
+
+
+def test_gradients_can_accumulate_into_one_flat_tensor(prepare):
+    flat, a, b = gradcore.zeros(3), gradcore.ones(2, requires_grad=True), gradcore.ones(2, requires_grad=True)
+    a.grad, b.grad = flat[:2], flat[1:]
+    step = prepare(lambda: (a * 2 + b * 3 + a.sin() * 0).sum().backward())
+    assert [(step(), flat.tolist())[1] for _ in range(6)] == [[2 * n, 5 * n, 3 * n] for n in range(1, 7)]
+
+
+def test_a_view_shows_the_history_that_its_base_gained():
+    base = gradcore.zeros(3)
+    view = base[1:]
+    base.add_(gradcore.ones(3, requires_grad=True))
+    assert (view.is_leaf, view.requires_grad, view.grad_fn is None) == (False, True, False)
+
+
+def test_one_row_of_an_expanded_tensor_can_be_written():
+    x = gradcore.zeros(1, 3)
+    x.expand(2, 3)[0].add_(1)
+    assert x.tolist() == [[1, 1, 1]]
+
+
+def test_equal_results_do_not_share_memory(prepare):
+    step = prepare(lambda x: [(y := ((x + 1) * 2 - 2) * 0.5), y * 1, y.clone(), y.clone(), y + 0, x.clone(), x])
+    for _ in range(5):
+        results = step(tensor([0.0]))
+        results[0].tolist()
+        for n, result in enumerate(results):
+            result.add_(n)
+        assert [result.item() for result in results] == list(range(7))
+
+
 # Memory that others can see
 
 

@@ -1,5 +1,6 @@
 """A tensor that has no value yet may be handed to another thread, or inherited by a child process."""
 
+import itertools
 import multiprocessing
 import os
 import queue
@@ -68,6 +69,45 @@ def test_backward_may_run_on_another_thread():
         w = tensor([3.0], requires_grad=True)
         on_a_new_thread((w * w).sum().backward)
         assert w.grad.item() == 6
+
+
+def test_a_hook_may_come_from_another_thread():
+    for hooked in (False, False, False, True):
+        w = tensor([3.0], requires_grad=True)
+        hidden = w * w
+        loss = hidden.sum()
+        if hooked:
+            on_a_new_thread(hidden.register_hook, lambda grad: grad * 5)
+        loss.backward()
+        assert w.grad.item() == (30 if hooked else 6)
+
+
+@pytest.mark.slow
+def test_another_thread_may_read_at_any_moment_of_a_step():
+    """Each moment is tried on a tape that has seen nothing."""
+
+    def step(moment):
+        w, moments, read = nn.Parameter(tensor([1.0, 2.0])), itertools.count(), []
+        optimizer = optim.SGD([w], lr=1)
+
+        def read_at_the_moment(frame, event, argument):
+            if event == "call" and next(moments) == moment:
+                read.append(threading.Thread(target=lambda: (w.detach() * 1).tolist()))
+                read[0].start()
+                read[0].join(0.005)  # It may have to wait for this thread.
+
+        sys.setprofile(read_at_the_moment)
+        try:
+            (w * w).sum().backward()
+            optimizer.step()
+        finally:
+            sys.setprofile(None)
+        for thread in read:
+            thread.join()
+        assert (w.tolist(), w.grad.tolist()) == ([-1, -2], [2, 4])
+        return read
+
+    assert sum(1 for _ in itertools.takewhile(lambda moment: on_a_new_thread(step, moment), itertools.count())) > 100
 
 
 def test_a_queue_of_results_arrives_whole():

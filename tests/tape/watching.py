@@ -1,6 +1,5 @@
 """Seeing what the tape does without a clock: the programs that it builds and launches, and the memory in use."""
 
-import gc
 import os
 import tracemalloc
 from collections.abc import Iterator
@@ -50,7 +49,6 @@ def on_a_new_thread(function, *args):
 def resident_bytes():
     if not os.path.exists("/proc/self/statm"):
         pytest.skip("resident memory is read from /proc")
-    gc.collect()
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
