@@ -7,7 +7,7 @@ CUDA ?= $(or $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\
 GPU_EXTRA = $(if $(filter cuda%,$(DEVICE)),$(VENV)/has-$(CUDA))
 TEST_ARGS ?= -m "not slow"
 
-.PHONY: train test lint bench
+.PHONY: train test lint bench reference
 
 train: $(VENV)/has-sklearn $(GPU_EXTRA)
 	$(BIN)/gradcore train digits --device $(DEVICE)
@@ -23,6 +23,9 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 
 bench: $(VENV)/has-bench $(GPU_EXTRA)
 	$(BIN)/python -m benchmarks.speed --device $(DEVICE) $(BENCH_ARGS)
+
+reference: $(VENV)/has-sklearn
+	$(BIN)/python docs/generate_reference.py
 
 # Installs gradcore with the extra of that name.
 $(VENV)/has-%: pyproject.toml | $(BIN)/python

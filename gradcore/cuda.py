@@ -1,4 +1,8 @@
-"""PyTorch's questions and settings for GPUs."""
+"""PyTorch's questions and settings for GPUs. The CUDA code has never run on a GPU; docs/cuda.md says how it is tested.
+
+`device_count`, `is_available` and `synchronize` start the CUDA driver, after which a forked child cannot use it.
+Importing gradcore and seeding do not.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
-    """Whether `device="cuda"` would work."""
+    """Whether `device="cuda"` would work. `gradcore info` says why not."""
     return device_count() > 0
 
 
@@ -35,7 +39,11 @@ def get_float32_matmul_precision() -> str:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Let compiled steps on a GPU multiply in TF32 ("high" or "medium"), or keep to true float32 ("highest")."""
+    """Let compiled steps on a GPU multiply in TF32 ("high" or "medium"), or keep to true float32 ("highest").
+
+    TF32 keeps 10 bits of each mantissa. The setting holds for the whole process, and starts as "highest". Products that
+    run op by op, float64 and the CPU are unaffected.
+    """
     global _matmul_precision
     if precision not in ("highest", "high", "medium"):
         raise ArgumentError(f'The matmul precision is "highest", "high" or "medium", not {precision!r}.')

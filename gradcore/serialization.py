@@ -78,7 +78,10 @@ def _checksum(structure: Any, arrays: Mapping[str, HostArray]) -> int:
 
 
 def save(obj: Any, f: str | os.PathLike[str]) -> None:
-    """Write tensors and plain values, nested in dicts, lists and tuples. Only a whole file replaces an old one."""
+    """Write tensors, arrays, numbers, strings and None, nested in dicts, lists and tuples, to the path `f`.
+
+    Only a whole file replaces an old one.
+    """
     import safetensors.numpy
 
     arrays: dict[str, HostArray] = {}
@@ -92,7 +95,7 @@ def save(obj: Any, f: str | os.PathLike[str]) -> None:
 def load(f: str | os.PathLike[str], map_location: DeviceLike = None, *, weights_only: bool = True) -> Any:
     """Read what `save` wrote, or any safetensors file, onto a device: by default the CPU.
 
-    `weights_only` changes nothing, since no file is ever unpickled.
+    A damaged file raises `DataError`. `weights_only` changes nothing, since no file is ever unpickled.
     """
     import safetensors
 

@@ -53,7 +53,10 @@ def gradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """Whether the Jacobian of `func(*inputs)` matches central differences, for each input that requires gradients."""
+    """Whether the Jacobian of `func(*inputs)` matches central differences, for each input that requires gradients.
+
+    Give it `float64` inputs. Its error names the first wrong element.
+    """
     arguments = listed(inputs)
     checked = {n: x for n, x in enumerate(arguments) if isinstance(x, Tensor) and x.requires_grad and x.numel()}
     if not checked:

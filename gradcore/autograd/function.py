@@ -15,7 +15,10 @@ from gradcore.ops.reduce import sum_to_size
 
 
 class FunctionCtx:
-    """What `forward` hands to `backward`. Other values than tensors may be set on it as attributes."""
+    """What `forward` hands to `backward`. Other values than tensors may be set on it as attributes.
+
+    `needs_input_grad` says for each argument whether its gradient is wanted.
+    """
 
     def __init__(self, name: str, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -31,6 +34,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What `save_for_backward` was given."""
         for x, version in self._saved:
             if x is not None and x._storage.version != version:
                 raise AutogradError(
@@ -117,6 +121,22 @@ class Function:
 
     With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`. `forward` must leave its arguments
     unchanged.
+
+    ```python
+    import gradcore
+
+    class Cube(gradcore.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x**3
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 3 * ctx.saved_tensors[0] ** 2
+
+    assert gradcore.autograd.gradcheck(Cube.apply, gradcore.randn(3).double().requires_grad_())
+    ```
     """
 
     @staticmethod

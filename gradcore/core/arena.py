@@ -1,4 +1,7 @@
-"""Arenas: memory carved in order from pooled blocks, and given back all at once."""
+"""Arenas: memory carved in order from pooled blocks, and given back all at once.
+
+docs/arenas.md has the guarantees.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ from gradcore.core.tensor import Tensor, over
 
 @dataclass
 class _Slot:
-    """The bytes of one gradient or piece of state. They are vacant once no tensor or recording holds the array."""
+    """The bytes of one gradient or piece of state. They are vacant once nothing holds the array."""
 
     offset: int
     nbytes: int
@@ -89,6 +92,7 @@ class Arena:
 
     @property
     def device(self) -> device:
+        """Where the memory is."""
         return self._backend.device
 
     @property
@@ -158,7 +162,7 @@ class Arena:
     # For backends
 
     def carve(self, nbytes: int) -> tuple[Block, int]:
-        """Take bytes from the top of the stack: their block, and their offset in it."""
+        """Take bytes from the top of the stack: their block, and their offset in it. Internal."""
         nbytes = self._aligned(nbytes)
         if self._vacated:
             self._free_slots()
@@ -176,22 +180,23 @@ class Arena:
         return span.block, offset
 
     def borrow(self, nbytes: int) -> tuple[Block, int]:
-        """Scratch bytes above the stack, good until something else is carved."""
+        """Scratch bytes above the stack, good until something else is carved. Internal."""
         before = self._current, self._position
         place = self.carve(nbytes)
         self._current, self._position = before
         return place
 
     def blocks(self) -> list[Block]:
+        """The memory that it holds. Internal."""
         return [span.block for span in self._spans]
 
     def admit(self, storage: Storage) -> None:
-        """Tie a storage that was just carved to the position that frees it."""
+        """Tie a storage that was just carved to the position that frees it. Internal."""
         storage.arena, storage.temporary = self, self.rewinds
         self._tenants.append((self._position, weakref.ref(storage)))
 
     def note_export(self, storage: Storage) -> None:
-        """A user holds this storage's array, so its bytes must never be handed out again."""
+        """A user holds this storage's array, so its bytes must never be handed out again. Internal."""
         ends = (end for end, tenant in self._tenants if tenant() is storage)
         self._exported_up_to = max(self._exported_up_to, next(ends, 0))
         for span in self._spans:
@@ -199,7 +204,7 @@ class Arena:
                 slot.exported |= slot.array() is storage.array
 
     def keep(self, shape: Shape, dtype: dtypes.dtype) -> Storage:
-        """A storage that rewinds leave alone."""
+        """A storage that rewinds leave alone. Internal."""
         nbytes = self._aligned(prod(shape) * dtype.itemsize)
         if self._vacated:
             self._free_slots()

@@ -26,7 +26,10 @@ _portable: dict[tuple[object, object], Backend] = {}
 
 
 class device:
-    """Where a tensor lives: `device("cpu")`, `device("cuda")`, `device("cuda:1")` or `device("cuda", 1)`."""
+    """Where a tensor lives: `device("cpu")`, `device("cuda")`, `device("cuda:1")` or `device("cuda", 1)`.
+
+    It has `type` and `index`. Its name as a string serves wherever it does.
+    """
 
     type: str
     index: int | None
@@ -124,5 +127,5 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int) -> None:
-    """Set the threads that compiled code may use. Results do not depend on it."""
+    """Set the threads that compiled code may use, up to 64. Results do not depend on it."""
     package("cpu").set_num_threads(count)

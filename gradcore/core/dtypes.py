@@ -12,7 +12,10 @@ Scalar = bool | int | float
 
 
 class dtype:
-    """An element type, the same object on every device."""
+    """An element type, the same object on every device. It has `itemsize` and `is_floating_point`.
+
+    As a `dtype=`, Python's own `bool`, `int` and `float` mean `bool`, `int64` and `float64`.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -16,7 +16,7 @@ class ArgumentError(GradcoreError, ValueError):
 
 
 class ShapeError(GradcoreError, ValueError, RuntimeError):
-    """Shapes do not fit together. It is a RuntimeError too, which is what PyTorch scripts catch."""
+    """Shapes do not fit together. PyTorch scripts catch this as a RuntimeError."""
 
 
 class DTypeError(GradcoreError, TypeError):
@@ -44,7 +44,7 @@ class OutOfMemoryError(ArenaError, MemoryError):
 
 
 class CompileError(GradcoreError, RuntimeError):
-    """A compiled function did something that cannot be recorded."""
+    """Generated code was asked for and there is none, or it disagrees with running op by op."""
 
 
 class StateError(GradcoreError, ValueError, RuntimeError):
@@ -56,7 +56,7 @@ class DataError(GradcoreError, ValueError):
 
 
 class GradcoreWarning(UserWarning):
-    """Results are right, but something deserves attention, such as a compiled function that runs eagerly."""
+    """Results are right, but something deserves attention, such as a missing C compiler."""
 
 
 def users_frame() -> tuple[FrameType, int]:

@@ -21,6 +21,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
 
     def numel(self) -> int:
+        """The number of elements."""
         return prod(self)
 
 

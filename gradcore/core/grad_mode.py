@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
-    """Whether ops are being tracked for backward."""
+    """Whether this thread's ops are being tracked for backward."""
     return context.grad_enabled
 
 

@@ -41,6 +41,7 @@ class Generator:
         return self
 
     def initial_seed(self) -> int:
+        """The seed that the stream started from."""
         return self._seed
 
     def get_state(self) -> dict[str, int]:
@@ -48,6 +49,7 @@ class Generator:
         return {"seed": self._seed, "draws": self._draws}
 
     def set_state(self, state: Mapping[str, int]) -> None:
+        """Continue the stream from what `get_state` gave."""
         if not isinstance(state, Mapping) or not all(isinstance(state.get(name), int) for name in ("seed", "draws")):
             raise StateError(f"A generator's state holds the integers 'seed' and 'draws', not {state!r}.")
         self._seed, self._draws = state["seed"], state["draws"]
@@ -76,7 +78,7 @@ def manual_seed(seed: int) -> Generator:
 
 
 def get_rng_state() -> dict[str, int]:
-    """The state of the global generator."""
+    """The state of the global generator: a dict that `gradcore.save` can store."""
     return current_generator().get_state()
 
 

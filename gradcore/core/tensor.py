@@ -173,26 +173,32 @@ class TensorBase(Elements):
 
     @property
     def device(self) -> device:
+        """Where the values are."""
         return self._backend.device
 
     @property
     def is_cuda(self) -> bool:
+        """Whether it is on a GPU."""
         return self.device.type == "cuda"
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     def numel(self) -> int:
+        """The number of elements."""
         return prod(self.shape)
 
     ndimension = dim
     nelement = numel
 
     def element_size(self) -> int:
+        """The bytes in one element."""
         return self.dtype.itemsize
 
     def stride(self, dim: int | None = None) -> Any:
@@ -205,9 +211,11 @@ class TensorBase(Elements):
         return self.shape if dim is None else self.shape[checked_axis("size", dim, self.ndim)]
 
     def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order, with no gaps."""
         return not self._form.views or self._form.layout.is_dense
 
     def is_floating_point(self) -> bool:
+        """Whether the dtype is `float32` or `float64`."""
         return self.dtype.is_floating_point
 
     def __len__(self) -> int:
@@ -219,6 +227,7 @@ class TensorBase(Elements):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether ops on this tensor are tracked. Only a floating-point leaf's can be set."""
         return self._requires_grad or (self._base is not None and self._base._node is not None)
 
     @requires_grad.setter
@@ -232,11 +241,13 @@ class TensorBase(Elements):
         self._requires_grad, self._base = bool(wanted), None
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad`, and return the tensor."""
         self.requires_grad = requires_grad
         return self
 
     @property
     def is_leaf(self) -> bool:
+        """Whether the tensor has no history."""
         return self._node is None
 
     @property
@@ -246,7 +257,7 @@ class TensorBase(Elements):
 
     @property
     def grad(self) -> Tensor | None:
-        """The accumulated gradient."""
+        """The accumulated gradient, or None. A tensor assigned here is shared, unless a rewind could free it."""
         return self._grad
 
     @grad.setter

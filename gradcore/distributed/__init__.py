@@ -1,4 +1,7 @@
-"""Data-parallel training over the processes that `mpiexec` or `srun` started."""
+"""Data-parallel training over the processes, or ranks, that `mpiexec` or `srun` started.
+
+Without a launcher, the same code trains as it would without this package. docs/distributed.md has a whole script.
+"""
 
 from gradcore.distributed.job import fail, init
 from gradcore.distributed.parallel import DataParallel

@@ -83,9 +83,11 @@ def _share_cores(machine: Any) -> None:
 
 @functools.cache
 def init() -> World:
-    """The job's ranks. Without a launcher that is this process alone, and MPI is not loaded.
+    """The job's `World`, the same at every call. Without a launcher that is this process alone, and MPI is not loaded.
 
     From here on, an uncaught exception on one rank ends every rank. So does an exit while the others need that rank.
+    Ranks that share cores divide their threads, unless `OMP_NUM_THREADS` is set. It raises if a launcher started
+    several processes and mpi4py is missing, or belongs to another MPI.
     """
     global _ending
     launched = _launched_ranks()

@@ -33,8 +33,12 @@ from gradcore.optim.optimizer import Optimizer
 class DataParallel:
     """Keeps the ranks' copies of a model equal. Build it on every rank, once the model is on its device.
 
-    It starts every rank from rank 0's weights, buffers and random state. With `shard`, each rank keeps only its part
-    of the optimizer's state. In a world of one rank it changes nothing.
+    It starts every rank from rank 0's weights, buffers and random state. Calling it calls `model` with random numbers
+    that are this rank's own, so dropout differs between ranks. Save `model.state_dict()`: its keys have no prefix.
+    Parameters may be frozen later, but thawing, moving or converting one needs a new `DataParallel`.
+
+    With `shard`, each rank keeps only its part of the optimizer's state, and `grad` is None after `step`. That needs a
+    built-in optimizer other than Muon and LBFGS, whose own `step`, `state_dict` and `load_state_dict` then raise.
     """
 
     def __init__(
@@ -96,7 +100,9 @@ class DataParallel:
     def step(self, loss: Tensor | None, weight: float | Tensor, max_norm: float | Tensor | None = None) -> Tensor:
         """After `backward`: average the gradients, clip their norm, and step the optimizer. Gives the batch's loss.
 
-        `weight` is what this rank's mean loss was divided by: its rows, or the sum of their weights.
+        `weight` is what this rank's mean loss was divided by: its rows, or the sum of their weights. A rank without
+        rows passes None and 0. All others must have gradients for the same parameters. To accumulate, call `backward`
+        several times first.
         """
         optimizer = self._required_optimizer("step")
         if not isinstance(max_norm, Tensor | None) and max_norm != math.inf:
@@ -115,7 +121,10 @@ class DataParallel:
         return mean
 
     def average_gradients(self, loss: Tensor | None, weight: float | Tensor) -> Tensor:
-        """The first part of `step` alone: give every rank the whole batch's gradients, and return its loss."""
+        """The first part of `step` alone: give every rank the whole batch's gradients, and return its loss.
+
+        It cannot be used with `shard`.
+        """
         if self._shards is not None:
             raise ArgumentError("With shard=True no rank holds the whole gradient. Call step() instead.")
         mean = self._average(loss, weight)

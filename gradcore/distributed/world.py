@@ -36,7 +36,8 @@ class Collectives(Protocol):
 class World:
     """The ranks of an mpi4py communicator, or without one, this process alone. `init()` gives the whole job's.
 
-    Every rank must call `broadcast`, `gather`, `barrier` and `on_first`, in the same order.
+    `rank` is this one's number among `size`, and `local_rank` its number on its own machine. Every rank must call
+    `broadcast`, `gather`, `barrier` and `on_first`, in the same order. Their values travel pickled.
     """
 
     rank: int

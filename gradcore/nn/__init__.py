@@ -1,4 +1,19 @@
-"""Layers, losses and the Module that they share."""
+"""Layers, losses and the Module that they share. `F` is `gradcore.nn.functional`.
+
+A name that PyTorch has keeps its arguments, defaults, `state_dict` keys and numbers. A layer with parameters has
+`reset_parameters()`, which starts them again. Convolution, pooling and padding are in docs/reference/spatial.md.
+
+## Differences from PyTorch
+
+- Losses have `reduction`, and no `size_average` or `reduce`. Arguments that follow those two in PyTorch are keywords.
+- Softmax needs its `dim` beyond two dimensions, and `Dropout2d` takes four dimensions. Neither guesses.
+- `Embedding`'s `max_norm`, `scale_grad_by_freq` and `sparse` raise.
+- A NaN given to `BCELoss` shows in the loss, and does not raise.
+- In a BatchNorm's state, `num_batches_tracked` is required like any other key.
+- Not offered: backward and state-dict hooks, `load_state_dict(assign=True)`, `half()`, None in a `ModuleList`,
+  recurrent layers, `MultiheadAttention` and the `Transformer` modules. The GPT in docs/examples.md builds its own
+  block.
+"""
 
 from gradcore.nn import functional, init, spatial, utils
 from gradcore.nn.activations import (

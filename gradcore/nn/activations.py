@@ -1,4 +1,7 @@
-"""Activation functions as modules. `inplace` is a speed hint, and is not used."""
+"""Activation functions as modules.
+
+With `inplace=True`, the result is written over the input.
+"""
 
 from __future__ import annotations
 

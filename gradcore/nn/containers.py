@@ -1,4 +1,7 @@
-"""Modules that hold other modules, or parameters. An item is an attribute, named by its key or position."""
+"""Modules that hold other modules, or parameters. An item is an attribute, named by its key or position.
+
+`Sequential` and the lists also have indexing, slices, `del` and `+`.
+"""
 
 from __future__ import annotations
 
@@ -70,21 +73,25 @@ class _List(_Container):
         self._renumber([item for name, item in self._items().items() if name not in names])
 
     def append(self, item: Any) -> Self:
+        """Add an item at the end."""
         return self.extend([item])
 
     def extend(self, items: Iterable[Any]) -> Self:
+        """Add items at the end."""
         # A slice of a Sequential keeps its names, so its length may be one of them.
         first = max([len(self), *(int(name) + 1 for name in self._items() if name.isdecimal())])
         self._add((str(n), item) for n, item in enumerate(items, first))
         return self
 
     def insert(self, index: int, item: Any) -> Self:
+        """Add an item before `index`."""
         items = list(self)
         items.insert(index, item)
         self._renumber(items)
         return self
 
     def pop(self, index: int | slice = -1) -> Any:
+        """Remove an item, and return it."""
         item = self[index]
         del self[index]
         return item
@@ -170,23 +177,29 @@ class _Dict(_Container):
         return key in self._items()
 
     def keys(self) -> KeysView[str]:
+        """The names, in order."""
         return self._items().keys()
 
     def values(self) -> ValuesView[Any]:
+        """The items, in order."""
         return self._items().values()
 
     def items(self) -> ItemsView[str, Any]:
+        """The pairs of name and item."""
         return self._items().items()
 
     def update(self, items: Pairs) -> None:
+        """Add or replace items."""
         self._add(dict(items).items())
 
     def pop(self, key: str) -> Any:
+        """Remove an item, and return it."""
         item = self[key]
         delattr(self, key)
         return item
 
     def clear(self) -> None:
+        """Remove every item."""
         for key in self:
             delattr(self, key)
 

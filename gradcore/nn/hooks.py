@@ -1,8 +1,4 @@
-"""Functions that run before and after a module's `forward`.
-
-A module keeps its hooks in tuples and replaces them whole, so a compiled function sees the change as it would that of
-any other attribute, and pays nothing for it between changes.
-"""
+"""Functions that run before and after a module's `forward`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Filling a tensor with starting values, in place and unseen by autograd. Each function returns its tensor."""
+"""Filling a tensor with starting values.
+
+Each function that ends in `_` fills its tensor in place, unseen by autograd, and returns it.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,10 @@ _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"sigmoid": 1.0, "tanh": 5 / 3, "relu": m
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor on the weights' deviation that makes up for a nonlinearity. `param` is leaky_relu's slope."""
+    """The factor on the weights' deviation that makes up for a nonlinearity. `param` is leaky_relu's slope.
+
+    It knows "relu", "leaky_relu", "tanh", "sigmoid", "selu", "linear" and the convolutions.
+    """
     require_choice("calculate_gain", "nonlinearity", nonlinearity, *_GAINS, "leaky_relu")
     if nonlinearity == "leaky_relu":
         return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))

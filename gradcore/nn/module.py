@@ -20,7 +20,14 @@ from gradcore.ops.conversion import destination
 
 
 class Module(Tree):
-    """A model or a part of one. Assign parameters and submodules as attributes, and define `forward`."""
+    """A model or a part of one. Call `super().__init__()`, assign members as attributes, and define `forward`.
+
+    Parameters, buffers and submodules are members, and a shared one is listed once. Any other tensor or list is not
+    moved, saved or trained. `copy.deepcopy` and `pickle` keep ties, modes and `requires_grad`, and drop gradients.
+
+    A hook with `prepend` runs before the others, and one `with_kwargs` gets `kwargs` after `args`. Adding one gives a
+    handle that has `remove()` and works in a `with` block.
+    """
 
     training: bool
     _forward_pre_hooks: tuple[Hook, ...]
@@ -32,6 +39,7 @@ class Module(Tree):
         self.training = True
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the module computes. A subclass defines it."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -89,16 +97,21 @@ class Module(Tree):
             raise DTypeError(f"{type(self).__name__} needs a {kind.__name__} for {name!r}, not {type(value).__name__}.")
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add a tensor that moves and is saved with the module, but is not trained."""
+        """Add a tensor that moves and is saved with the module, but is not trained.
+
+        One that is not `persistent` stays out of the state dict.
+        """
         self._check_member(name, tensor, Tensor)
         self._buffer_names[name] = persistent
         setattr(self, name, tensor.detach() if isinstance(tensor, Parameter) else tensor)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter under a computed name."""
         self._check_member(name, param, Parameter)
         setattr(self, name, param)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Add a submodule under a computed name."""
         self._check_member(name, module, Module)
         setattr(self, name, module)
 
@@ -121,21 +134,27 @@ class Module(Tree):
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw every parameter."""
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Make every gradient None, or zeros."""
         for parameter in self.parameters():
             parameter._clear_grad(set_to_none)
 
     def to(
         self, *targets: object, device: DeviceLike = None, dtype: dtypes.dtype | None = None, non_blocking: bool = False
     ) -> Self:
-        """Move the parameters and buffers to a device, or convert the floating-point ones, in place."""
+        """Move the parameters and buffers to a device, or convert the floating-point ones, in place.
+
+        Gradients follow, and parameters keep their identity.
+        """
         backend, dtype = destination(targets, device, dtype)
         if dtype is not None and not dtype.is_floating_point:
             raise DTypeError(f"A module converts to float32 or float64, not {dtype.name}.")
@@ -151,15 +170,19 @@ class Module(Tree):
         return self
 
     def cpu(self) -> Self:
+        """`to("cpu")`."""
         return self.to("cpu")
 
     def cuda(self, device: int | None = None) -> Self:
+        """Move to a GPU."""
         return self.to("cuda" if device is None else f"cuda:{device}")
 
     def float(self) -> Self:
+        """`to(float32)`."""
         return self.to(dtypes.float32)
 
     def double(self) -> Self:
+        """`to(float64)`."""
         return self.to(dtypes.float64)
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
@@ -167,7 +190,12 @@ class Module(Tree):
         return {prefix + key: x if keep_vars else x.detach() for key, x in self._saved_tensors().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copy values in. It names every key that does not fit, and then changes nothing."""
+        """Copy in tensors, NumPy arrays or PyTorch's CPU tensors, converting their dtype and device.
+
+        One `StateError` names every key that does not fit, and then nothing changes. With `strict=False` only shapes
+        are errors, and the result lists `missing_keys` and `unexpected_keys`. A tied weight loads from any of its keys;
+        if they disagree, the last wins, with a warning.
+        """
         return load_tensors(type(self).__name__, self._saved_tensors(), state_dict, strict)
 
     def summary(self, *inputs: Any) -> str:

@@ -1,4 +1,7 @@
-"""Normalization layers."""
+"""Normalization layers.
+
+Variances are computed from centred values, so a large offset does not cancel in float32.
+"""
 
 from __future__ import annotations
 
@@ -68,6 +71,7 @@ class _BatchNorm(_Norm):
         self.register_buffer("num_batches_tracked", zeros((), device=device, dtype=dtypes.int64) if tracks else None)
 
     def reset_running_stats(self) -> None:
+        """Start the running averages again."""
         if self.running_mean is not None:
             init.zeros_(self.running_mean)
             init.ones_(self.running_var)
@@ -99,7 +103,11 @@ class _BatchNorm(_Norm):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Normalize each feature over the batch; evaluation uses running averages. `momentum=None` averages evenly."""
+    """Normalize each feature over the batch; evaluation uses running averages. `momentum=None` averages evenly.
+
+    It takes (batch, features) or (batch, features, length), and keeps `running_mean`, the unbiased `running_var` and
+    `num_batches_tracked`. Training on one value per feature raises before they change.
+    """
 
     _layouts: ClassVar = {2: "(batch, {0})", 3: "(batch, {0}, length)"}
 

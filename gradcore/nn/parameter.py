@@ -7,7 +7,10 @@ from gradcore.ops.operands import require_tensor
 
 
 class Parameter(Tensor):
-    """A tensor that modules register and optimizers update. No arena can be rewound over it."""
+    """A tensor that modules register and optimizers update. No arena can be rewound over it.
+
+    It shares the memory of `data`, even if that is a view.
+    """
 
     __slots__ = ()
 

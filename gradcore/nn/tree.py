@@ -36,14 +36,17 @@ class Tree:
             yield from child._walk(_joined(prefix, name))
 
     def named_modules(self, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
+        """`modules`, with dotted names."""
         return _distinct(self._walk(prefix), remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """`children`, with names."""
         return _distinct(self._members(Tree))
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """`parameters`, with dotted names."""
         modules = self._walk(prefix, recurse)
         named = ((_joined(path, name), p) for path, module in modules for name, p in module._members(Parameter))
         return _distinct(named, remove_duplicate)
@@ -51,20 +54,25 @@ class Tree:
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """`buffers`, with dotted names."""
         modules = self._walk(prefix, recurse)
         named = ((_joined(path, name), buffer) for path, module in modules for name, buffer in module._own_buffers())
         return _distinct(named, remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
+        """This module and all below it."""
         return (module for _, module in self.named_modules())
 
     def children(self) -> Iterator[Module]:
+        """The modules directly below this one."""
         return (child for _, child in self.named_children())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, and with `recurse` those of submodules."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers, and with `recurse` those of submodules."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _find(self, kind: str, named: Iterable[tuple[str, T]], target: str) -> T:

@@ -78,7 +78,7 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scale the gradients down together until their joint norm is at most `max_norm`. Returns the norm before."""
+    """Scale the gradients by `min(1, max_norm / (norm + 1e-6))`, for their joint norm. Returns that norm."""
     name = "clip_grad_norm_"
     grads, order = _gradients(name, parameters, "max_norm", max_norm), float(norm_type)
     if not order > 0:

@@ -1,4 +1,11 @@
-"""Tensor operations, each beside its gradient."""
+"""Tensors, and the functions of them in `gradcore`.
+
+They have PyTorch's names, arguments and results; docs/porting.md lists the differences. `x.` marks a method, and
+Python's operators work too. Operands broadcast, and a second operand may be a Python number.
+
+Where dtypes differ, floats beat integers, which beat booleans. Within one of those kinds, a tensor with dimensions
+outranks a 0-d tensor, which outranks a Python number. Matrix products need one dtype.
+"""
 
 # isort: off
 # fmt: off

@@ -18,7 +18,10 @@ Hook = Callable[[Tensor], Tensor]
 def backward(
     self: Tensor, gradient: Tensor | None = None, retain_graph: bool | None = None, create_graph: bool = False
 ) -> None:
-    """Add this tensor's gradient to the `grad` of every leaf that it was computed from."""
+    """Add this tensor's gradient to the `grad` of every leaf that it was computed from.
+
+    A tensor of several elements needs `gradient`.
+    """
     autograd.refuse_create_graph(create_graph)
     autograd.backward(self, gradient, bool(retain_graph))
 
@@ -40,7 +43,10 @@ class GradientHook:
 
 
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> GradientHook:
-    """Call `hook(grad)` whenever this tensor's gradient is computed. What it returns, if anything, replaces that."""
+    """Call `hook(grad)` whenever this tensor's gradient is computed. What it returns, if anything, replaces that.
+
+    It returns a handle with `remove()`.
+    """
     backend, shape, dtype = self._backend, self.shape, self.dtype
 
     def checked(grad: Tensor) -> Tensor:

@@ -290,7 +290,7 @@ class _TensorType(type):
 
 
 def _tensor_type(name: str, dtype: dtypes.dtype) -> _TensorType:
-    return _TensorType(name, (), {"dtype": dtype, "__doc__": f"Makes a {dtype.name} tensor, of some data or sizes."})
+    return _TensorType(name, (), {"dtype": dtype, "__doc__": f"Copies data as {dtype.name}; sizes give zeros."})
 
 
 BoolTensor = _tensor_type("BoolTensor", dtypes.bool_)

@@ -1,4 +1,9 @@
-"""Reading and writing by index: `x[key]`, gathers, scatters and masks."""
+"""Reading and writing by index: `x[key]`, gathers, scatters and masks.
+
+`x[key]` and `x[key] = value` take integers, slices with a positive step, None, `...`, lists, index tensors and boolean
+masks, in any mix. Without lists, masks or index tensors that have dimensions, the result is a view. An index out of
+range raises. Repeated indices add up their gradients, and in an assignment the last one wins.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Changing a tensor in place. Each `x.add_(y)` is made by `in_place`, beside its `add`."""
+"""Changing a tensor in place. Each `x.add_(y)` is made by `in_place`, beside its `add`.
+
+A method that ends in `_` changes its tensor, returns it, and keeps its history right. A leaf that requires gradients
+may be changed only under `no_grad()`, and `squeeze_` and `unsqueeze_` refuse any tensor that requires them.
+"""
 
 from __future__ import annotations
 

@@ -40,7 +40,10 @@ class Tensor(
     ReduceMethods,
     SortMethods,
 ):
-    """An n-dimensional array that tracks gradients. `gradcore.tensor` and `gradcore.asarray` make one."""
+    """An n-dimensional array that tracks gradients. `gradcore.tensor` and `gradcore.asarray` make one.
+
+    It has a `shape` and a `dtype`. Called with data, this copies it in the default dtype; with sizes, it gives zeros.
+    """
 
     __slots__ = ()
     # Pickles name the class by its public path, whichever file holds it.

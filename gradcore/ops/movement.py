@@ -1,4 +1,7 @@
-"""Moving elements: views that reshape or split, and copies that join, reverse or repeat."""
+"""Moving elements: views that reshape or split, and copies that join, reverse or repeat.
+
+A view shares memory with its source, on every backend. One that repeats elements cannot be written to.
+"""
 
 from __future__ import annotations
 
@@ -190,6 +193,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
 
 
 def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """The function `split`, under the method's name for the sizes."""
     return split(self, split_size, dim)
 
 

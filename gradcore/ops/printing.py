@@ -24,7 +24,10 @@ def set_printoptions(
     *,
     sci_mode: bool | None = None,
 ) -> None:
-    """Set the decimals shown, the size above which only `edgeitems` at each end are, and the width of a line."""
+    """Set the decimals shown, the size above which only `edgeitems` at each end are, and the width of a line.
+
+    They start at 4, 1000, 3 and 80.
+    """
     given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
     _options.update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
 

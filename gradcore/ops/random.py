@@ -1,4 +1,7 @@
-"""Random tensors, random fills, and draws from distributions that tensors describe."""
+"""Random tensors, random fills, and draws from distributions that tensors describe.
+
+A seed gives the same numbers on every device, compiled or not.
+"""
 
 from __future__ import annotations
 

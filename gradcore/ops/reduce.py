@@ -1,4 +1,7 @@
-"""Reductions over dimensions: totals, extremes, variances, norms, softmax and running totals."""
+"""Reductions over dimensions: totals, extremes, variances, norms, softmax and running totals.
+
+`dim` is one dimension or, where that has a meaning, several; None is all. `axis=` and `keepdims=` are accepted too.
+"""
 
 from __future__ import annotations
 
@@ -96,7 +99,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
 
 @numpy_names
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """The mean over `dim`."""
+    """The mean over `dim`, of floating-point numbers."""
     require_tensor("mean", input)
     input = cast(input, dtype or input.dtype)
     require_floating("mean", input)
@@ -364,7 +367,10 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    """The p-norm distance from every row of `x1` to every row of `x2`. Leading dimensions broadcast."""
+    """The p-norm distance from every row of `x1` to every row of `x2`. Leading dimensions broadcast.
+
+    It holds every pair's difference in memory.
+    """
     require_floating("cdist", x1, x2)
     if builtins.min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(f"cdist got {x1.shape} and {x2.shape}. It takes matrices with equally long rows.")
@@ -422,7 +428,7 @@ def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> T
 
 @numpy_names
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    """`log(sum(exp(input)))` over `dim`."""
+    """`log(sum(exp(input)))` over `dim`, without overflow."""
     input = as_floating("logsumexp", input)
     axes = checked_axes("logsumexp", dim, input.ndim)
     return _logsumexp(input, axes=axes, keepdim=keepdim) if count_over(input, axes) else sum(input, dim, keepdim).log()

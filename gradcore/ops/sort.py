@@ -1,4 +1,7 @@
-"""Putting elements in order, and searching ordered ones."""
+"""Putting elements in order, and searching ordered ones.
+
+A compiled sort takes time quadratic in its length, so one of more than 2,048 elements is left to the array library.
+"""
 
 from __future__ import annotations
 

@@ -63,10 +63,19 @@ class Adam(RuleOptimizer):
 
 
 class AdamW(Adam):
-    """Adam with decoupled weight decay: each step first shrinks the weights by `lr * weight_decay`.
+    """Adam with decoupled weight decay. At a parameter's own step t, counted from 1, with λ for `weight_decay`:
 
-    With `fully_decoupled` they shrink by `lr / reference_lr * weight_decay`, as in Loshchilov & Hutter (2019): the
-    decay follows the schedule, and not the size of the rate.
+    ```text
+    w ← w − lr·λ·w
+    m ← β₁·m + (1−β₁)·g          v ← β₂·v + (1−β₂)·g²
+    w ← w − lr · (m / (1−β₁ᵗ)) / (√(v / (1−β₂ᵗ)) + ε)
+    ```
+
+    The corrections 1−βᵗ are computed in float64. `amsgrad` divides by the largest v so far.
+
+    With `fully_decoupled`, the decay is `lr / reference_lr * weight_decay`, as in Loshchilov & Hutter (2019): it
+    follows the schedule, and not the size of the rate. `weight_decay` must then be given, since 0.01 would be huge.
+    `reference_lr` defaults to a group's first `lr`, and is saved with the state.
     """
 
     def __init__(

@@ -13,7 +13,10 @@ from gradcore.optim.stepping import Recipe, RuleOptimizer
 
 
 class RMSprop(RuleOptimizer):
-    """Divides each gradient by the root of its running mean square, or with `centered` of its running variance."""
+    """Divides each gradient by the root of its running mean square, or with `centered` of its running variance.
+
+    `weight_decay` is L2.
+    """
 
     def __init__(
         self,
@@ -53,7 +56,7 @@ class RMSprop(RuleOptimizer):
 
 
 class Adagrad(RuleOptimizer):
-    """Divides each gradient by the root of the sum of its squares so far."""
+    """Divides each gradient by the root of the sum of its squares so far. `weight_decay` is L2."""
 
     def __init__(
         self,

@@ -45,7 +45,10 @@ def decay_per_step(group: Group) -> float:
 
 
 def normalized_weight_decay(norm: float, steps: float) -> float:
-    """`norm / sqrt(steps)`: the fully decoupled decay for a run, or a cosine period, of that many batches."""
+    """`norm / sqrt(steps)`: the fully decoupled decay for a run, or a cosine period, of that many batches.
+
+    Loshchilov & Hutter (2019) use norms of 0.025 to 0.05.
+    """
     require_range("normalized_weight_decay", "norm", norm)
     require_positive("normalized_weight_decay", "steps", steps)
     return norm / math.sqrt(steps)

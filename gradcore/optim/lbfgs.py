@@ -23,9 +23,9 @@ _LEAST_CURVATURE = 1e-10
 
 
 class LBFGS(Optimizer):
-    """Limited-memory BFGS (Liu & Nocedal, 1989), over all parameters as one vector.
+    """Limited-memory BFGS (Liu & Nocedal, 1989), over one group of parameters as one vector.
 
-    `step(closure)` makes up to `max_iter` moves. It branches on values, so it runs eagerly; compile the closure.
+    `step(closure)` makes up to `max_iter` moves. `line_search_fn` is None or "strong_wolfe".
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from gradcore.optim.stepping import Recipe, RuleOptimizer
 class Muon(RuleOptimizer):
     """Orthogonalized momentum, for the weight matrices of hidden layers. Give the other parameters to AdamW.
 
-    It computes in the parameter's dtype, where PyTorch uses bfloat16.
+    The rate is scaled by √max(1, rows / columns), or with `adjust_lr_fn="match_rms_adamw"` by 0.2·√max(rows, columns).
     """
 
     _elementwise = False

@@ -43,7 +43,8 @@ class _Lasting(dict[str, Any]):
 class Optimizer:
     """Updates parameters from their gradients. A subclass defines `step`, as in PyTorch.
 
-    `arena` is where the state lives; by default, with each parameter.
+    `param_groups` may be changed between steps, and a new group starts from `defaults`. `state` has each parameter's
+    step count and moments, from its first update on. `arena` is where they live; by default, with each parameter.
     """
 
     #: With sharded state: the piece of each parameter that this rank updates in its place, or None if it has none.
@@ -133,7 +134,7 @@ class Optimizer:
         return saved
 
     def _placed(self, p: Tensor, state: State) -> State:
-        """A copy of `state` beside its parameter. Tensors are refilled, so compiled steps keep their addresses."""
+        """A copy of `state` beside its parameter. Tensors that fit are refilled in place."""
 
         def place(name: str, value: Any, old: Any = None) -> Any:
             if not isinstance(value, Tensor):

@@ -1,11 +1,10 @@
 """Update rules: pure functions of arrays, with no device, loop or buffer in them.
 
 Each takes the weights `w`, the gradient `g` and its state, and returns the new weights and state. `step` counts a
-parameter's updates from 1. The same function runs eagerly on any array-API library, and is recorded to make the
-fused kernels.
+parameter's updates from 1. The same function runs on any array-API library, and is lowered to make the fused kernels.
 
-`l2` is a penalty that joins the gradient. `decay` is the fraction by which the weights shrink, apart from the
-gradient (Loshchilov & Hutter, 2019).
+`l2` is a penalty that joins the gradient. `decay` is the fraction by which the weights shrink, apart from the gradient
+(Loshchilov & Hutter, 2019).
 """
 
 from __future__ import annotations

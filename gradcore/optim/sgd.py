@@ -15,7 +15,7 @@ from gradcore.optim.stepping import Recipe, RuleOptimizer
 
 
 class SGD(RuleOptimizer):
-    """Stochastic gradient descent. `weight_decay` is an L2 penalty that joins the gradient."""
+    """Stochastic gradient descent with L2: `b ← momentum·b + (1−dampening)·g`, then `w ← w − lr·b`."""
 
     _assumed_step = 1
 

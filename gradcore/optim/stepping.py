@@ -1,4 +1,4 @@
-"""Optimizers whose update is a pure rule: running it in chunks, as a fused kernel, or inside a recorded step."""
+"""Optimizers whose update is a pure rule, which they put on the tape."""
 
 from __future__ import annotations
 

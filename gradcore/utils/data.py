@@ -1,4 +1,7 @@
-"""Data sets, samplers and loaders under PyTorch's names, and a few ways to prepare arrays."""
+"""Data sets, samplers and loaders under PyTorch's names, and a few ways to prepare arrays.
+
+The names that PyTorch has keep their meaning. Batches are made in the calling process.
+"""
 
 from gradcore.data.datasets import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
 from gradcore.data.loader import DataLoader, default_collate

@@ -105,7 +105,13 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """softmax(query · keyᵀ · scale + mask) · value, with `scale` 1/√features by default (Vaswani et al., 2017).
 
-    A boolean mask is True where a query may see a key. `dropout_p` always applies: pass 0 to evaluate.
+    The shapes are (..., L, E), (..., S, E) and (..., S, V). The L × S weights are stored for the backward pass.
+
+    - `attn_mask` broadcasts to (..., L, S). A boolean one is True where a query may see a key, and a floating-point one
+      is added to the scores. A query that sees no key gets zeros.
+    - With `is_causal`, query i sees keys 0 to i. It combines with `attn_mask`.
+    - `dropout_p` always applies: pass 0 to evaluate.
+    - With `enable_gqa`, keys and values have fewer heads, in dimension −3, each shared by a group of query heads.
     """
     require_floating(_NAME, query, key, value)
     require_fraction(_NAME, "dropout_p", dropout_p)

@@ -1,4 +1,7 @@
-"""Convolution layers."""
+"""Convolution layers.
+
+`padding` may also be "valid", or "same" at stride 1. `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+"""
 
 from __future__ import annotations
 

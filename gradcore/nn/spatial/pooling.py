@@ -1,4 +1,7 @@
-"""Pooling layers."""
+"""Pooling layers.
+
+`stride` defaults to `kernel_size`. Max pooling lets NaN through, and `return_indices=True` raises.
+"""
 
 from __future__ import annotations
 

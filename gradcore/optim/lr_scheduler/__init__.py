@@ -1,4 +1,9 @@
-"""Learning-rate schedules. They set the groups' rates between steps, and a compiled step reads them at each call."""
+"""Learning-rate schedules.
+
+They are in `optim.lr_scheduler`. Building one sets the rate for step 0, and each `step()` sets the next. `StepLR`,
+`MultiStepLR`, `ExponentialLR`, `ConstantLR`, `LinearLR` and `CosineAnnealingLR` start from the groups' present rates,
+so several can be stepped on one optimizer, and they take in a group that is added later.
+"""
 
 from gradcore.optim.lr_scheduler.base import LRScheduler
 from gradcore.optim.lr_scheduler.cosine import CosineAnnealingLR, CosineAnnealingWarmRestarts

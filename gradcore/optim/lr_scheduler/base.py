@@ -56,6 +56,7 @@ class LRScheduler:
             del self._is_initial
 
     def get_lr(self) -> list[float]:
+        """Each group's rate, from `base_lrs` and `last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr().")
 
     def _closed_form(self) -> list[float]:

@@ -62,8 +62,9 @@ class _CosineLR(LRScheduler):
 class CosineAnnealingLR(_CosineLR):
     """Lowers the rate to `eta_min` along half a cosine of `T_max` steps.
 
-    `normalized_decay` sets the groups' `weight_decay` to that number over the root of the batches in the period.
-    If the schedule counts epochs and not batches, give `steps_per_epoch` too.
+    `normalized_decay` sets the groups' `weight_decay` to that number over the root of the batches in the period. Groups
+    without decay stay so, unless no group has any, or it is a list with a number for each. If the schedule counts
+    epochs and not batches, give `steps_per_epoch` too.
     """
 
     def __init__(
@@ -101,7 +102,8 @@ class CosineAnnealingLR(_CosineLR):
 class CosineAnnealingWarmRestarts(_CosineLR):
     """Cosine annealing that starts again after `T_0` steps, with each period `T_mult` times as long as the last.
 
-    `normalized_decay` is as in `CosineAnnealingLR`, and is worked out anew for each period.
+    `normalized_decay` is as in `CosineAnnealingLR`, and is worked out anew for each period. With it, and
+    `fully_decoupled=True, weight_decay=0` on `AdamW` or `SGDW`, this is the paper's AdamWR or SGDWR.
     """
 
     def __init__(

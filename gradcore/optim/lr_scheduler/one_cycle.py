@@ -30,9 +30,10 @@ _BOUNDS = ("initial_lr", "max_lr", "min_lr", "reference_lr", "max_momentum", "ba
 
 
 class OneCycleLR(LRScheduler):
-    """Raises the rate to `max_lr` and lowers it far below its start, while momentum does the opposite.
+    """Raises the rate from `max_lr / div_factor` to `max_lr`, then lowers it to its start over `final_div_factor`.
 
-    Step it after every batch. `max_lr` becomes the `reference_lr` of fully decoupled decay.
+    Momentum, or β₁, does the opposite. Step it after every batch. `max_lr` becomes the `reference_lr` of fully
+    decoupled decay.
     """
 
     _optional = frozenset({"use_beta1"})

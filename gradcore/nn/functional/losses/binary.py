@@ -78,7 +78,7 @@ _binary_cross_entropy.gradient("weight")(lambda xp, grad, losses, reduction: cha
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """−t·log p − (1 − t)·log(1 − p), for probabilities p."""
+    """−t·log p − (1 − t)·log(1 − p), with each logarithm at least −100. A p outside 0 to 1 raises."""
     name = "binary_cross_entropy"
     input, target = matched(name, input, target, reduction)
     return _binary_cross_entropy(input, target, _fitted(name, "weight", weight, input), reduction=reduction)
@@ -155,5 +155,5 @@ _shortfall.gradient("target")(lambda xp, grad, out, x: xp.keep(out > 0, -grad * 
 
 
 def hinge_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """max(0, 1 − x·t), for targets of −1 and 1."""
+    """max(0, 1 − x·t), for targets of −1 and 1. A target of 0 raises."""
     return reduce_loss("hinge_loss", _shortfall(*matched("hinge_loss", input, target, reduction)), reduction)

@@ -171,7 +171,9 @@ def cross_entropy(
 ) -> Tensor:
     """The negative log-likelihood of labels, or of class probabilities, under the softmax of logits.
 
-    With labels, the mean divides by the total weight of those that are not ignored.
+    Classes lie along dimension 1, and `weight` has a value for each. With labels, the mean divides by the total weight
+    of those that are not ignored; with none left, the loss is NaN and the gradient zero. Any other label out of range
+    raises. With probabilities, the mean divides by the number of rows.
     """
     _require_classes("cross_entropy", input, target, weight, ignore_index, reduction)
     require_fraction("cross_entropy", "label_smoothing", label_smoothing)

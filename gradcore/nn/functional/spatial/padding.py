@@ -66,7 +66,7 @@ def _(xp: Namespace, grad: Array, axis: int, margins: Margins, mode: str) -> Arr
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Widen the last dimensions by `pad`: (before, after) for the last, then for the one before it, and so on.
 
-    A negative amount crops. `mode` is "constant", "reflect", "replicate" or "circular".
+    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount crops, except in circular mode.
     """
     require_tensor("pad", input)
     amounts = integers("pad", (pad,))
