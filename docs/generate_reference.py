@@ -82,10 +82,10 @@ PAGES = {
         Section("On tensors", "ops.backward", "x.requires_grad* x.is_leaf x.grad x.grad_fn x.detach x.data"),
         Section("Switching it off", "core.grad_mode"),
         Section("Gradients as values", "autograd.gradients autograd.checking"),
-        Section("Ops of your own", "autograd.function", headings=True),
+        Section("Ops of your own", names="autograd.Function ctx", headings=True),
     ]),
     "core": Page("Compiling, arenas, files and threads", "gradcore", [
-        Section("Compiling", "compiler"),
+        Section("Compiling", names="compile CompiledFunction"),
         Section("Arenas", "core.arena"),
         Section("Files", "serialization"),
         Section("Threads", names="?et_num_threads"),
@@ -99,11 +99,11 @@ PAGES = {
         Section("Containers", "nn.containers"),
         Section(
             "Layers", "nn.layers nn.embedding nn.functional.dropouts nn.functional.lookup nn.functional.distances",
-            "nn.Linear F.linear",
+            "F.linear",
         ),
         Section("Normalization", "nn.normalization nn.functional.batch_statistics nn.functional.normalization"),
         Section("Attention", "nn.functional.attention", headings=True),
-        Section("Activations", "nn.activations nn.functional.activations", "nn.Sigmoid nn.Tanh F.sigmoid F.tanh"),
+        Section("Activations", "nn.activations nn.functional.activations", "F.sigmoid F.tanh"),
         Section("Losses", "nn.losses nn.functional.losses"),
         Section("Initializers", "nn.init"),
     ]),
@@ -246,20 +246,20 @@ def position(entry: Entry) -> tuple[str, int]:
 
 
 def arranged(entries: list[Entry]) -> dict[Section, list[Entry]]:
-    """Each section's entries: those that it names, and then those of its files."""
+    """Each section's entries: those of its files, and then those that it names."""
     places: dict[Section, list[Entry]] = {section: [] for page in PAGES.values() for section in page.sections}
     left = list(entries)
 
-    def claim(section: Section, found: list[Entry]) -> None:
-        places[section] += found
+    def claim(found: list[Entry]) -> list[Entry]:
         left[:] = [entry for entry in left if entry not in found]
+        return found
 
-    for section in places:
+    for section, held in places.items():
         for pattern in section.names.split():
-            claim(section, [entry for entry in left if fnmatchcase(entry.names[0], pattern)])
-    for section in places:
-        for file in files_of(section):
-            claim(section, sorted([entry for entry in left if f"{entry.file}.".startswith(f"{file}.")], key=position))
+            held += claim([entry for entry in left if fnmatchcase(entry.names[0], pattern)])
+    for section, held in places.items():
+        for file in reversed(files_of(section)):
+            held[:0] = claim(sorted([e for e in left if f"{e.file}.".startswith(f"{file}.")], key=position))
     faults = [f"{entry.names[0]} is in no section of PAGES in {Path(__file__).name}." for entry in left]
     for entry in entries:
         lacking = ["" if each is entry else each.names[0] for each in (entry, *entry.members) if not each.doc]
@@ -362,7 +362,7 @@ def description(entry: Entry) -> str:
 
 def table(entries: list[Entry]) -> str:
     rows = [["Name", "Meaning", "As a method"]]
-    rows += [[f"`{signature(entry)}`", description(entry), code(entry.methods)] for entry in entries]
+    rows += [[f"`{signature(entry)}`", description(entry), code(sorted(entry.methods))] for entry in entries]
     columns = 3 if any(entry.methods for entry in entries) else 2
     lines = [" | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in row[:columns]) for row in rows]
     lines = [f"| {line}".rstrip() + " |" for line in lines]

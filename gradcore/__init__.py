@@ -1,7 +1,7 @@
 """Train neural networks on the arrays you already have, with the whole step compiled.
 
-A name is public, and kept in every later release, if it is in the reference or is a flag of the command line. The
-Backend interface, the primitives and the generated source are internal.
+A name is public, and kept in every later release, if it is in an `__all__` and in the reference, or is a flag of the
+command line. The Backend interface, the primitives and the generated source are internal.
 """
 
 from math import e, inf, nan, pi

@@ -1,5 +1,6 @@
-"""Every public name exists, is in the reference, and, if it computes something, has a row in a table."""
+"""Every public name exists, is in the generated reference, and, if it computes something, has a row in a table."""
 
+import importlib
 import inspect
 import re
 import subprocess
@@ -14,7 +15,7 @@ from tests import needs
 from tests.cases import all_cases
 from tests.ops.test_eager import EAGER
 
-REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
+ROOT = Path(__file__).parent.parent
 
 
 def public_modules(module=gradcore):
@@ -29,11 +30,9 @@ each_module = pytest.mark.parametrize("name", dict.fromkeys([*public_modules(), 
 
 
 @pytest.fixture(scope="module")
-def documented():
-    """The names that the reference shows as code, outside its examples. Those of arguments do not count."""
-    pages = "\n".join(page.read_text(encoding="utf-8") for page in REFERENCE.glob("*.md"))
-    spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", pages, flags=re.DOTALL))
-    return {name for span in spans for name in re.findall(r"\w+", span.partition("(")[0])}
+def generator():
+    needs.module("sklearn")
+    return importlib.import_module("docs.generate_reference")
 
 
 def tensor_methods():
@@ -47,14 +46,43 @@ def test_every_name_exists_once(name):
 
 
 @each_module
-def test_every_name_is_in_the_reference(name, documented):
-    module = needs.module(name)
-    lacking = [each for each in module.__all__ if not (each in documented or inspect.ismodule(getattr(module, each)))]
-    assert not lacking, f"docs/reference has no entry for {lacking}"
+def test_every_package_is_in_the_reference(name, generator):
+    module, parent = needs.module(name), importlib.import_module(name.rpartition(".")[0] or name)
+    own = {each for each in module.__all__ if not inspect.ismodule(getattr(module, each))} - set(parent.__all__)
+    assert name in generator.PREFIXES or not own, f"Add {name} to PREFIXES in docs/generate_reference.py."
 
 
-def test_every_tensor_method_is_in_the_reference(documented):
-    assert sorted(set(tensor_methods()) - documented) == []
+def test_the_reference_is_up_to_date(generator):
+    committed = {page: page.read_text(encoding="utf-8") for page in generator.FOLDER.glob("*.md")}
+    stale = sorted({page.name for page, _ in committed.items() ^ generator.pages().items()})
+    assert not stale, "Run `make reference`, and commit the pages."
+
+
+@pytest.mark.parametrize(
+    ("thing", "name"),
+    [(nn.GELU, "nn.GELU"), (ops.cat, "cat"), (gradcore.Tensor.item, "x.item"), (nn.Module.eval, "nn.Module.eval")],
+)
+def test_a_public_name_needs_a_docstring(thing, name, generator, monkeypatch):
+    monkeypatch.setattr(thing, "__doc__", None)
+    with pytest.raises(generator.Undocumented, match=f"^{name} has no docstring"):
+        generator.pages()
+
+
+def test_the_reference_escapes_text_and_not_code(generator):
+    assert generator.escaped("a*b <c> _d e_f `*g_`") == r"a\*b \<c> \_d e_f `*g_`"
+    assert '| `nn.L1Penalty(*, reduction="mean")` | \\|w\\|, ' in generator.pages()[generator.FOLDER / "nn.md"]
+
+
+def test_links_to_and_from_the_reference_hold(generator):
+    broken = []
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+            target = (page.parent / path).resolve()
+            if "reference" in (page.parent.name, target.parent.name):
+                titles = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                if anchor and anchor not in map(generator.anchor, titles):
+                    broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
 
 
 #: These compute nothing, or only hold other modules. Each has tests of its own.

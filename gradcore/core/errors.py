@@ -16,7 +16,7 @@ class ArgumentError(GradcoreError, ValueError):
 
 
 class ShapeError(GradcoreError, ValueError, RuntimeError):
-    """Shapes do not fit together. PyTorch scripts catch this as a RuntimeError."""
+    """Shapes do not fit together. It has the base that PyTorch scripts catch, too."""
 
 
 class DTypeError(GradcoreError, TypeError):

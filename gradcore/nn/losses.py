@@ -1,7 +1,7 @@
 """Losses as modules. Weights are buffers, so they move with `.to()`.
 
 `reduction` is "mean", "sum" or "none". A loss never broadcasts its target: predictions (N, 1) against targets (N,)
-raise a `ShapeError`. Below, x is the prediction and t the target, and each function has its module's details.
+raise a `ShapeError`. x is the prediction and t the target. What is said of a function holds for its module too.
 """
 
 from __future__ import annotations

@@ -353,7 +353,7 @@ def _with_mean(name: str, statistic: Callable[..., Tensor]) -> Callable[..., tup
         over = None if isinstance(dim, bool) else dim
         return statistic(input, dim, unbiased, keepdim, **options), mean(input, over, keepdim)
 
-    both.__name__, both.__doc__ = name, f"`{statistic.__name__}` and `mean`, over the same dimensions."
+    both.__name__, both.__doc__ = name, f"`{statistic.__name__}` and `mean` at once. It takes `correction` too."
     return numpy_names(both)
 
 
