@@ -1,7 +1,4 @@
-"""Activation functions as modules.
-
-With `inplace=True`, the result is written over the input.
-"""
+"""Activation functions as modules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Activation functions."""
+"""Activation functions.
+
+A function that is given `inplace=True` writes its result over its input.
+"""
 
 from __future__ import annotations
 
