@@ -1,4 +1,4 @@
-"""Activation functions as modules. `inplace` is a speed hint, and is not used."""
+"""Activation functions as modules."""
 
 from __future__ import annotations
 
