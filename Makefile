@@ -25,7 +25,7 @@ bench: $(VENV)/has-bench $(GPU_EXTRA)
 	$(BIN)/python -m benchmarks.speed --device $(DEVICE) $(BENCH_ARGS)
 
 reference: $(VENV)/has-sklearn
-	$(BIN)/python docs/generate_reference.py
+	$(BIN)/python -m docs.generate_reference
 
 # Installs gradcore with the extra of that name.
 $(VENV)/has-%: pyproject.toml | $(BIN)/python

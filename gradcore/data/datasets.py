@@ -13,7 +13,7 @@ from gradcore.ops import asarray
 
 
 class Dataset:
-    """The base for a data set of your own: define `__getitem__` and `__len__`."""
+    """The base for a data set of your own: define `__getitem__` and `__len__`. `a + b` concatenates."""
 
     def __class_getitem__(cls, item: object) -> type:
         return cls
@@ -26,7 +26,7 @@ class Dataset:
 
 
 class IterableDataset(Dataset):
-    """The base for a stream of samples: define `__iter__`."""
+    """The base for a stream of samples: define `__iter__`. It cannot be shuffled, sampled or resumed."""
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__.")

@@ -25,7 +25,7 @@ from gradcore.ops import asarray, stack, tensor
 
 
 def default_collate(batch: list[Any]) -> Any:
-    """Stack samples into tensors, keeping their tuples, lists and dicts."""
+    """Stack samples into tensors, keeping their lists, named tuples and dicts. Tuples become lists; text stays."""
     first = batch[0]
     if isinstance(first, str | bytes):
         return batch
@@ -50,7 +50,12 @@ class _Epoch:
 
 
 class DataLoader:
-    """Iterates over batches. A TensorDataset that fits is put on `device` once, and batches are gathered there."""
+    """Iterates over batches, which come on `device`.
+
+    A `TensorDataset`, or a `Subset` of one, is moved there once, and whole batches are gathered there, as copies. If a
+    GPU has no room for it, it stays on the host and each batch is uploaded. Any other data set, or one with a
+    `collate_fn`, is read a row at a time. `num_workers` and `pin_memory` are accepted and unused.
+    """
 
     def __init__(
         self,
@@ -102,7 +107,10 @@ class DataLoader:
         return self._batches(self._pass)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position in the present pass, and the state of the loader's own generator if it has one."""
+        """The order and position of the present pass, and the state of the loader's `generator`.
+
+        A loader without one shuffles with the global generator, so for later epochs save `get_rng_state()` too.
+        """
         if isinstance(self.dataset, IterableDataset):
             raise StateError("A DataLoader cannot save its position in an IterableDataset.")
         return {
@@ -112,7 +120,7 @@ class DataLoader:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Have the next loop over this loader go on from a saved position."""
+        """Have the next loop over this loader give exactly the rows that remained."""
         if not isinstance(state_dict, Mapping) or state_dict.keys() != {"rows", "pass", "generator"}:
             raise StateError('A DataLoader\'s state has the keys "rows", "pass" and "generator".')
         if state_dict["rows"] != len(self.dataset):

@@ -15,7 +15,7 @@ from gradcore.ops import asarray, tensor
 
 
 class _Scaler(Module):
-    """`(x - offset) / scale`, by column. As a model's first layer, it is moved and saved with the model."""
+    """`(x - offset) / scale`, by column."""
 
     offset: Tensor
     scale: Tensor
@@ -50,14 +50,18 @@ class _Scaler(Module):
 
 
 class StandardScaler(_Scaler):
-    """Gives each column the mean 0 and the variance 1 that it would have in `x`, whose NaNs are passed over."""
+    """A module that gives each column the mean 0 and the variance 1 that it would have in `x`.
+
+    It passes over NaN in `x`, and only shifts a constant column. Its statistics are buffers, so as a model's first
+    layer it is moved and saved with the model.
+    """
 
     def _statistics(self, values: HostArray) -> tuple[HostArray, HostArray]:
         return np.nanmean(values, axis=0), np.nanstd(values, axis=0)
 
 
 class MinMaxScaler(_Scaler):
-    """Maps each column's range in `x` to 0 to 1, passing over NaNs."""
+    """Like `StandardScaler`, but it maps each column's range in `x` to 0 to 1."""
 
     def _statistics(self, values: HostArray) -> tuple[HostArray, HostArray]:
         return np.nanmin(values, axis=0), np.nanmax(values, axis=0) - np.nanmin(values, axis=0)

@@ -49,7 +49,10 @@ def draw_seed(generator: Generator | None = None) -> int:
 def train_test_split(
     *arrays: Any, test_size: float = 0.2, stratify: Any = None, generator: Generator | None = None
 ) -> list[Tensor]:
-    """The training and test rows of each array in turn. `stratify` is labels whose proportions both parts keep."""
+    """The training and test rows of each array in turn, as tensors, each in its original order.
+
+    With labels as `stratify`, both parts keep their proportions, and every class keeps a training row.
+    """
     dataset = TensorDataset(*arrays)
     labels = None if stratify is None else np.asarray(stratify)
     if labels is not None and labels.shape != (len(dataset),):

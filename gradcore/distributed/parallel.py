@@ -39,6 +39,9 @@ class DataParallel:
 
     With `shard`, each rank keeps only its part of the optimizer's state, and `grad` is None after `step`. That needs a
     built-in optimizer other than Muon and LBFGS, whose own `step`, `state_dict` and `load_state_dict` then raise.
+    Schedules work as usual.
+
+    The attributes `model`, `optimizer` and `world` are what it was given.
     """
 
     def __init__(
@@ -86,7 +89,10 @@ class DataParallel:
             return self.model(*args, **kwargs)
 
     def batches(self, loader: Iterable[Any], least: int = 1) -> Iterator[Any]:
-        """This rank's rows of each of a loader's batches, as `World.share` divides them. Call it once an epoch."""
+        """This rank's rows of each of a loader's batches, as `World.share` divides them.
+
+        Call it once an epoch: it first makes the ranks' shuffles agree.
+        """
         for generator in filter(None, (current_generator(), getattr(loader, "generator", None))):
             generator.set_state(self.world.broadcast(generator.get_state()))
 
@@ -101,8 +107,8 @@ class DataParallel:
         """After `backward`: average the gradients, clip their norm, and step the optimizer. Gives the batch's loss.
 
         `weight` is what this rank's mean loss was divided by: its rows, or the sum of their weights. A rank without
-        rows passes None and 0. All others must have gradients for the same parameters. To accumulate, call `backward`
-        several times first.
+        rows passes None and 0, and is taken to reach the parameters of its last step. All others must have gradients
+        for the same parameters. To accumulate, call `backward` several times first.
         """
         optimizer = self._required_optimizer("step")
         if not isinstance(max_norm, Tensor | None) and max_norm != math.inf:

@@ -178,6 +178,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
     @property
     def intercepts_(self) -> list[HostArray]:
+        """Copies of their biases."""
         return [layer.bias.detach().cpu().numpy().copy() for layer in self._linear_layers()]
 
     def _linear_layers(self) -> list[Any]:

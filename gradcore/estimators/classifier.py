@@ -39,7 +39,8 @@ _MULTILABEL_LOSSES: dict[str, Loss] = {
 class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
     """A perceptron for classes, or for several labels a row. It scales its inputs itself, and takes gaps as NaN.
 
-    docs/reference/estimators.md explains each parameter.
+    `loss` is "log_loss" or "brier". `class_weight` is "balanced", or a dict from classes to weights.
+    `help(gradcore.estimators)` has the rest.
     """
 
     _: KW_ONLY
@@ -72,6 +73,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         return home_of(X).from_host(np.exp(self._logarithms(self._outputs(X))))
 
     def predict_log_proba(self, X: Any) -> Any:
+        """The logarithms of those."""
         return home_of(X).from_host(self._logarithms(self._outputs(X)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

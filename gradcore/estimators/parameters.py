@@ -33,7 +33,7 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 @dataclass(eq=False, repr=False)
 class Parameters:
-    """docs/reference/estimators.md explains each."""
+    """The package's docstring explains each."""
 
     hidden_layer_sizes: int | Sequence[int] | None = None
     activation: str = "relu"

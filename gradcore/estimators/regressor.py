@@ -36,7 +36,8 @@ def _poisson(logarithms: Tensor, counts: Tensor) -> Tensor:
 class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     """A perceptron for one or more quantities. It scales its inputs and targets itself, and takes gaps as NaN.
 
-    docs/reference/estimators.md explains each parameter.
+    `loss` is "squared_error", which is halved as in scikit-learn, "absolute_error", "huber" or "poisson". It applies
+    to standardized targets, or for Poisson to targets divided by their mean. `help(gradcore.estimators)` has the rest.
     """
 
     _: KW_ONLY

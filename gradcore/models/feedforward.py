@@ -19,7 +19,11 @@ def mlp(
     batch_norm: bool = False,
     dropout: float = 0.0,
 ) -> nn.Sequential:
-    """For each hidden width Linear, BatchNorm1d if asked for, the activation, and Dropout if asked for; then Linear."""
+    """A perceptron for (batch, features): `--model mlp`.
+
+    Each width in `hidden` adds a `Linear`, a `BatchNorm1d` if `batch_norm` is set, an `activation()`, and a `Dropout`
+    if `dropout` is above 0. A last `Linear` gives the outputs, so `hidden=()` is a linear model.
+    """
     require_fraction("mlp", "dropout", dropout)
     layers: list[nn.Module] = []
     for width in hidden:
@@ -41,9 +45,11 @@ def cnn(
     *,
     dropout: float = 0.0,
 ) -> nn.Sequential:
-    """For each width a 3×3 convolution, 2×2 max pooling, BatchNorm2d and ReLU; then a hidden layer of 128 units.
+    """A network for (batch, channels, height, width) of `image_size`, which is one side or both: `--model cnn`.
 
-    The default widths are 32 and 64, and then 128 as often as it takes to pool the image down to 8 pixels a side.
+    Each of `widths`, or of `--hidden`, adds a 3×3 convolution, 2×2 max pooling, `BatchNorm2d` and `ReLU`. A hidden
+    layer of 128 units follows, which is where `dropout` applies. The default widths are 32 and 64, and then 128 as
+    often as it takes to pool the longer side down to 8 pixels.
     """
     size = per_axis("cnn", "image_size", image_size, 2)
     if widths is None:

@@ -71,7 +71,26 @@ class Block(nn.Module):
 
 
 def shake_shake(depth: int = 26, width: int = 32, num_classes: int = 10, in_channels: int = 3) -> nn.Sequential:
-    """Shake-Shake `depth` 2×`width`d: three stages of (depth − 2) / 6 blocks, of 1, 2 and 4 times `width` channels."""
+    """The two-branch residual network of Gastaldi (2017), for images of any size: `--model shake-shake-26-2x32d`.
+
+    It is built as Loshchilov & Hutter (2019) use it in their experiment (docs/experiment.md). `depth` is 8, 14, 20, 26
+    and so on, and `width` is even.
+
+    | Part | Layers |
+    |---|---|
+    | `stem` | A 3×3 convolution to 16 channels, and `BatchNorm2d` |
+    | `stage1` to `stage3` | (depth − 2) / 6 blocks each, of 1, 2 and 4 times `width` channels, at strides 1, 2 and 2 |
+    | `head` | `ReLU`, global average pooling, `Linear` |
+
+    A block computes skip + α·branch₁ + (1 − α)·branch₂, and a branch is `ReLU`, a 3×3 convolution and `BatchNorm2d`,
+    twice. In training, α is drawn uniformly for each image at each step, and the backward pass draws its own.
+    Evaluation uses ½. Where the width changes, the skip is a `ReLU`, two strided 1×1 convolutions, of which one sees
+    the input shifted by a pixel each way, and a `BatchNorm2d` over both. Convolutions have no bias, and start normal
+    with variance 2 / (kernel area × output channels).
+
+    At depth 26 with 10 classes, the widths 32, 64 and 96 have 2,923,162, 11,653,978 and 26,192,922 parameters.
+    `benchmarks/torch_shake_shake.py` is the same network in PyTorch, with the same `state_dict` keys.
+    """
     require_sizes("shake_shake", depth=depth, width=width, num_classes=num_classes, in_channels=in_channels)
     if depth < 8 or depth % 6 != 2 or width % 2:
         raise ArgumentError(

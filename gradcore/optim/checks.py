@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from gradcore.core.checks import require_choice as require_choice
-from gradcore.core.checks import require_count as require_count
-from gradcore.core.checks import require_positive as require_positive
-from gradcore.core.checks import require_range as require_range
+from gradcore.core.checks import require_range
 from gradcore.core.errors import ArgumentError, DTypeError
 
 

@@ -1,4 +1,4 @@
-"""Training loops, run folders and sweeps."""
+"""Training loops, run folders and sweeps. docs/training.md and docs/sweep.md explain how they behave."""
 
 from gradcore.training.fitting import DivergenceError
 from gradcore.training.sweep import SweepResults, run_sweep

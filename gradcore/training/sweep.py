@@ -94,19 +94,23 @@ class _CheckpointOnly(RunFolder):
 
 @dataclass(frozen=True)
 class SweepResults:
-    """What a sweep found."""
+    """What a sweep found. A cell is the named tuple `(optimizer, schedule, lr, weight_decay)`.
 
-    #: The rows of results.csv: one for each cell and seed.
+    | Field | Meaning |
+    |---|---|
+    | `rows` | The rows of `results.csv`, as dicts: one for each cell and seed. |
+    | `metric` | The validation score that ranks the cells, "error" or "rmse". Less is better. |
+    | `scores` | Its mean over the seeds for each cell, or None if any of them diverged. |
+    | `best` | The cell with the least score, or None if all diverged. |
+    | `options` | The options of `gradcore train` that train it again, where they differ from the data's defaults. |
+    | `histories` | For each row, its `Trainer.history`. |
+    """
+
     rows: list[dict[str, Any]]
-    #: The validation score that cells are ranked by, "error" or "rmse". Less is better.
     metric: str
-    #: Its mean over the seeds for each `(optimizer, schedule, lr, weight_decay)`, or None if any of them diverged.
     scores: dict[Cell, float | None]
-    #: The cell with the least score, or None if all diverged.
     best: Cell | None
-    #: The options of `gradcore train` that train the best cell again, where they differ from the data's defaults.
     options: dict[str, Any]
-    #: Each row's records of its epochs, as in `Trainer.history`.
     histories: list[list[dict[str, float]]]
 
 
@@ -126,7 +130,10 @@ def run_sweep(
     note: Callable[[str], object] = lambda line: None,
     **options: Any,
 ) -> SweepResults:
-    """`gradcore sweep`. `options` are those of `gradcore train`, with underscores.
+    """`gradcore sweep`. `options` are the flags of `gradcore train` (docs/cli.md), with underscores.
+
+    `hidden`, and flags that may be repeated, are tuples. `note` is called with each line that the command would print
+    on stderr. It returns `SweepResults`.
 
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`, or pass `jobs=1`.
     """

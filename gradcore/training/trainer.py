@@ -45,7 +45,31 @@ Callback = Callable[["Trainer", Record], object]
 
 
 class Trainer:
-    """Trains a model on arrays, which it keeps on the model's device. docs/training.md explains each argument."""
+    """Trains a module that returns one tensor, with an output for each row, on arrays that it keeps on its device.
+
+    | Argument | Meaning |
+    |---|---|
+    | `loss` | A module or function of `(outputs, targets)`. By default cross-entropy for labels, else squared error. |
+    | `optimizer` | By default `AdamW(model.parameters())`. |
+    | `schedule` | A name from docs/training.md, or a function from the optimizer and the run's steps to a scheduler. |
+    | `accumulate` | The pieces that each batch is run in. |
+    | `clip_norm` | The largest norm of the whole gradient. |
+    | `shuffle` | Whether each epoch has a new order. |
+    | `metrics` | A function from outputs and targets, as NumPy arrays, to a dict of scores. |
+    | `monitor` | The score that picks the best epoch, with or without `val_` before it. |
+    | `maximize` | Whether more of that score is better. Needed for a score of your own. |
+    | `patience`, `min_delta` | Stop after this many epochs without an improvement of more than this. |
+    | `restore_best` | With validation rows, end with the best epoch's weights and buffers. |
+    | `callbacks` | Functions of `(trainer, record)`, called after each epoch. A true result stops training. |
+    | `seed` | Decides the split, the orders and dropout. By default it is drawn from the global generator. |
+    | `device` | Moves the model there. |
+    | `compile` | True, False, or None to compile if that repays it. |
+    | `progress` | Show a bar, if stderr is a terminal. |
+    | `world`, `shard` | The ranks to train on, and whether they divide the optimizer's state. |
+
+    A loss with `reduction="sum"` is refused. The attributes `model` and `optimizer` are those that it trains with, and
+    `compiled` says whether the latest fit ran compiled. Each method leaves the model in the modes that it had.
+    """
 
     def __init__(
         self,
@@ -103,7 +127,7 @@ class Trainer:
 
     @property
     def history(self) -> list[Record]:
-        """A record for each epoch of the latest fit."""
+        """A dict for each epoch of the latest fit: `epoch`, `loss`, `val_` scores, its last `lr`, `seconds` so far."""
         return self._position.history
 
     @property
@@ -126,6 +150,7 @@ class Trainer:
         """Train from the present weights, and return the history.
 
         `validation` is a share of the rows to set aside, or `(inputs, targets)` with optional weights.
+        `class_weight` is "balanced", or a dict from labels to weights.
         `out` is a run folder, which `resume` goes on with after a crash.
         """
         if out is None and resume:
@@ -141,13 +166,13 @@ class Trainer:
         return self.history
 
     def evaluate(self, inputs: Inputs, targets: Any, *, sample_weight: Any = None) -> dict[str, float]:
-        """The mean loss and the metrics, in evaluation mode."""
+        """A dict of the mean loss and the scores, in evaluation mode."""
         with self._looking_at(inputs) as (parts, seen):
             objective = Objective(self._loss, seen.outputs, targets)
             return self._scorer(objective, objective.examples(parts, targets, sample_weight), seen, 1, World())()
 
     def predict(self, inputs: Inputs) -> HostArray:
-        """The model's outputs in evaluation mode, as a NumPy array."""
+        """The model's outputs in evaluation mode, as a NumPy array. Rows run in chunks of bounded memory."""
         with self._looking_at(inputs) as (parts, seen):
             return self._predictor(parts, seen, 1, World())()
 

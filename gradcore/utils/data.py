@@ -1,6 +1,17 @@
 """Data sets, samplers and loaders under PyTorch's names, and a few ways to prepare arrays.
 
 The names that PyTorch has keep their meaning. Batches are made in the calling process.
+
+```python
+import numpy as np
+from gradcore.utils.data import DataLoader, StandardScaler, TensorDataset, train_test_split
+
+x, y = np.random.default_rng(0).normal(5, 2, (100, 3)), np.arange(100) % 2
+x_train, x_test, y_train, y_test = train_test_split(x, y, test_size=0.2, stratify=y)
+scale = StandardScaler(x_train)
+loader = DataLoader(TensorDataset(scale(x_train), y_train), batch_size=32, shuffle=True)
+assert [len(labels) for _, labels in loader] == [32, 32, 16]
+```
 """
 
 from gradcore.data.datasets import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
