@@ -66,14 +66,14 @@ def train(path, device="cpu", epochs=200, seed=0):
         loss = loss_fn(model(x), y)
         loss.backward()
         optimizer.step()
-        return loss
+        return loss.item()
 
     for epoch in range(1, epochs + 1):
         for x, y in loader:
             with temporary.scope():
                 loss = step(x, y)
         if epoch % 20 == 0:
-            print(f"epoch {epoch:3}  last batch's loss {loss.item():.4f}")
+            print(f"epoch {epoch:3}  last batch's loss {loss:.4f}")
 
     model.eval()
     with gradcore.no_grad(), temporary.scope():

@@ -115,12 +115,13 @@ class _Pass(NamedTuple):
 def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool) -> None:
     """Add the gradient of `output` to the `grad` of every leaf that it was computed from."""
     tape = tapes.on[output._form.backend]
+    given = None if gradient is None else seed(output, gradient)
     mark = tape.marks.get(edge_of(output))
-    if gradient is None and isinstance(mark, Step) and not tape.opaque:
-        key = backward, mark, output._form, retain_graph
-        grads = _replayed(tape, key) or _walked_and_kept(tape, key, output, retain_graph)
+    if isinstance(mark, Step) and not tape.opaque and (given is None or given[1]._storage.tape is tape):
+        key = backward, mark, output._form, retain_graph, given is None
+        grads = _replayed(tape, key) or _walked_and_kept(tape, key, output, given, retain_graph)
     else:
-        grads = list(propagate([seed(output, gradient)], retain_graph).items())
+        grads = list(propagate([given or seed(output, None)], retain_graph).items())
     accumulate(grads)
     # A loop that neither reads a value nor has an optimizer would otherwise never give the same tape twice.
     tape.backward_passes += 1
@@ -149,13 +150,15 @@ def _replayed(tape: Tape, key: Any) -> list[tuple[Any, Tensor]] | None:
         return grads
 
 
-def _walked_and_kept(tape: Tape, key: Any, output: Tensor, retain_graph: bool) -> list[tuple[Any, Tensor]]:
+def _walked_and_kept(
+    tape: Tape, key: Any, output: Tensor, given: tuple[Edge, Tensor] | None, retain_graph: bool
+) -> list[tuple[Any, Tensor]]:
     with tape.lock:
         start, marks, intake, was_opaque = tape.position, tape.marks, tape.intake, tape.opaque
         tape.note((key,))
         tape.opaque = True
     visited: list[GradNode] = []
-    grads = propagate([seed(output, None)], retain_graph, visited=visited)
+    grads = propagate([given or seed(output, None)], retain_graph, visited=visited)
     with tape.lock:
         steps = [marks.get(node) for node in visited]
         if marks is not tape.marks or was_opaque or intake != tape.intake or not all(type(s) is Step for s in steps):

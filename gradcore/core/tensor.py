@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import reduce
 from math import prod
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -14,7 +16,7 @@ from gradcore.core.backend import Backend, HostArray
 from gradcore.core.checks import checked_axis, checked_shape
 from gradcore.core.devices import DeviceLike, backend_for, device
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
-from gradcore.core.form import Form, Size, form_of
+from gradcore.core.form import Form, Size, form_of, viewed
 from gradcore.core.layout import Layout, Shape
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Update
@@ -169,6 +171,30 @@ class TensorBase(Elements):
         state = (type(self), np.array(self._host()), self.device, self.requires_grad, self._storage.permanent)
         return _restored, state, vars(self) or None
 
+    def __copy__(self) -> Self:
+        twin = self._twin(self._storage, self._form)
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Tensors that share memory have copies that do."""
+        storage, whole = self._storage, self._form.whole
+        if id(storage) not in memo:
+            memo[id(storage)] = copied = holding(whole.backend.copy(storage.values()))
+            copied.permanent = storage.permanent
+            memo.setdefault(id(memo), []).append(storage)  # As `copy` does, so that the id is not used again.
+        form = reduce(viewed, self._form.views, form_of(whole.backend, whole.shape, whole.dtype))
+        memo[id(self)] = twin = self._twin(memo[id(storage)], form)
+        twin._grad = deepcopy(self._grad, memo)
+        vars(twin).update(deepcopy(vars(self), memo))
+        return twin
+
+    def _twin(self, storage: Storage, form: Form) -> Self:
+        twin = object.__new__(type(self))
+        twin._set(storage, form)
+        twin._requires_grad = self.requires_grad
+        return twin
+
     # Shape
 
     @property
@@ -321,6 +347,7 @@ class TensorBase(Elements):
             raise DTypeError(f"data must be a tensor, not {type(value).__name__}. Wrap it with gradcore.tensor.")
         if value._storage is self._storage and value._form is self._form:
             return
+        value._storage.confirm()
         if (value.shape, value.dtype, value._backend) != (self.shape, self.dtype, self._backend):
             self._grad = self._grad_buffer = None
         permanent = self._storage.permanent
@@ -332,6 +359,7 @@ class TensorBase(Elements):
     def _outlive_scope(self) -> None:
         """Move the values out of the arena, if a rewind would free them."""
         storage = self._storage
+        storage.confirm()
         if storage.tape is not None and storage.tape.arena is not None:
             storage.settle()
         if storage.temporary and not storage.permanent:
@@ -341,6 +369,7 @@ class TensorBase(Elements):
         """Protect the memory from rewinds, first moving it if it is outside the arena in use or a stray temporary."""
         storage, backend = self._storage, self._backend
         tape = tapes.on[backend]
+        storage.confirm()
         if tape.arena is not None or storage.temporary:
             storage.settle()
             if storage.arena is not tape.arena and not (storage.permanent or storage.is_shared()):

@@ -44,7 +44,7 @@ from gradcore.ops.reduce import positions_along
 
 
 @op()
-def _checked(xp: Namespace, index: Array, *, size: int, negative: bool, what: str) -> Array:
+def _indexing(xp: Namespace, index: Array, *, size: int, negative: bool, what: str) -> Array:
     xp.check_index(index, -size if negative else 0, size, what)
     return xp.where(index < 0, index + size, index) if negative else index
 
@@ -53,7 +53,7 @@ def checked_index(index: Tensor, size: int, what: str, *, negative: bool = False
     """Indices as int64 from 0 to `size - 1`. With `negative`, they may count from the end."""
     if index.dtype.category != 1:
         raise DTypeError(f"{what} must be an integer, not {index.dtype.name}. Convert with .long().")
-    return _checked(cast(index, dtypes.int64), size=size, negative=negative, what=what)
+    return _indexing(cast(index, dtypes.int64), size=size, negative=negative, what=what)
 
 
 @op(selects=True)

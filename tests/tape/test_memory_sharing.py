@@ -281,6 +281,19 @@ each_duplicate = pytest.mark.parametrize(
 )
 
 
+def test_copies_share_memory_as_pytorchs_do(torch):
+    def results(lib):
+        x, w = lib.arange(6.0).reshape(2, 3) * 2, lib.nn.Parameter(lib.ones(2, 2))
+        leaf = lib.ones(2, requires_grad=True)
+        (leaf.sum() + w.sum()).backward()
+        shallow = copy.copy(x)
+        deep = copy.deepcopy([x, x.t()[1], w, lib.nn.Parameter(w.t()), leaf])
+        x.add_(1), deep[0].neg_(), deep[2].data.add_(1), leaf.grad.zero_()
+        return [t.tolist() for t in (shallow, *deep, deep[4].grad)], deep[2].grad
+
+    assert results(gradcore) == results(torch)
+
+
 @each_duplicate
 def test_a_copy_has_the_values_of_its_moment(duplicate):
     written = tensor([1.0, 2.0]).mul_(2)

@@ -16,7 +16,7 @@ MODES = ("constant", "reflect", "replicate", "circular")
 
 
 @op()
-def _pad_constant(xp: Namespace, x: Array, *, margins: Sequence[Margins], value: float) -> Array:
+def _pad_constant(xp: Namespace, x: Array, value: Array, *, margins: Sequence[Margins]) -> Array:
     result = padded(xp, x, margins, value, first=x.ndim - len(margins))
     only_cropped = max((max(pair) for pair in margins), default=0) <= 0
     return xp.copy(result) if only_cropped else result
@@ -80,8 +80,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if any(input.shape[axis] + sum(crop) < 0 for axis, crop in zip(axes, crops, strict=True)):
         raise ShapeError(f"pad cannot crop {input.shape} by {amounts}: that is more than there is.")
     if mode == "constant" or not any(amounts):
-        fill = as_number("pad", as_operand("pad", value or 0), input.dtype)  # type: ignore[arg-type]
-        return _pad_constant(input, margins=margins, value=fill)
+        fill = as_number("pad", as_operand("pad", 0 if value is None else value), input.dtype)  # type: ignore[arg-type]
+        return _pad_constant(input, fill, margins=margins)
     cropped = min(amounts) < 0
     if cropped and mode == "circular":
         raise ShapeError(f"pad cannot crop in 'circular' mode, as {amounts} would. Slice the tensor first.")
@@ -92,4 +92,4 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         if not length or (mode != "replicate" and widest > length - (mode == "reflect")):
             raise ShapeError(f"pad cannot fill {widest} places in {mode!r} mode from a dimension of {length}.")
         input = _pad_with_copies(input, axis=axis, margins=(max(before, 0), max(after, 0)), mode=mode)
-    return _pad_constant(input, margins=tuple(crops), value=0) if cropped else input
+    return _pad_constant(input, 0, margins=tuple(crops)) if cropped else input
