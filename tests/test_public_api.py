@@ -89,7 +89,10 @@ def test_links_to_and_from_the_reference_hold(generator):
 WITHOUT_A_ROW = {
     "set_printoptions",
     *(f"nn.{name}" for name in ("Module", "ModuleDict", "ModuleList")),
-    *(f"Tensor.{name}" for name in ("backward", "register_hook", "retain_grad", "detach_", "cpu", "cuda", "is_cuda")),
+    *(
+        f"Tensor.{name}"
+        for name in ("backward", "register_hook", "retain_grad", "detach_", "grad_fn", "cpu", "cuda", "is_cuda")
+    ),
     *(f"Tensor.{name}" for name in ("element_size", "stride", "nelement", "pin_memory", "ndimension")),
 }
 

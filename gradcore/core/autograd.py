@@ -188,11 +188,12 @@ def accumulate(grads: Sequence[tuple[Any, Tensor]]) -> None:
 def store_gradients(grads: Sequence[tuple[Tensor, Tensor]]) -> None:
     while grads:
         backend = grads[0][0]._form.backend
-        first, more, elsewhere = [], [], []
+        owners, first, more, elsewhere = [], [], [], []
         for owner, grad in grads:
             if owner._form.backend is not backend:
                 elsewhere.append((owner, grad))
             elif owner._grad is None:
+                owners.append(owner)
                 first.append((owner._unseen_grad_buffer(), grad))
             else:
                 more.append((owner._grad, grad))
@@ -200,9 +201,8 @@ def store_gradients(grads: Sequence[tuple[Tensor, Tensor]]) -> None:
             tapes.on[backend].write(_accumulate, more)
         if first:
             tapes.on[backend].write(_store, first)
-            for owner, _ in grads:
-                if owner._grad is None and owner._form.backend is backend:
-                    owner._grad = owner._grad_buffer
+            for n, owner in enumerate(owners):
+                owner._grad = first[n][0]
         grads = elsewhere
 
 

@@ -70,7 +70,8 @@ class TensorBase(Elements):
     #: For a leaf: what its gradient passes through before it is stored.
     _hooks: Sequence[Callable[[Tensor], Tensor]]
     _grad: Tensor | None
-    _grad_buffer: Tensor | None
+    #: The memory of the last gradient.
+    _grad_buffer: Storage | None
 
     def __init__(self, *data: Any) -> None:
         """`Tensor([1, 2])` holds those values, and `Tensor(2, 3)` zeros of that shape, in the default dtype."""
@@ -101,6 +102,8 @@ class TensorBase(Elements):
 
     def _write(self, value: Elements) -> None:
         """Overwrite the values, and leave the history alone. `value` broadcasts to this shape."""
+        if self._form.views and self._form.layout.repeats:
+            raise ShapeError("Cannot write to an expanded tensor, whose elements share memory. Call clone() first.")
         tapes.on[self._form.backend].write(_write, [(self, value)])
 
     def _layout(self) -> Layout:
@@ -274,12 +277,7 @@ class TensorBase(Elements):
     @property
     def is_leaf(self) -> bool:
         """Whether the tensor has no history."""
-        return self._node is None
-
-    @property
-    def grad_fn(self) -> GradNode | None:
-        """The step that made this tensor, or None for a leaf."""
-        return self._node
+        return self._node is None and (self._base is None or self._base._node is None)
 
     @property
     def grad(self) -> Tensor | None:
@@ -305,16 +303,16 @@ class TensorBase(Elements):
 
     def _unseen_grad_buffer(self) -> Tensor:
         """Memory for a new gradient: the last one's, unless somebody has kept that."""
-        buffer = self._grad_buffer
-        if buffer is not None:
-            storage = buffer._storage
-            ours = _REFERENCES_TO_A_SLOT + (storage.tape is not None)
-            unseen = sys.getrefcount(buffer) == _REFERENCES_TO_A_SLOT and sys.getrefcount(storage) == ours
-            if unseen and not ((storage.foreign or storage.loans) and storage.is_shared()):
-                return buffer
-        self._grad_buffer = None
-        self._grad_buffer = buffer = self._companion()
-        return buffer
+        storage, form = self._grad_buffer, form_of(self._form.backend, self.shape, self.dtype)
+        if (
+            storage is None
+            or sys.getrefcount(storage) != _REFERENCES_TO_A_SLOT + (storage.tape is not None)
+            or storage.array.shape != form.shape
+            or ((storage.foreign or storage.loans) and storage.is_shared())
+        ):
+            self._grad_buffer = storage = None  # The old memory goes back first.
+            self._grad_buffer = storage = self._companion()._storage
+        return showing(storage, form)
 
     def _clear_grad(self, set_to_none: bool) -> None:
         if set_to_none:

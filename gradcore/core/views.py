@@ -7,9 +7,9 @@ not alias, and in generated code.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
-from gradcore.core.errors import ShapeError
 from gradcore.core.layout import Key, Layout, Shape
 from gradcore.core.primitives import Array, Namespace
 
@@ -49,9 +49,6 @@ class Expand(NamedTuple):
 
     def read(self, xp: Namespace, x: Array) -> Array:
         return xp.broadcast_to(x, self.shape)
-
-    def write(self, xp: Namespace, x: Array, value: Array) -> Array:
-        raise ShapeError("Cannot write to an expanded tensor, whose elements share memory. Call clone() first.")
 
     def layout(self, layout: Layout) -> Layout:
         return layout.broadcast_to(self.shape)
@@ -93,7 +90,21 @@ def write_through(xp: Namespace, x: Array, value: Array, views: Sequence[View]) 
     """A new `x` in which the part that `views` show is `value`."""
     if not views:
         return xp.broadcast_to(value, x.shape)
+    if isinstance(views[0], Expand):
+        return _written_by_position(xp, x, value, views)
     return views[0].write(xp, x, write_through(xp, views[0].read(xp, x), value, views[1:]))
+
+
+def _written_by_position(xp: Namespace, x: Array, value: Array, views: Sequence[View]) -> Array:
+    """For views that show an element twice, and so cannot be undone one at a time."""
+    size = prod(x.shape)
+    places = read_through(xp, xp.reshape(xp.arange(size, dtype=xp.int64), x.shape), views)
+    if not (count := prod(places.shape)):
+        return x
+    values = xp.reshape(xp.broadcast_to(value, places.shape), (count,))
+    sources = xp.scatter(xp.reshape(places, (count,)), xp.arange(count, dtype=xp.int64) + 1, size, "maximum")
+    written = xp.take(values, xp.maximum(sources - 1, 0), axis=0)
+    return xp.where(xp.reshape(sources > 0, x.shape), xp.reshape(written, x.shape), x)
 
 
 def sum_to_shape(xp: Namespace, x: Array, shape: Shape) -> Array:

@@ -34,7 +34,8 @@ class GradientHook:
         if edge is None:
             raise AutogradError(f"{name} needs a tensor that requires gradients.")
         if isinstance(edge, GradNode):
-            tapes.on[x._backend].opaque = True
+            # The node may be on another thread's tape.
+            (x._storage.tape or tapes.on[x._backend]).opaque = tapes.on[x._backend].opaque = True
         self._edge, self._hook = edge, hook
         edge._hooks = (*edge._hooks, hook)
 
@@ -83,9 +84,16 @@ def detach_(self: Tensor) -> Tensor:
     return self
 
 
+def grad_fn(self: Tensor) -> GradNode | None:
+    """The step that made this tensor, or None for a leaf."""
+    edge = edge_of(self)
+    return edge if isinstance(edge, GradNode) else None
+
+
 class BackwardMethods:
     __slots__ = ()
 
+    grad_fn = property(grad_fn)
     backward = backward
     register_hook = register_hook
     retain_grad = retain_grad

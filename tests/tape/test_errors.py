@@ -50,7 +50,7 @@ def test_a_later_failure_names_the_op_and_the_users_line(name, use):
     with pytest.raises(IndexError, match=rf"7.*line {use.__code__.co_firstlineno} of .*test_errors.py") as raised:
         use(gradcore.ones(3, 3), pending([0, 7]))
         pending(0).item()
-    assert re.search(r"It was (indexing|\w*[gs]etitem)" if name.endswith("item") else name, str(raised.value))
+    assert re.search("It was indexing" if name.endswith(("item", "hot")) else name, str(raised.value))
 
 
 def test_the_same_tape_from_another_line_names_that_line():

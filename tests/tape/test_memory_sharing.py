@@ -143,10 +143,20 @@ def test_a_view_shows_the_history_that_its_base_gained():
     assert (view.is_leaf, view.requires_grad, view.grad_fn is None) == (False, True, False)
 
 
-def test_one_row_of_an_expanded_tensor_can_be_written():
-    x = gradcore.zeros(1, 3)
-    x.expand(2, 3)[0].add_(1)
-    assert x.tolist() == [[1, 1, 1]]
+def test_one_row_of_an_expanded_tensor_can_be_written(prepare):
+    @prepare
+    def step(w):
+        x = w[None] * 1
+        x.expand(2, 3)[1, 1:].mul_(w[:2])
+        w.grad = None
+        x.sum().backward()
+        with pytest.raises(gradcore.ShapeError, match="expanded"):
+            x.detach().expand(2, 3).add_(1)
+        return x
+
+    for n in range(6):
+        w = tensor([n, 2.0, 3.0], requires_grad=True)
+        assert (step(w).tolist(), w.grad.tolist()) == ([[n, 2 * n, 6]], [3, n + 3, 2])
 
 
 def test_equal_results_do_not_share_memory(prepare):
