@@ -9,6 +9,8 @@ from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.tensor import Tensor
 
 Group = Mapping[str, Any]
+#: The name under which optimizers pickled in format 1 store their groups.
+ParamGroup = dict
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
 
 

@@ -194,4 +194,8 @@ class RuleOptimizer(Optimizer):
         return state
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_plans": {}}
+        return super().__getstate__() | {"_plans": None}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        super().__setstate__(state)
+        self._plans = {}

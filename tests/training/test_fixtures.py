@@ -1,13 +1,16 @@
 """Folders that earlier versions left behind, killed in mid-epoch, still predict and resume."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from gradcore.training.run_folder import FORMAT_VERSION
+from tests import needs
 from tests.training.commands import report, run
 
 pytestmark = pytest.mark.usefixtures("eagerly", "no_pictures")
@@ -35,3 +38,13 @@ def test_a_stored_sweep_goes_on(expected):
     assert "1 of 2 runs to train" in result.stderr
     assert "Resuming with a change" in result.stderr  # It began compiled, so the cell's checkpoint was read.
     assert json.loads(result.stdout).items() >= expected["sweep"]["unbroken"].items()
+
+
+def test_pickled_estimators_predict_and_go_on(expected):
+    needs.module("sklearn")
+    table = pd.read_csv("table.csv")
+    for estimator, target, now, later in pickle.loads(Path("estimators.pickle").read_bytes()):
+        x, predict = table.drop(columns=target), getattr(estimator, "predict_proba", estimator.predict)
+        np.testing.assert_allclose(predict(x), now, rtol=1e-4)
+        estimator.partial_fit(x, table[target])
+        np.testing.assert_allclose(predict(x), later, rtol=1e-4)
