@@ -143,10 +143,20 @@ def test_a_view_shows_the_history_that_its_base_gained():
     assert (view.is_leaf, view.requires_grad, view.grad_fn is None) == (False, True, False)
 
 
-def test_one_row_of_an_expanded_tensor_can_be_written():
-    x = gradcore.zeros(1, 3)
-    x.expand(2, 3)[0].add_(1)
-    assert x.tolist() == [[1, 1, 1]]
+def test_one_row_of_an_expanded_tensor_can_be_written(prepare):
+    @prepare
+    def step(w):
+        x = w[None] * 1
+        x.expand(2, 3)[1, 1:].mul_(w[:2])
+        w.grad = None
+        x.sum().backward()
+        with pytest.raises(gradcore.ShapeError, match="expanded"):
+            x.detach().expand(2, 3).add_(1)
+        return x
+
+    for n in range(6):
+        w = tensor([n, 2.0, 3.0], requires_grad=True)
+        assert (step(w).tolist(), w.grad.tolist()) == ([[n, 2 * n, 6]], [3, n + 3, 2])
 
 
 def test_equal_results_do_not_share_memory(prepare):
@@ -279,6 +289,19 @@ def test_a_living_export_follows_the_optimizer(prepare):
 each_duplicate = pytest.mark.parametrize(
     "duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["deepcopy", "pickle"]
 )
+
+
+def test_copies_share_memory_as_pytorchs_do(torch):
+    def results(lib):
+        x, w = lib.arange(6.0).reshape(2, 3) * 2, lib.nn.Parameter(lib.ones(2, 2))
+        leaf = lib.ones(2, requires_grad=True)
+        (leaf.sum() + w.sum()).backward()
+        shallow = copy.copy(x)
+        deep = copy.deepcopy([x, x.t()[1], w, lib.nn.Parameter(w.t()), leaf])
+        x.add_(1), deep[0].neg_(), deep[2].data.add_(1), leaf.grad.zero_()
+        return [t.tolist() for t in (shallow, *deep, deep[4].grad)], deep[2].grad
+
+    assert results(gradcore) == results(torch)
 
 
 @each_duplicate
