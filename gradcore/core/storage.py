@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gradcore.core import dtypes
 from gradcore.core.errors import ArenaError, GradcoreError
@@ -54,6 +54,8 @@ class Storage:
         #: Its device, once a tape there has found it permanent and unshared, and so need not look again.
         self.home: object = None
 
+    #: Counts the writes that `version` leaves out, which went through `.data`.
+    hidden_writes = 0
     #: It has been a tape's input before, so waiting tapes are not what keeps it alive.
     lasting = False
     #: What stopped the tape before this was computed.
@@ -117,6 +119,13 @@ def holding(array: Array) -> Storage:
     return storage
 
 
+class Mark(NamedTuple):
+    """A later mark of the same tensor is equal to this one unless gradcore has written to it or rebound it."""
+
+    memory: tuple[weakref.ref[Storage], Form]
+    writes: int
+
+
 class Elements:
     """Some elements of a storage: as much of a tensor as the tape needs to know."""
 
@@ -131,6 +140,10 @@ class Elements:
         """The values as they are now, in an array that is only for reading."""
         form, array = self._form, self._storage.values()
         return read_through(form.backend.xp, array, form.views) if form.views else array
+
+    def _mark(self) -> Mark:
+        storage = self._storage
+        return Mark((weakref.ref(storage), self._form), storage.version + storage.hidden_writes)
 
 
 def new_storage(backend: Backend, shape: Shape, dtype: dtypes.dtype, arena: Arena | None) -> Storage:

@@ -143,6 +143,10 @@ class Tape:
     ) -> None:
         """Ask for an operation that writes in place, once on each row of operands followed by the `shared` ones."""
         counts = not rows[0][operation.writes[0]]._is_data
+        if not counts:
+            for row in rows:
+                for position in operation.writes:
+                    row[position]._storage.hidden_writes += 1
         while self.backend.defers:
             try:
                 with self.lock:
