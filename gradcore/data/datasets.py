@@ -9,6 +9,7 @@ from typing import Any
 
 from gradcore.core.errors import ArgumentError, OutOfRangeError, ShapeError
 from gradcore.core.tensor import Tensor
+from gradcore.data.gather import in_range, row_numbers
 from gradcore.ops import asarray
 
 
@@ -57,7 +58,15 @@ class Subset(Dataset):
         self.dataset, self.indices = dataset, indices
 
     def __getitem__(self, index: Any) -> Any:
-        return self.dataset[[self.indices[i] for i in index] if isinstance(index, list) else self.indices[index]]
+        return self.dataset[self._keys(index) if isinstance(index, list) else self.indices[index]]
+
+    def _keys(self, positions: list[Any]) -> list[Any]:
+        indices = self.indices._host() if isinstance(self.indices, Tensor) else self.indices
+        try:
+            return [indices[position] for position in positions]
+        except IndexError:
+            in_range(row_numbers(positions), len(indices))  # It names the row.
+            raise
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -75,7 +84,7 @@ class ConcatDataset(Dataset):
     def __getitem__(self, index: int) -> Any:
         if not -len(self) <= index < len(self):
             raise OutOfRangeError(f"Row {index} is out of range for a ConcatDataset of {len(self)} rows.")
-        index %= len(self)
+        index = int(index) % len(self)
         part = bisect.bisect_right(self.cumulative_sizes, index)
         return self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
 

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from gradcore.core import devices
+from gradcore.core.arena import outside_arenas
 from gradcore.core.backend import Backend, HostArray
+from gradcore.core.errors import DTypeError
 from gradcore.core.layout import dense
-from gradcore.core.primitives import Array, Namespace
-from gradcore.core.storage import holding
+from gradcore.core.primitives import Array, Namespace, out_of_range
+from gradcore.core.storage import Mark, holding
 from gradcore.core.tensor import Tensor, over
 
 
@@ -16,25 +22,85 @@ class Gather:
 
     def __init__(self, tensors: Sequence[Tensor], order: HostArray) -> None:
         orders = {backend: backend.from_host(order) for backend in {tensor._backend for tensor in tensors}}
-        self._columns = [(t._backend, row_major(t), orders[t._backend]) for t in tensors]
+        self._columns = [(t._backend, t, orders[t._backend], _is_strided(t)) for t in tensors]
 
     def __call__(self, start: int, stop: int) -> list[Tensor]:
-        return [
-            over(holding(backend.evaluate(_rows, (column._read(), order[start:stop]), {})), backend)
-            for backend, column, order in self._columns
-        ]
+        batch = []
+        for backend, column, order, strided in self._columns:
+            rows = backend.evaluate(_indexed if strided else _taken, (column._read(), order[start:stop]), {})
+            batch.append(over(holding(backend.settle(rows, None) if strided else rows), backend))
+        return batch
 
 
-def _rows(xp: Namespace, x: Array, positions: Array) -> Array:
+def _taken(xp: Namespace, x: Array, positions: Array) -> Array:
     return xp.take(x, positions, axis=0)
 
 
+def _indexed(xp: Namespace, x: Array, positions: Array) -> Array:
+    return x[positions]
+
+
+def _is_strided(tensor: Tensor) -> bool:
+    """NumPy's `take` would copy the whole of such an array for every batch."""
+    backend = tensor._backend
+    return backend.views_alias and backend.strides(tensor._read()) != dense(tensor.shape).strides
+
+
 def row_major(tensor: Tensor) -> Tensor:
-    """The tensor, or a row-major copy. NumPy's `take` would copy the whole of any other array for every batch."""
-    array, backend = tensor._read(), tensor._backend
-    if backend.views_alias and backend.strides(array) == dense(tensor.shape).strides:
+    """The tensor, or a row-major copy."""
+    backend = tensor._backend
+    if backend.views_alias and not _is_strided(tensor):
         return tensor
-    return over(holding(backend.copy(array)), backend)
+    return over(holding(backend.copy(tensor._read())), backend)
+
+
+class Resident:
+    """Batches of tensors that may change at any time. If they fit on `device`, they are gathered from copies there."""
+
+    def __init__(self, device: devices.device | None) -> None:
+        self._device = device
+        self._marks: list[Mark] = []
+        self._sources: Sequence[Tensor] = ()
+        self._columns: Sequence[Tensor] = ()
+        self._order: object = None
+
+    def begin_pass(self) -> None:
+        """Writes to an array that a tensor wraps leave no mark, so such a tensor is copied for every pass."""
+        if any(tensor._storage.is_shared() for tensor in self._sources):
+            self._marks = []
+
+    def batch(self, tensors: Sequence[Tensor], order: Any, start: int, stop: int) -> list[Tensor]:
+        marks = [tensor._mark() for tensor in tensors]
+        if marks != self._marks:
+            self._move(tensors)
+            self._marks, self._sources = marks, tensors
+        if self._order is not order:
+            self._gather = Gather(self._columns, in_range(row_numbers(order), min(map(len, tensors))))
+            self._order = order
+        batch = self._gather(start, stop)
+        return batch if self._device is None else [column.to(self._device) for column in batch]
+
+    def _move(self, tensors: Sequence[Tensor]) -> None:
+        self._columns, self._order, self._gather = tensors, None, Gather((), np.empty(0))  # Old copies make room.
+        if self._device is not None and devices.backend_for(self._device).has_room(
+            sum(t._form.nbytes for t in tensors)
+        ):
+            with outside_arenas():
+                self._columns = [tensor.to(self._device) for tensor in tensors]
+
+
+def row_numbers(indices: Any) -> HostArray:
+    numbers = np.asarray(indices)
+    if numbers.size and (numbers.ndim != 1 or numbers.dtype.kind not in "iu"):
+        raise DTypeError(f"Rows are picked by a list of integers, not by {numbers.dtype} of shape {numbers.shape}.")
+    return numbers.astype(np.int64, copy=False)
+
+
+def in_range(order: HostArray, rows: int) -> HostArray:
+    outside = order[(order < -rows) | (order >= rows)]
+    if len(outside):
+        raise out_of_range("Row", outside[0], -rows, rows)
+    return np.where(order < 0, order + rows, order)
 
 
 def borrowed(tensor: Tensor) -> Tensor:

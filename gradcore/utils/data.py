@@ -16,11 +16,19 @@ assert [len(labels) for _, labels in loader] == [32, 32, 16]
 
 from gradcore.data.datasets import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
 from gradcore.data.loader import DataLoader, default_collate
-from gradcore.data.samplers import RandomSampler, Sampler, SequentialSampler, SubsetRandomSampler, WeightedRandomSampler
+from gradcore.data.samplers import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 from gradcore.data.scaling import MinMaxScaler, StandardScaler, one_hot
 from gradcore.data.splits import random_split, train_test_split
 
 __all__ = [
+    "BatchSampler",
     "ConcatDataset",
     "DataLoader",
     "Dataset",

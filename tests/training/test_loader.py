@@ -1,4 +1,5 @@
-from collections import Counter, namedtuple
+import itertools
+from collections import Counter, OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -142,3 +143,155 @@ def test_scalers_and_one_hot():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(gradcore.GradcoreError, match=message):
         mistake()
+
+
+def test_an_endless_sampler_is_read_a_batch_at_a_time():
+    for dataset in ([5, 6, 7], TensorDataset(np.array([5, 6, 7]))):
+        batches = iter(loader := DataLoader(dataset, 4, sampler=itertools.cycle(range(3))))
+        assert np.ravel(next(batches)).tolist() == [5, 6, 7, 5]
+    with pytest.raises(gradcore.StateError, match="goes on past"):
+        loader.state_dict()
+    assert next(batches)[0].tolist() == [6, 7, 5, 6]
+    for replacement in (False, True):
+        assert len(next(iter(DataLoader(TEN, 4, sampler=data.RandomSampler(TEN, replacement, 10**15))))[0]) == 4
+
+
+def changing_between_batches(library, utils):
+    wanted, seen = [0], []
+
+    def following():
+        while True:
+            yield wanted[0]
+
+    for (batch,) in itertools.islice(
+        utils.DataLoader(utils.TensorDataset(library.arange(9)), 2, sampler=following()), 3
+    ):
+        seen.append(batch.tolist())
+        wanted[0] += 3
+    return seen
+
+
+def changing_the_tensors(library, utils):
+    array = np.arange(24.0).reshape(8, 3)
+    dataset = utils.TensorDataset(library.from_numpy(array)[:, ::2])
+    batches = iter(utils.DataLoader(dataset, 2))
+    seen = [next(batches)[0].tolist()]
+    array += 100
+    seen.append(next(batches)[0].tolist())
+    dataset.tensors[0].data.neg_()
+    seen.append(next(batches)[0].tolist())
+    dataset.tensors = (library.arange(8),)
+    return [*seen, next(batches)[0].tolist()]
+
+
+def changing_a_subset(library, utils):
+    subset = utils.Subset(utils.TensorDataset(library.arange(9)), [0, 1, 2, 3, 4, 5])
+    batches = iter(utils.DataLoader(subset, 2))
+    seen = [next(batches)[0].tolist()]
+    subset.indices = library.tensor([8, 7, 6, 5, 4, 3])
+    seen.append(next(batches)[0].tolist())
+    subset.dataset = utils.TensorDataset(-library.arange(9))
+    return [*seen, next(batches)[0].tolist()]
+
+
+def growing(library, utils):
+    memory = [0, 1]
+    loader = utils.DataLoader(memory, 9, sampler=utils.RandomSampler(memory))
+    batches = iter(loader)
+    memory += [2, 3]
+    return sorted(next(batches).tolist()), len(loader.sampler)
+
+
+def changing_weights(library, utils):
+    weights = library.tensor([1.0, 0, 0], dtype=library.float64)
+    sampler = utils.WeightedRandomSampler(weights, 2)
+    weights.copy_(weights.roll(1))
+    seen = list(sampler)
+    sampler.weights = library.tensor([0.0, 0, 1])
+    return seen + list(sampler)
+
+
+def other_keys(library, utils):
+    named = utils.DataLoader({"a": 1, "b": 2}, 2, sampler=["b", "a"])
+    several = utils.DataLoader(utils.TensorDataset(library.arange(4)), sampler=[[0, 2], [3, 1]])
+    one = list(utils.SubsetRandomSampler([(1, 2)]))
+    return [batch.tolist() for batch in named], [batch.tolist() for (batch,) in several], one
+
+
+def whole_batches(library, utils):
+    class Together(utils.Dataset):
+        def __getitem__(self, n):
+            return n
+
+        def __getitems__(self, keys):
+            return [sum(keys)] * len(keys)
+
+    sampler = utils.BatchSampler(range(5), 2, drop_last=False)
+    loader = utils.DataLoader(utils.Subset(Together(), range(10, 15)), batch_sampler=sampler)
+    return len(loader), [batch.tolist() for batch in loader]
+
+
+def going_on_after_an_error(library, utils):
+    batches = iter(utils.DataLoader({0: 5, 2: 7}, sampler=range(3)))
+    first = next(batches)
+    with pytest.raises(KeyError):
+        next(batches)
+    return first.tolist(), [batch.tolist() for batch in batches], len(batches)
+
+
+def collating(library, utils):
+    batch = utils.default_collate([OrderedDict(pair=("a", 1), range=range(1)), OrderedDict(pair=("b", 2.5), range=[7])])
+    return type(batch), batch["pair"][0], batch["pair"][1].numpy().dtype, batch["range"][0].tolist()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        changing_between_batches,
+        changing_the_tensors,
+        changing_a_subset,
+        growing,
+        changing_weights,
+        other_keys,
+        whole_batches,
+        going_on_after_an_error,
+        collating,
+    ],
+)
+def test_it_reads_and_gives_what_pytorch_does(torch, program):
+    assert program(gradcore, data) == program(torch, torch.utils.data)
+
+
+def test_copies_on_the_device_follow_their_source(device):
+    array, own = np.zeros(4), gradcore.zeros(4)
+    loader = DataLoader(TensorDataset(array, own), 2, device=device)
+    batches = iter(loader)
+    next(batches)
+    own.data.add_(1)
+    assert next(batches)[1].tolist() == [1, 1]
+    array += 2
+    assert rows(loader) == [[2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_sampler_resumes_with_its_own_generator(tmp_path, in_batches):
+    def loader(seed):
+        sampler = data.RandomSampler(TEN, generator=seeded(seed))
+        return (
+            DataLoader(TEN, batch_sampler=data.BatchSampler(sampler, 3, False))
+            if in_batches
+            else DataLoader(TEN, 3, sampler=sampler)
+        )
+
+    unbroken, broken, resumed = loader(0), loader(0), loader(1)
+    first, second = rows(unbroken), rows(unbroken)
+    next(batches := iter(broken))
+    gradcore.save(broken.state_dict(), tmp_path / "loader")
+    resumed.load_state_dict(gradcore.load(tmp_path / "loader"))
+    assert (rows(batches), rows(resumed), rows(resumed)) == (first[1:], first[1:], second)
+
+
+def test_a_state_of_the_first_release_resumes():
+    loader = DataLoader(TEN, 3)
+    loader.load_state_dict({"rows": 10, "pass": {"order": np.arange(10)[::-1], "position": 6}, "generator": None})
+    assert rows(loader) == [[3, 2, 1], [0]]
