@@ -48,9 +48,9 @@ class Flat(NamedTuple):
 
     def send(self, collective: Collective, parts: Sequence[Tensor], to: Flat, like: Tensor) -> list[Tensor]:
         """What a collective gives for `parts`, cut up as `to` says."""
-        options = {"dtype": like.dtype.name, "lengths": (self.length, to.length), "shapes": to.shapes}
-        # A rank may have no part of a bucket, and still needs a tensor to name the device.
-        return evaluate(_exchange, *(parts or [like.new_zeros(0)]), collective=collective, **options)
+        # A rank may have no part of a bucket, and an op still needs an operand and a result.
+        options = {"dtype": like.dtype.name, "lengths": (self.length, to.length), "shapes": to.shapes or ((0,),)}
+        return evaluate(_exchange, *(parts or [like.new_zeros(0)]), collective=collective, **options)[: len(to.shapes)]
 
 
 class Bucket:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from gradcore.core.devices import get_num_threads, set_num_threads
 from gradcore.core.errors import DeviceError, StateError
+from gradcore.core.random import get_rng_state, set_rng_state
 from gradcore.distributed.world import EXIT, World
 
 #: Where launchers put the number of ranks: Open MPI; MPICH and Intel MPI; MVAPICH; srun.
@@ -86,8 +87,9 @@ def init() -> World:
     """The job's `World`, the same at every call. Without a launcher that is this process alone, and MPI is not loaded.
 
     From here on, an uncaught exception on one rank ends every rank. So does an exit while the others need that rank.
-    Ranks that share cores divide their threads, unless `OMP_NUM_THREADS` is set. It raises if a launcher started
-    several processes and mpi4py is missing, or belongs to another MPI.
+    Every rank takes rank 0's random state, so that they split their data alike. Ranks that share cores divide their
+    threads, unless `OMP_NUM_THREADS` is set. It raises if a launcher started several processes and mpi4py is missing,
+    or belongs to another MPI.
     """
     global _ending
     launched = _launched_ranks()
@@ -108,6 +110,7 @@ def init() -> World:
     world = World(everyone.Dup())
     _ending = _Ending(world)
     _share_cores(world._machine)
+    set_rng_state(world.broadcast(get_rng_state()))
     return world
 
 

@@ -6,27 +6,26 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from gradcore.compiler.trees import map_leaves
 from gradcore.core.arena import outside_arenas
 from gradcore.core.autograd import store_gradients
-from gradcore.core.checks import require_range
+from gradcore.core.checks import require_count, require_range
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
 from gradcore.core.grad_mode import no_grad
-from gradcore.core.op import evaluate, update_each
+from gradcore.core.op import evaluate
 from gradcore.core.random import current_generator
 from gradcore.core.tape import end_step, mixed_devices
 from gradcore.core.tensor import Tensor
 from gradcore.distributed import averaging
+from gradcore.distributed.batches import shared_batches
 from gradcore.distributed.buckets import buckets_of
 from gradcore.distributed.job import init
+from gradcore.distributed.replicas import Replicas
 from gradcore.distributed.sharding import Shards, shardable
 from gradcore.distributed.streams import RankStream
 from gradcore.distributed.world import STEP, World
 from gradcore.nn.module import Module
 from gradcore.nn.utils import clip_grad_norm_
-from gradcore.ops.create import asarray, zeros, zeros_like
+from gradcore.ops.create import zeros, zeros_like
 from gradcore.optim.optimizer import Optimizer
 
 
@@ -35,7 +34,8 @@ class DataParallel:
 
     It starts every rank from rank 0's weights, buffers and random state. Calling it calls `model` with random numbers
     that are this rank's own, so dropout differs between ranks. Save `model.state_dict()`: its keys have no prefix.
-    Parameters may be frozen later, but thawing, moving or converting one needs a new `DataParallel`.
+    Each step averages the buffers and weights that the model has changed by itself, and gives integers rank 0's values.
+    Adding, moving or converting a parameter needs a new `DataParallel`, and with `shard` so does thawing one.
 
     With `shard`, each rank keeps only its part of the optimizer's state, and `grad` is None after `step`. That needs a
     built-in optimizer other than Muon and LBFGS, whose own `step`, `state_dict` and `load_state_dict` then raise.
@@ -52,54 +52,68 @@ class DataParallel:
             raise DTypeError(f"DataParallel takes a module and its optimizer, not {given}.")
         sharded = shardable(optimizer) if shard else None
         self.model, self.optimizer, self.world = model, optimizer, world or init()
-        self._parameters = list(dict.fromkeys([*model.parameters(), *(optimizer._parameters() if optimizer else ())]))
-        self._trained = [p for p in self._parameters if p.requires_grad]
+        self._given = list(dict.fromkeys([*model.parameters(), *(optimizer._parameters() if optimizer else ())]))
+        self._trained = [p for p in self._given if p.requires_grad]
         if not self._trained:
             raise ArgumentError("DataParallel got a model with no parameter that requires gradients.")
         self._shards: Shards | None = None
+        #: After `average_gradients`, the parameters that the caller is to update alike on every rank.
+        self._left_to_caller: list[Tensor] = []
         if self.world.size > 1:
             self._backend = self._trained[0]._backend
-            for p in self._trained:
-                if p._backend is not self._backend:
-                    raise mixed_devices("DataParallel", self._backend, p._backend)
             with outside_arenas(), no_grad():
-                self._copy_first_rank()
+                self._plan_buckets()
+                self._require_same_model()
                 self._link = self.world._collectives_on(self._backend)
-                self._buckets = buckets_of(self._trained, self.world.size)
-                self._kinds = {p: (p.shape, p.dtype, p._backend) for p in self._trained}
-                self._reached = set(self._trained)
+                self._replicas = Replicas(model, self._given, self.world, self._backend)
+                self._follow_first_rank()
                 if sharded is not None:
                     self._shards = Shards(sharded, self._buckets, self.world, self._link)
 
-    def _copy_first_rank(self) -> None:
-        tensors = [*self._parameters, *self.model.buffers()]
+    def _parameters(self) -> list[Tensor]:
+        """With any that the optimizer has been given since."""
+        return list(dict.fromkeys([*self._given, *(self.optimizer._parameters() if self.optimizer else ())]))
+
+    def _plan_buckets(self) -> None:
+        for p in self._trained:
+            if p._backend is not self._backend:
+                raise mixed_devices("DataParallel", self._backend, p._backend)
+        self._buckets = buckets_of(self._trained, self.world.size)
+        self._kinds = {p: (p.shape, p.dtype, p._backend) for p in self._trained}
+
+    def _require_same_model(self) -> None:
+        tensors = [*self._given, *self.model.buffers()]
         layouts = self.world.gather([(t.shape, t.dtype.name, t.requires_grad) for t in tensors])
         for rank, layout in enumerate(layouts):
             if layout != layouts[0]:
                 raise StateError(f"Rank {rank}'s model differs from rank 0's in shapes, dtypes or frozen parameters.")
-        for t in tensors:
-            t.copy_(asarray(self.world.broadcast(t._host() if self.world.rank == 0 else np.empty(0))))
-        current_generator().set_state(self.world.broadcast(current_generator().get_state()))
+
+    def _follow_first_rank(self) -> None:
+        if self.world.size > 1:
+            self._replicas.copy_first()
+            current_generator().set_state(self.world.broadcast(current_generator().get_state()))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the model, with random numbers that are this rank's own."""
         if self.world.size == 1:
             return self.model(*args, **kwargs)
+        if self._left_to_caller:
+            self._replicas.pass_over(self._left_to_caller)
+            self._left_to_caller = []
         with RankStream(current_generator(), self.world.rank).use():
             return self.model(*args, **kwargs)
 
     def batches(self, loader: Iterable[Any], least: int = 1) -> Iterator[Any]:
-        """This rank's rows of each of a loader's batches, as `World.share` divides them.
+        """This rank's rows of each of a loader's batches, as `World.share` divides them. Every rank takes them all.
 
-        Call it once an epoch: it first makes the ranks' shuffles agree.
+        The order is that of rank 0's loader. From a `DataLoader`, each rank reads and collates only its own samples.
+        Any other iterable, and a stream, is read by rank 0 alone, and its batches are sent and cut: arrays along their
+        first dimension, and lists that have an item for each row between their items.
         """
-        for generator in filter(None, (current_generator(), getattr(loader, "generator", None))):
-            generator.set_state(self.world.broadcast(generator.get_state()))
-
-        def own_rows(column: Any) -> Any:
-            return column[self.world.share(len(column), least)] if getattr(column, "ndim", 0) else column
-
-        return (map_leaves(batch, own_rows) for batch in loader)
+        require_count("batches", "least", least)
+        if self.world.size == 1:
+            return iter(loader)
+        return shared_batches(loader, self.world, least, self._backend.device)
 
     # A step
 
@@ -107,8 +121,8 @@ class DataParallel:
         """After `backward`: average the gradients, clip their norm, and step the optimizer. Gives the batch's loss.
 
         `weight` is what this rank's mean loss was divided by: its rows, or the sum of their weights. A rank without
-        rows passes None and 0, and is taken to reach the parameters of its last step. All others must have gradients
-        for the same parameters. To accumulate, call `backward` several times first.
+        rows passes None and 0. A parameter is stepped if any rank has a gradient for it. To accumulate, call `backward`
+        several times first.
         """
         optimizer = self._required_optimizer("step")
         if not isinstance(max_norm, Tensor | None) and max_norm != math.inf:
@@ -116,14 +130,15 @@ class DataParallel:
         if self._shards is None:
             mean = self._average(loss, weight)
             if max_norm is not None:
-                clip_grad_norm_(self._parameters, max_norm)
+                clip_grad_norm_(self._parameters(), max_norm)
             optimizer.step()
-            end_step()
-            return mean
-        with no_grad():
-            mean, shares = self._weigh(*self._checked(loss, weight))
-            self._shards.step(shares, self._reached, max_norm)
+        else:
+            with no_grad():
+                mean, shares, reached = self._weigh(*self._checked(loss, weight))
+                self._shards.step(shares, reached, max_norm)
         end_step()
+        if self.world.size > 1:
+            self._replicas.pass_over()
         return mean
 
     def average_gradients(self, loss: Tensor | None, weight: float | Tensor) -> Tensor:
@@ -136,6 +151,8 @@ class DataParallel:
         mean = self._average(loss, weight)
         if self.world.size > 1:
             end_step()
+            self._replicas.pass_over()
+            self._left_to_caller = [p for p in self._trained if p.grad is not None]
         return mean
 
     def _average(self, loss: Tensor | None, weight: float | Tensor) -> Tensor:
@@ -143,11 +160,11 @@ class DataParallel:
         if self.world.size == 1:
             return loss
         with no_grad():
-            mean, shares = self._weigh(loss, weight)
+            mean, shares, reached = self._weigh(loss, weight)
             for bucket in self._buckets:
                 members = bucket.parameters
                 sums = bucket.flat.send(self._link.all_reduce, [shares[p] for p in members], bucket.flat, members[0])
-                store_gradients([(p, total) for p, total in zip(members, sums, strict=True) if p in self._reached])
+                store_gradients([(p, total) for p, total in zip(members, sums, strict=True) if p in reached])
         return mean
 
     def _checked(self, loss: Tensor | None, weight: float | Tensor) -> tuple[Tensor, float | Tensor]:
@@ -163,33 +180,38 @@ class DataParallel:
                 raise ShapeError(f"DataParallel takes one number as the {name}, not shape {shape}. Reduce it.")
         return loss.detach(), weight
 
-    def _weigh(self, loss: Tensor, weight: float | Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
-        """Average the loss and running statistics, and take from each parameter this rank's share of its gradient."""
-        grads = self._own_gradients()
-        # A rank that skipped its empty share goes by the last step.
-        skipped = not grads and not isinstance(weight, Tensor) and not weight
-        self._reached = {p for p in self._reached if p.requires_grad} if skipped else set(grads)
-        self.world._meet(STEP)
-        running = [x for name, x in self.model.named_buffers() if name.rpartition(".")[2].startswith("running_")]
-        reached = tuple([p in self._reached for p in self._trained])
-        options = {"reached": reached, "ranks": self.world.size, "all_reduce": self._link.all_reduce}
-        share, mean, *statistics = evaluate(averaging.tally, weight, loss, *running, **options)
-        update_each(averaging.set_unless_nan, list(zip(running, statistics, strict=True)))
+    def _weigh(self, loss: Tensor, weight: float | Tensor) -> tuple[Tensor, dict[Tensor, Tensor], set[Tensor]]:
+        """The average loss, this rank's share of each gradient, and the parameters that some rank has one for."""
+        parameters, generator = self._parameters(), current_generator()
+        grads = {p: grad for p in parameters if p.requires_grad and (grad := p.grad) is not None}
+        own = [n for n, p in enumerate(parameters) if p in grads], generator.get_state()["draws"]
+        everyones = self.world._gather(STEP, (*own, self._replicas.report()))
+        positions, draws, reports = zip(*everyones, strict=True)
+        # A rank without rows has drawn less.
+        generator.set_state(generator.get_state() | {"draws": max(draws)})
+        reached = [parameters[n] for n in sorted(set().union(*positions))]
+        self._take_in(reached)
+        options = {"first": self.world.rank == 0, "all_reduce": self._link.all_reduce}
+        share, say, mean = evaluate(averaging.tally, weight, loss, **options)
+        self._replicas.reconcile(reports, say)
         shares = {p: averaging.share_of(grads[p], share) if p in grads else zeros_like(p) for p in self._trained}
         for p in self._trained:
             p.grad = None
         mean._outlive_scope()
-        return mean, shares
+        return mean, shares, set(reached)
 
-    def _own_gradients(self) -> dict[Tensor, Tensor]:
-        grads = {p: grad for p in self._parameters if p.requires_grad and (grad := p.grad) is not None}
-        for p, grad in grads.items():
-            if self._kinds.get(p) != (grad.shape, grad.dtype, grad._backend):
+    def _take_in(self, reached: list[Tensor]) -> None:
+        """Make room in the buckets for parameters that have been thawed."""
+        thawed = [p for p in reached if p not in self._kinds]
+        if thawed and self._shards is None and set(thawed) <= set(self._given):
+            self._trained += thawed
+            self._plan_buckets()
+        for p in reached:
+            if self._kinds.get(p) != (p.shape, p.dtype, p._backend):
                 raise StateError(
-                    f"A parameter of shape {p.shape} was unfrozen, moved or converted after this DataParallel was "
-                    "built. Build another."
+                    f"A parameter of shape {p.shape} was added, moved or converted after this DataParallel was built, "
+                    "or thawed although the optimizer is sharded. Build another, or start another fit."
                 )
-        return grads
 
     # Checkpoints
 

@@ -53,6 +53,8 @@ class World:
             self.rank, self.size = communicator.rank, communicator.size
             self._machine = communicator.Split_type(import_module("mpi4py.MPI").COMM_TYPE_SHARED, self.rank)
             self.local_rank = self._machine.rank
+            # The communicator's own methods cannot send a value of over 2 GiB with every MPI.
+            self._pickling = import_module("mpi4py.util.pkl5").Intracomm(communicator)
 
     def __repr__(self) -> str:
         return f"World(rank={self.rank}, size={self.size})"
@@ -80,12 +82,15 @@ class World:
     def broadcast(self, value: T) -> T:
         """Rank 0's value, which must be picklable."""
         self._meet(BROADCAST)
-        return value if self.size == 1 else self._communicator.bcast(value)
+        return value if self.size == 1 else self._pickling.bcast(value)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in the order of the ranks. Every rank gets the list."""
-        self._meet(GATHER)
-        return [value] if self.size == 1 else list(self._communicator.allgather(value))
+        return self._gather(GATHER, value)
+
+    def _gather(self, purpose: int, value: T) -> list[T]:
+        self._meet(purpose)
+        return [value] if self.size == 1 else list(self._pickling.allgather(value))
 
     def barrier(self) -> None:
         """Wait until every rank is here."""

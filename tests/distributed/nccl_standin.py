@@ -6,8 +6,8 @@ import numpy as np
 
 from tests.cuda.standin import machine
 
-NCCL_FLOAT32, NCCL_FLOAT64, NCCL_SUM = 7, 8, 0
-_ELEMENTS = {NCCL_FLOAT32: ctypes.c_float, NCCL_FLOAT64: ctypes.c_double}
+NCCL_INT64, NCCL_FLOAT32, NCCL_FLOAT64, NCCL_SUM = 4, 7, 8, 0
+_ELEMENTS = {NCCL_INT64: ctypes.c_int64, NCCL_FLOAT32: ctypes.c_float, NCCL_FLOAT64: ctypes.c_double}
 
 
 def _everyone():
