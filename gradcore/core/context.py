@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,8 @@ class Hint:
     programs: dict[Any, None] | None = None
     #: Outside such a function, everything runs op by op.
     only_on_request: bool = False
+    #: Inside such a function: says which routes are compiled, in place of the player's own counts.
+    chooses: Callable[[Any], bool] | None = None
 
 
 class Context(threading.local):

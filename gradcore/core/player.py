@@ -73,7 +73,11 @@ class Player:
         self._mode = "0" if hint.only_on_request and hint.programs is None else compile_mode()
         if self._mode == "0":
             return None
-        if route.refused or not (route.due or self._is_due(route, hint)):
+        if hint.chooses is not None and hint.programs is not None:
+            if route.refused or not ((route.due or _schedule_of(route)) and hint.chooses(route)):
+                self._mode = "0"
+                return None
+        elif route.refused or not (route.due or self._is_due(route, hint)):
             return None
         if route.compiled is None:
             steps = [step for step, _ in _schedule_of(route)]
