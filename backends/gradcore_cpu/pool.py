@@ -57,6 +57,6 @@ def _aligned_memory(size: int) -> memoryview:
     try:
         raw = np.empty(size + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
-        raise OutOfMemoryError(f"The system cannot supply {size:,} bytes. Use a smaller model or batch.") from None
+        raise OutOfMemoryError(f"The system cannot supply {size:,} bytes.") from None
     start = -address(raw) % ALIGNMENT
     return raw[start : start + size].data

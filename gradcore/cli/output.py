@@ -87,7 +87,7 @@ def reporting() -> Iterator[None]:
     except GradcoreError as error:
         _fail(error, f"error: {error}", 1 if isinstance(error, DivergenceError | MemoryError) else 2)
     except MemoryError as error:
-        _fail(error, f"error: Out of memory ({error}). Try a smaller model or batch.", 1)
+        _fail(error, f"error: Out of memory. {error}".rstrip(), 1)
     except BrokenPipeError:
         raise
     except OSError as error:

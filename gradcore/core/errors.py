@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 _OURS = {"gradcore", "gradcore_cpu", "gradcore_cuda", "contextlib"}
@@ -57,6 +59,16 @@ class DataError(GradcoreError, ValueError):
 
 class GradcoreWarning(UserWarning):
     """Results are right, but something deserves attention, such as a missing C compiler."""
+
+
+@contextmanager
+def needing_memory(purpose: str, advice: str) -> Iterator[None]:
+    """Say what memory was wanted for, if it runs out. An allocator knows only the size."""
+    try:
+        yield
+    except MemoryError as error:
+        detail = f" ({str(error).rstrip('.')})" if str(error) else ""
+        raise OutOfMemoryError(f"Out of memory for {purpose}{detail}. {advice}") from error
 
 
 def users_frame() -> tuple[FrameType, int]:

@@ -15,7 +15,7 @@ from typing import Any
 from gradcore import nn, optim
 from gradcore.core.checks import require_choice
 from gradcore.core.devices import DeviceLike, backend_for
-from gradcore.core.errors import ArgumentError, DataError
+from gradcore.core.errors import ArgumentError, DataError, needing_memory
 from gradcore.core.random import Generator
 from gradcore.core.tape import op_by_op
 from gradcore.distributed import World
@@ -48,6 +48,7 @@ _OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adagrad": optim.Adagrad,
 }
 _REGRESSION_LOSSES: dict[str, Callable[[], nn.Module]] = {"mse": nn.MSELoss, "huber": nn.HuberLoss, "l1": nn.L1Loss}
+_LESS_DATA = "Give it fewer rows or images at a time, or smaller images."
 
 
 def _problem_class(kind: str) -> type[Problem]:
@@ -100,7 +101,8 @@ class RunPlan:
         elif not (kind := next((kind for kind in _KINDS if _problem_class(kind).accepts(source)), None)):
             raise DataError(f"{source} is a folder, and holds no images. For a table, name its file.")
         options = overridden(DataOptions(), given)
-        data = _problem_class(kind).read(source, options, learned)
+        with needing_memory(f"reading {source}", _LESS_DATA):
+            data = _problem_class(kind).read(source, options, learned)
         plan = cls(source, kind, options, overridden(data.recipe, given), data)
         if stored is not None:
             folder.require_same(stored, {"data": data.fingerprint})
@@ -198,7 +200,8 @@ def predict_with_run(
         model = problem.build_model(recipe)
     model.load_state_dict(folder.weights())
     trainer = Trainer(model, batch_size=recipe.batch_size, accumulate=recipe.accumulate, device=device)
-    queries = problem.read_queries(source, options)
+    with needing_memory(f"reading {source}", _LESS_DATA):
+        queries = problem.read_queries(source, options)
     for line in queries.notes:
         note(line)
     predictions = problem.decode(trainer.predict(queries.inputs), probabilities)
