@@ -39,7 +39,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         if len(lengths := {len(sample) for sample in batch}) > 1:
             raise ShapeError(f"Cannot stack samples of the lengths {sorted(lengths)}. Pad them in a collate_fn.")
         columns = [default_collate(column) for column in zip(*batch, strict=True)]
-        return type(first)(*columns) if hasattr(first, "_fields") else columns  # type: ignore[call-arg]
+        return type(first)(*columns) if hasattr(first, "_fields") else columns
     if isinstance(first, int | float):
         return tensor(list(batch), dtype=dtypes.float64 if isinstance(first, float) else None)
     return stack([asarray(sample) for sample in batch])

@@ -21,7 +21,8 @@ from gradcore.estimators.inputs import ArrayInputs, FrameInputs, checked, home_o
 from gradcore.estimators.parameters import Parameters
 from gradcore.optim import Optimizer
 from gradcore.training import Trainer
-from gradcore.training.examples import Loss, Rows, row_weights
+from gradcore.training.examples import Rows, row_weights
+from gradcore.training.objective import Loss
 from gradcore.training.tables.defaults import default_recipe
 
 #: With fewer rows, `early_stopping="auto"` sets none aside.

@@ -22,7 +22,8 @@ from gradcore.estimators.base import Perceptron
 from gradcore.estimators.inputs import home_of, on_host
 from gradcore.nn import functional as F
 from gradcore.training import metrics
-from gradcore.training.examples import Loss, Rows
+from gradcore.training.examples import Rows
+from gradcore.training.objective import Loss
 
 
 def _brier(logits: Tensor, labels: Tensor) -> Tensor:

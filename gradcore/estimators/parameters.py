@@ -17,7 +17,7 @@ from gradcore.core.grad_mode import is_grad_enabled
 from gradcore.core.tensor import Tensor
 from gradcore.models import mlp
 from gradcore.models.tabular import Bends, RowEmbedding
-from gradcore.training.examples import Loss
+from gradcore.training.objective import Loss
 from gradcore.training.settings import Schedule
 from gradcore.training.tables import defaults
 

@@ -20,7 +20,8 @@ from gradcore.estimators.base import Perceptron
 from gradcore.estimators.inputs import home_of, on_host
 from gradcore.nn import functional as F
 from gradcore.training import metrics
-from gradcore.training.examples import Loss, Rows
+from gradcore.training.examples import Rows
+from gradcore.training.objective import Loss
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradcore.compiler.function import CompiledFunction
 from gradcore.core.arena import Arena
 from gradcore.core.backend import HostArray
 from gradcore.core.context import changed, context
-from gradcore.core.errors import DTypeError, ShapeError
+from gradcore.core.errors import DTypeError, ShapeError, needing_memory
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
 from gradcore.distributed import World
 from gradcore.nn import Module
-from gradcore.ops import asarray, clone
-from gradcore.training.examples import Examples, Objective
+from gradcore.ops import asarray, clone, tensor
+from gradcore.training.compiling import Compilable
+from gradcore.training.examples import Examples
+from gradcore.training.objective import Objective
+from gradcore.training.state import evaluating
 
 #: A rough price list, in microseconds, for what running op by op costs beyond compiled. Nothing here is ever timed.
 _CALL, _BYTE, _PARAMETER, _COMPILATION = 100, 2e-4, 5e-3, 500_000
@@ -28,17 +29,6 @@ _PASSES = 4
 _CHUNK_BYTES = 32 << 20
 #: A probe keeps all its activations, so it takes about this many input values, in 2 to 8 rows.
 _SAMPLE_VALUES = 4096
-
-
-@contextmanager
-def in_mode(model: Module, training: bool) -> Iterator[None]:
-    before = [(module, module.training) for module in model.modules()]
-    model.train(training)
-    try:
-        yield
-    finally:
-        for module, mode in before:
-            module.training = mode
 
 
 class Probe(NamedTuple):
@@ -65,9 +55,10 @@ class Probe(NamedTuple):
 @np.errstate(all="ignore")
 def probe(model: Module, inputs: list[Tensor]) -> Probe:
     fitting = _SAMPLE_VALUES // max(sum(part[:1].numel() for part in inputs), 1)
-    sample = [part[: min(max(fitting, 2), 8)] for part in inputs]
+    # Copies, here and in predicting, since a model may overwrite its inputs.
+    sample = [clone(part[: min(max(fitting, 2), 8)]) for part in inputs]
     rows, arena = len(sample[0]), Arena(device=sample[0].device)
-    with in_mode(model, False), changed(context, grad_enabled=False, generator=Generator().manual_seed(0)):
+    with evaluating(model), changed(context, grad_enabled=False, generator=Generator().manual_seed(0)):
         arena.get_pos()  # So that intermediates go into it too, and are counted.
         with arena.use():
             outputs = model(*sample)
@@ -78,19 +69,6 @@ def probe(model: Module, inputs: list[Tensor]) -> Probe:
     return Probe(clone(outputs), max(arena.peak, 1) / rows, sum(p.numel() for p in model.parameters()))
 
 
-class Compilable:
-    """A function that is compiled from its first call or never, so that a resumed run gives the same bits."""
-
-    def __init__(self, function: Callable[..., Any], wanted: bool) -> None:
-        self._compiled = CompiledFunction(function)
-        #: Call this. It is an attribute, to keep a Python frame out of the training loop.
-        self.run: Callable[..., Any] = self._compiled if wanted else function
-
-    @property
-    def compiled(self) -> bool:
-        return self._compiled.recordings > 0
-
-
 class Predictor:
     """The model's outputs in evaluation mode, for the same rows again and again. The ranks share the work."""
 
@@ -98,24 +76,29 @@ class Predictor:
         self, model: Module, inputs: list[Tensor], seen: Probe, batch: int, compiled: bool, world: World
     ) -> None:
         self._model, self._rows, self._world = model, len(inputs[0]), world
-        self._forward = Compilable(model, compiled)
+        self.forward = Compilable(lambda *chunk: model(*map(clone, chunk)), compiled)
         self._size = seen.chunk_rows(-(-self._rows // world.size), batch)
         # The last chunk starts early enough to be whole.
         starts = [min(start, self._rows - self._size) for start in range(0, self._rows, self._size)]
         self._chunks = {n: [part[n : n + self._size] for part in inputs] for n in starts[world.rank :: world.size]}
-        self._generator, self._like = Generator(), seen.outputs
+        self._like = seen.outputs
 
     @np.errstate(all="ignore")
     def __call__(self) -> HostArray:
-        outputs = np.empty((self._rows, *self._like.shape[1:]), self._like.dtype.numpy)
+        shape, size = (self._rows, *self._like.shape[1:]), self._size
+        with needing_memory(f"the outputs, of shape {shape}", "Give fewer rows at a time."):
+            outputs = np.empty(shape, self._like.dtype.numpy)
         with (
-            in_mode(self._model, False),
-            changed(context, grad_enabled=False, generator=self._generator.manual_seed(0)),
+            needing_memory(f"running the model on {size} rows", "Use a smaller batch size, model or image."),
+            evaluating(self._model),
+            changed(context, grad_enabled=False),
         ):
-            own = {start: self._forward.run(*chunk).numpy() for start, chunk in self._chunks.items()}
-        for chunks in self._world.gather(own):
-            for start, values in chunks.items():
-                outputs[start : start + self._size] = values
+            for start, chunk in self._chunks.items():
+                outputs[start : start + size] = self.forward.run(*chunk)._host()
+        if self._world.size > 1:
+            for chunks in self._world.gather({start: outputs[start : start + size] for start in self._chunks}):
+                for start, values in chunks.items():
+                    outputs[start : start + size] = values
         return outputs
 
 
@@ -125,20 +108,19 @@ Metrics: TypeAlias = Callable[[HostArray, HostArray], Mapping[str, float]]
 
 class Scorer:
     def __init__(self, predict: Predictor, objective: Objective, examples: Examples, scores: Metrics | None) -> None:
-        self._predict, self._objective, self._examples, self._scores = predict, objective, examples, scores
-        self._targets = examples.targets.numpy()
+        self.predict, self._objective, self._examples, self._scores = predict, objective, examples, scores
 
     @np.errstate(all="ignore")
     def __call__(self) -> dict[str, float]:
-        outputs, examples = self._predict(), self._examples
-        with changed(context, grad_enabled=False):
-            predicted = asarray(outputs, device=examples.targets.device)
-            shares = asarray(examples.weights / examples.masses.sum(), device=predicted.device, dtype=predicted.dtype)
-            loss = self._objective.total(predicted, examples.targets, shares).item()
+        outputs, examples, objective = self.predict(), self._examples, self._objective
+        shares = examples.loss_weights / (examples.loss_weights * objective.masses(examples.values)).sum()
+        with evaluating(objective.loss), changed(context, grad_enabled=False):
+            predicted = tensor(outputs, device=examples.targets.device)
+            weights = asarray(shares, device=predicted.device, dtype=predicted.dtype)
+            loss = objective.total(predicted, clone(examples.targets), weights).item()
         if self._scores is not None:
-            if not isinstance(own := self._scores(outputs, self._targets), Mapping):
+            if not isinstance(own := self._scores(outputs, examples.values), Mapping):
                 raise DTypeError(f'metrics must return a dict of scores, such as {{"recall": 0.9}}, not {own!r}.')
             return {"loss": loss} | {name: float(value) for name, value in own.items()}
-        counted = examples.masses > 0
-        scores = self._objective.scores(outputs[counted], self._targets[counted], examples.weights[counted])
-        return {"loss": loss} | scores
+        counted = objective.counted(examples.values) & (examples.weights > 0)
+        return {"loss": loss} | objective.scores(outputs[counted], examples.values[counted], examples.weights[counted])

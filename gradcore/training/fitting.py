@@ -15,20 +15,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradcore.core.errors import GradcoreError, GradcoreWarning
-from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import Generator
-from gradcore.core.tensor import Tensor
 from gradcore.data.samplers import shuffled
 from gradcore.distributed import DataParallel
-from gradcore.nn import Module
-from gradcore.ops import clone
-from gradcore.optim import Optimizer
 from gradcore.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from gradcore.training import report
 from gradcore.training.evaluation import Scorer
 from gradcore.training.examples import Examples
 from gradcore.training.run_folder import RunFolder
 from gradcore.training.settings import TrainerSettings
+from gradcore.training.state import Learner, Snapshot
 from gradcore.training.step import Stepper
 
 Record = dict[str, float]
@@ -65,8 +61,8 @@ class Position:
 class Fit:
     """One call of `Trainer.fit`."""
 
+    learner: Learner
     parallel: DataParallel
-    optimizer: Optimizer
     scheduler: LRScheduler | None
     stepper: Stepper
     examples: Examples
@@ -81,18 +77,24 @@ class Fit:
     position: Position
 
     def __post_init__(self) -> None:
-        self.model, self._world = self.parallel.model, self.parallel.world
+        self._world = self.parallel.world
         #: The best epoch's weights, or else the last whole epoch's.
-        self._kept = Snapshot(self.model)
+        self._kept = Snapshot(self.learner)
         self._keeps_best = self.settings.restore_best and self.scorer is not None
         self._noise, self._stretch = Generator(), 1
         self._clock = self._save_at = time.perf_counter()
-        self._mass = float(self.examples.masses.sum()) / self._world.size
+        self._first_settings = self.learner.settings()
+        self._compilables = [self.stepper.piece, *([] if self.scorer is None else [self.scorer.predict.forward])]
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self.model.load_state_dict(state["kept"])
+        self.learner.load_values(state["kept"], state.get("kept_others", {}))
         self._kept.take()
-        self.model.load_state_dict(state["model"])
+        self.learner.load_values(state["model"], state.get("others", {}))
+        if ranks := state.get("ranks"):
+            own = ranks[self._world.rank % len(ranks)]
+            self.learner.load_settings(own["settings"])
+            for compilable, choices in zip(self._compilables, own["compiled"], strict=False):
+                compilable.load(choices)
         self.parallel.load_optimizer_state(state["optimizer"])
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
@@ -156,12 +158,14 @@ class Fit:
     def _end_epoch(self) -> None:
         at, settings = self.position, self.settings
         self._require_finite_weights()
-        record = {"epoch": len(at.history) + 1, "loss": at.total / self._mass}
+        self.parallel._follow_first_rank()
+        record = {"epoch": len(at.history) + 1, "loss": at.total / (self.stepper.mass / self._world.size)}
         scores = {"loss": record["loss"]}
         if self.scorer is not None:
-            scores = self.scorer()
+            with Generator().manual_seed(0).use():
+                scores = self.scorer()
             record |= {f"val_{name}": value for name, value in scores.items()}
-        record |= {"lr": float(self.optimizer.param_groups[0]["lr"]), "seconds": at.seconds}
+        record |= {"lr": float(self.learner.optimizer.param_groups[0]["lr"]), "seconds": at.seconds}
         if not math.isfinite(scores["loss"]):
             self._diverged("the validation loss", at.batch)
         score = settings.badness(scores)
@@ -179,7 +183,7 @@ class Fit:
         at.finished = told_to_stop or len(at.history) == settings.epochs or at.waited == settings.patience
 
     def _require_finite_weights(self) -> None:
-        if not self._kept.model_is_finite():
+        if not self.learner.is_finite():
             self._diverged("a weight", self.position.batch)
 
     def _diverged(self, what: str, batch: int) -> NoReturn:
@@ -187,7 +191,7 @@ class Fit:
         kept = "" if self.folder is None else f" The last good checkpoint is in {self.folder.path}."
         with suppress(OSError):
             if self.folder is not None and self.position.history:
-                self.folder.publish(self._kept.tensors, self.position.history)
+                self.folder.publish(self._kept.weights, self.position.history)
                 self.folder.draw(self.position.history, self.position.best_epoch)
         raise DivergenceError(
             f"Training diverged in epoch {len(self.position.history) + 1}, at batch {batch} of {self.stepper.batches}: "
@@ -202,16 +206,21 @@ class Fit:
         at.draws = self._noise.get_state()["draws"]
         if self.stepper.begun:  # Compiling may have failed since.
             self.environment["compiled"] = self.stepper.compiled
+        weights, others = self.learner.values()
+        changed = {k: v for k, v in self.learner.settings().items() if self._first_settings.get(k, ...) != v}
         state = {
-            "model": self.model.state_dict(),
-            "kept": self._kept.tensors,
+            "model": weights,
+            "others": others,
+            "kept": self._kept.weights,
+            "kept_others": self._kept.others,
+            "ranks": self._world.gather({"settings": changed, "compiled": [c.state() for c in self._compilables]}),
             "optimizer": self.parallel.optimizer_state(),
             "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
             "position": vars(at),
             "environment": self.environment,
         }
         self.folder.save(state)
-        self.folder.publish(self._kept.tensors, at.history)
+        self.folder.publish(self._kept.weights, at.history)
         now = time.perf_counter()
         self._save_at = now + max(_SAVE_EVERY, (now - started) / _SAVING_SHARE)
 
@@ -247,32 +256,3 @@ def _deferring_signals(wanted: bool) -> Iterator[list[int]]:
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler)
-
-
-def _is_finite(xp: Namespace, x: Array) -> bool:
-    return bool(xp.sum(x * 0) == 0)
-
-
-class Snapshot:
-    """A copy of a model's parameters and buffers, on its device."""
-
-    def __init__(self, model: Module) -> None:
-        # Not its tensors: a step may put new ones in their place.
-        self._model = model
-        self.tensors: dict[str, Tensor] = {}
-        self.take()
-
-    def model_is_finite(self) -> bool:
-        return all(p._backend.evaluate(_is_finite, (p._read(),), {}) for p in self._model.parameters())
-
-    def take(self) -> None:
-        for name, live in self._model.state_dict().items():
-            self.tensors[name] = clone(live)
-
-    def restore(self) -> None:
-        for name, live in self._model.state_dict(keep_vars=True).items():
-            kept = self.tensors.get(name, live)
-            if kept.shape != live.shape:
-                live.data = clone(kept)
-            elif kept is not live:
-                live.detach()._write(kept)

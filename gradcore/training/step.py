@@ -1,7 +1,7 @@
 """The training step. It gathers its batch on the device, and adds up its loss there, so it never waits for a GPU.
 
-Every batch has the same shape, so one program serves a whole run. A short last batch is filled up with rows from the
-start of the epoch, at weight zero. They add nothing to the loss, and they give BatchNorm a whole batch.
+Where nothing can tell, a short last batch is filled up with other rows at weight zero, so that one program serves a
+whole run.
 """
 
 from __future__ import annotations
@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from gradcore import nn
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
+from gradcore.core.errors import needing_memory
 from gradcore.core.op import evaluate, from_array, op, update_each
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Update
@@ -22,16 +24,20 @@ from gradcore.core.tensor import Tensor
 from gradcore.data.gather import borrowed
 from gradcore.distributed import DataParallel
 from gradcore.ops import zeros
-from gradcore.training.evaluation import Compilable
-from gradcore.training.examples import Examples, Objective
+from gradcore.training.compiling import Compilable
+from gradcore.training.examples import Examples
+from gradcore.training.objective import Objective, is_built_in
 from gradcore.training.settings import TrainerSettings
+from gradcore.training.state import Learner
 
 
 @op(public=False)
-def _fetch(xp: Namespace, piece: Array, order: Array, weights: Array, scales: Array, *columns: Array) -> Any:
+def _fetch(
+    xp: Namespace, piece: Array, order: Array, weights: Array, scales: Array, *columns: Array, width: int
+) -> Any:
     at = xp.full((1,), piece, dtype=xp.int64)
     rows, weight, scale = (xp.take(plan, at, axis=0)[0, ...] for plan in (order, weights, scales))
-    return weight, scale, *[xp.take(column, rows, axis=0) for column in columns]
+    return weight[:width], scale, *[xp.take(column, rows[:width], axis=0) for column in columns]
 
 
 def _count_loss(xp: Namespace, total: Array, finite: Array, loss: Array) -> tuple[Array, Array]:
@@ -47,20 +53,24 @@ class Stepper:
 
     def __init__(
         self,
+        learner: Learner,
         parallel: DataParallel,
         objective: Objective,
         examples: Examples,
         settings: TrainerSettings,
         compiled: bool,
     ) -> None:
-        self._parallel, self._objective, self._examples = parallel, objective, examples
+        self._learner, self._parallel, self._objective, self._examples = learner, parallel, objective, examples
         self._clip_norm, self._columns = settings.clip_norm, list(map(borrowed, [examples.targets, *examples.inputs]))
         self._batch_size, self.batches = min(settings.batch_size, len(examples)), settings.batches(len(examples))
         self._pieces, self._ranks = min(settings.accumulate, self._batch_size), parallel.world.size
-        self._uniform = np.ptp(examples.weights) == 0 and np.ptp(examples.masses) == 0
-        self._piece = Compilable(self._run_piece, compiled)
+        self.piece = Compilable(self._run_piece, compiled)
         #: For each piece's slots: the position in the epoch's order, and whether it is more than filling.
         self._slots, self._real = self._lay_out(parallel.world.rank)
+        self._counts = self._real.sum(axis=1)
+        #: For each batch: its rows on this rank, and on all.
+        self._own_rows = self._counts.reshape(self.batches, -1).sum(axis=1)
+        self._all_rows = np.minimum(len(examples) - np.arange(self.batches) * self._batch_size, self._batch_size)
 
         like, shape = next(parallel.model.parameters()), self._slots.shape
         self._backend, make = like._backend, functools.partial(zeros, device=like.device)
@@ -68,11 +78,12 @@ class Stepper:
         self._plan = make(shape, dtype=dtypes.int64), make(shape, dtype=like.dtype), make(shape[0], dtype=like.dtype)
         #: The epoch's loss so far, and the batches after which that was still finite.
         self._total, self._finite = make(1, dtype=dtypes.float64), make(1, dtype=dtypes.int64)
+        self._uploaded = [np.empty(0)] * len(self._plan)
         self.begun = False
 
     @property
     def compiled(self) -> bool:
-        return self._piece.compiled
+        return self.piece.compiled
 
     def _lay_out(self, rank: int) -> tuple[HostArray, HostArray]:
         # However a batch is divided, no piece is a lone row.
@@ -84,27 +95,52 @@ class Stepper:
 
     def begin_epoch(self, order: HostArray, batch: int, total: float) -> None:
         """Visit the rows in `order`, from a given batch and with a given `total` so far."""
-        rows, examples = order[self._slots], self._examples
-        self._put(self._plan[0], rows)
-        if not self.begun or not self._uniform:
-            masses = np.add.reduceat(examples.masses[order], np.arange(0, len(order), self._batch_size))
-            self._put(self._plan[1], examples.weights[rows] * self._real)
-            self._put(self._plan[2], np.repeat(self._ranks / np.where(masses > 0, masses, 1), self._pieces))
+        rows, weights, masses = (
+            order[self._slots],
+            self._examples.loss_weights,
+            self._objective.masses(self._examples.values),
+        )
+        #: What the epoch's total is divided by.
+        self.mass = float((weights * masses).sum())
+        # Weights are measured against the mean of all rows. Against a batch's own, a rare class would lose its weight.
+        divisors = np.add.reduceat(masses[order], np.arange(0, len(order), self._batch_size))
+        divisors *= self.mass / (masses.sum() or 1)
+        scales = self._all_rows / np.maximum(self._own_rows, 1) / np.where(divisors > 0, divisors, 1)
+        for n, values in enumerate((rows, weights[rows] * self._real, np.repeat(scales, self._pieces))):
+            if not np.array_equal(values, self._uploaded[n]):
+                self._put(self._plan[n], values)
+                self._uploaded[n] = values
+        self._look_at_model()
         self._put(self._total, total)
         self._put(self._finite, batch)
         self.begun = True
+
+    def _look_at_model(self) -> None:
+        """Once an epoch, since a callback may have changed it."""
+        learner, width = self._learner, self._slots.shape[1]
+        layers = list(learner.model.modules())
+        normalizes = any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.training for layer in layers)
+        self._plain = self._objective.is_plain
+        if self._plain and not normalizes and all(map(is_built_in, layers)):
+            self._widths = [width] * len(self._counts)
+        else:  # BatchNorm cannot train on a lone row.
+            self._widths = [width if count == 1 and normalizes else count for count in self._counts.tolist()]
+        optimized = set(learner.optimizer._parameters())
+        self._unoptimized = [p for p in learner.parameters() if p.requires_grad and p not in optimized]
 
     def _put(self, tensor: Tensor, values: Any) -> None:
         tensor._write(from_array(self._backend.from_host(np.asarray(values, tensor.dtype.numpy)), self._backend))
 
     def run(self, start: int, stop: int, after_step: Callable[[], object] | None) -> None:
         """Train on the epoch's batches from `start` up to `stop`, without waiting for the device."""
-        for batch in range(start, stop):
-            loss = None
-            for piece in range(batch * self._pieces, (batch + 1) * self._pieces):
-                loss = self._piece.run(piece, loss)
-            if after_step is not None:
-                after_step()
+        rows = self._slots.shape[1]
+        with needing_memory(f"a training step on {rows} rows", "Use a smaller batch or model, or raise accumulate."):
+            for batch in range(start, stop):
+                loss = None
+                for piece in range(batch * self._pieces, (batch + 1) * self._pieces):
+                    loss = self.piece.run(piece, loss)
+                if after_step is not None:
+                    after_step()
 
     def total(self) -> float:
         """The weighted sum of the losses in this epoch, averaged over the ranks."""
@@ -115,20 +151,31 @@ class Stepper:
 
     def _run_piece(self, piece: int, earlier: Tensor | None) -> Tensor | None:
         """Add a piece's loss to that of the batch's `earlier` ones. The last piece takes the step, and gives None."""
-        parallel = self._parallel
-        weights, scale, targets, *inputs = evaluate(_fetch, piece, *self._plan, *self._columns)
-        if earlier is None and parallel.optimizer is not None:
-            parallel.optimizer.zero_grad()
-        outputs = parallel(*inputs)
-        if not self._objective.by_row:
-            counted = max(int(self._real[piece].sum()), 1)
-            outputs, targets = outputs[:counted], targets[:counted]
+        if not piece % self._pieces:
+            self._learner.optimizer.zero_grad()
+            for p in self._unoptimized:
+                p.grad = None
+        loss = earlier
+        if self._widths[piece]:
+            loss = self._backward(piece) if earlier is None else earlier + self._backward(piece)
+        if (piece + 1) % self._pieces:
+            return loss
+        rows = 1.0
+        if self._ranks > 1:
+            # The ranks are averaged by their rows, which the scale has allowed for, and so must the loss.
+            rows, everyones = (float(counts[piece // self._pieces]) for counts in (self._own_rows, self._all_rows))
+            loss = None if loss is None else loss * (everyones / (max(rows, 1) * self._ranks))
+        update_each(_tally, [(self._total, self._finite, self._parallel.step(loss, rows, self._clip_norm))])
+        return None
+
+    def _backward(self, piece: int) -> Tensor:
+        width = self._widths[piece]
+        weights, scale, targets, *inputs = evaluate(_fetch, piece, *self._plan, *self._columns, width=width)
+        outputs = self._parallel(*inputs)
+        if width == 1 and outputs.shape[:1] != (1,):
+            outputs = outputs.unsqueeze(0)  # The model's squeeze() has taken the rows' dimension too.
+        if not self._plain and (count := int(self._counts[piece])) < width:
+            outputs, targets, weights = outputs[:count], targets[:count], weights[:count]
         loss = self._objective.total(outputs, targets, weights)
         loss.backward(scale)
-        if earlier is not None:
-            loss = earlier + loss.detach()
-        if (piece + 1) % self._pieces:
-            return loss.detach()
-        # The scale has already weighted this rank's rows, so the ranks count alike.
-        update_each(_tally, [(self._total, self._finite, parallel.step(loss, 1.0, self._clip_norm))])
-        return None
+        return loss.detach()

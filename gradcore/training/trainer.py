@@ -13,7 +13,7 @@ import numpy as np
 from gradcore.core.arena import outside_arenas
 from gradcore.core.backend import HostArray
 from gradcore.core.devices import DeviceLike
-from gradcore.core.errors import ArgumentError, DTypeError
+from gradcore.core.errors import ArgumentError, DataError, DTypeError, StateError
 from gradcore.core.grad_mode import enable_grad
 from gradcore.core.random import Generator
 from gradcore.core.tape import op_by_op
@@ -24,21 +24,14 @@ from gradcore.nn import Module
 from gradcore.optim import AdamW, Optimizer
 from gradcore.training import environment
 from gradcore.training.environment import can_compile, limited_blas
-from gradcore.training.evaluation import Metrics, Predictor, Probe, Scorer, in_mode, probe
-from gradcore.training.examples import (
-    ClassWeight,
-    Examples,
-    Inputs,
-    Loss,
-    Objective,
-    Rows,
-    placed_inputs,
-    require_finite,
-)
+from gradcore.training.evaluation import Metrics, Predictor, Probe, Scorer, probe
+from gradcore.training.examples import Examples, Inputs, Rows, placed_inputs, require_finite
 from gradcore.training.fitting import DivergenceError, Fit, Position, Record
+from gradcore.training.objective import ClassWeight, Loss, Objective
 from gradcore.training.problem import fingerprint
 from gradcore.training.run_folder import RunFolder
 from gradcore.training.settings import LoopSettings, Schedule, TrainerSettings, named_schedule
+from gradcore.training.state import Learner, modes_of, set_modes, training
 from gradcore.training.step import Stepper
 
 Callback = Callable[["Trainer", Record], object]
@@ -212,15 +205,25 @@ class Trainer:
             if folder is not None and description is None:
                 description = self._describe(examples, held_out, seed)
 
+            if isinstance(validation, float):  # A small class's share is not quite what it was before the split.
+                examples = objective.with_class_weights(examples, class_weight)
+            held_out = held_out and objective.with_class_weights(held_out, class_weight)
+
             # Whatever can be refused is, before the folder is touched.
+            if world.size > 1 and len(set(world.gather(_fingerprint(examples, held_out)))) > 1:
+                raise DataError("The ranks were given different rows. Give every rank all of them, in the same order.")
+            if min(settings.accumulate * world.size, batch_size) > 1:
+                objective.require_divisible(examples)
             if held_out is not None:
                 probe(self.model, held_out.inputs)
             if held_out is None or settings.monitor == "loss":
                 settings.require_monitored(["loss"])
             else:
-                settings.require_monitored(self._scorer(objective, held_out, seen, 0, world)())
+                with Generator().manual_seed(0).use():
+                    settings.require_monitored(self._scorer(objective, held_out, seen, 0, world)())
             stack.enter_context(_keeping_groups(self.optimizer))
-            parallel = DataParallel(self.model, self.optimizer, shard=self._shard, world=world)
+            learner = Learner(self.model, objective.loss, self.optimizer)
+            parallel = DataParallel(learner, self.optimizer, shard=self._shard, world=world)
             scheduler, state = self._schedule(self.optimizer, steps), None
             if folder is not None:
                 stack.enter_context(folder.claimed({"seed": seed, **(description or {})}))
@@ -234,20 +237,20 @@ class Trainer:
             wanted = now["compiled"] or (wanted and not can_compile(seen.outputs))
             passes = settings.epochs if now["compiled"] else 0
             stack.enter_context(limited_blas(now["threads"]))
-            stack.enter_context(in_mode(self.model, True))
+            stack.enter_context(training(self.model))
             self._position = Position()
             fit = Fit(
+                learner=learner,
                 parallel=parallel,
-                optimizer=self.optimizer,
                 scheduler=scheduler,
-                stepper=Stepper(parallel, objective, examples, settings, wanted),
+                stepper=Stepper(learner, parallel, objective, examples, settings, wanted),
                 examples=examples,
                 scorer=None if held_out is None else self._scorer(objective, held_out, seen, passes, world),
                 settings=settings,
                 seed=seed,
                 folder=folder,
                 environment=now,
-                after_epoch=lambda record: any([callback(self, record) for callback in self._callbacks]),  # noqa: C419
+                after_epoch=lambda record: self._call_back(record, learner, parallel),
                 position=self._position,
             )
             if state is not None:
@@ -261,16 +264,26 @@ class Trainer:
                 raise
             self.compiled = fit.stepper.compiled if fit.stepper.begun else before["compiled"]
 
+    def _call_back(self, record: Record, learner: Learner, parallel: DataParallel) -> bool:
+        if not self._callbacks:
+            return False
+        modes = modes_of(self.model)
+        wishes = [callback(self, record) for callback in self._callbacks]
+        if self.model is not learner.model or self.optimizer is not learner.optimizer:
+            raise StateError("A callback cannot replace the model or the optimizer. Stop, and fit with a new Trainer.")
+        if not self.model.training:
+            set_modes(modes)
+        parallel._follow_first_rank()
+        return any(wishes)
+
     def _describe(self, examples: Examples, held_out: Examples | None, seed: int) -> dict[str, Any]:
-        parts = [part for part in (examples, held_out) if part is not None]
-        arrays = [t.numpy() for part in parts for t in (*part.inputs, part.targets)]
         settings = {name: value for name, value in asdict(self._settings).items() if name != "compile"}
         numbers = [
             {k: v for k, v in g.items() if isinstance(v, int | float | tuple)} for g in self.optimizer.param_groups
         ]
         layers = [("the loss", self._loss), *((f"layer {name}", layer) for name, layer in self.model.named_modules())]
         return {
-            "data": fingerprint(*arrays, *(part.weights for part in parts)),
+            "data": _fingerprint(examples, held_out),
             "model": {
                 "layers": [type(module).__name__ for module in self.model.modules()],
                 "shapes": {name: tensor.shape for name, tensor in self.model.state_dict().items()},
@@ -285,6 +298,12 @@ class Trainer:
                 **{key: value for layer in layers for key, value in _layer_settings(*layer).items()},
             },
         }
+
+
+def _fingerprint(examples: Examples, held_out: Examples | None) -> str:
+    parts = [examples] if held_out is None else [examples, held_out]
+    arrays = [t._host() for part in parts for t in (*part.inputs, part.targets)]
+    return fingerprint(*arrays, *(part.loss_weights for part in parts))
 
 
 def _require_kinds(
@@ -315,15 +334,16 @@ def _layer_settings(name: str, layer: object) -> dict[str, Any]:
 def _divided(
     objective: Objective, rows: Rows, validation: Rows | float | None, class_weight: ClassWeight, seed: int, seen: Probe
 ) -> tuple[Examples, Examples | None]:
-    """The rows to train on and those to validate on. Classes are weighted in training only."""
-    examples = objective.examples(rows.inputs, rows.targets, rows.weights, class_weight)
+    """The rows to train on, with their class weights, and those to validate on, without."""
+    plain = objective.examples(rows.inputs, rows.targets, rows.weights)
+    examples = objective.with_class_weights(plain, class_weight)
     if validation is None:
         return examples, None
     if isinstance(validation, Rows):
         inputs = placed_inputs(validation.inputs, seen.outputs)
         return examples, objective.examples(inputs, validation.targets, validation.weights)
     kept, aside = split_rows(len(examples), validation, seed - 1, objective.strata(examples))
-    return examples.select(kept), objective.examples(rows.inputs, rows.targets, rows.weights).select(aside)
+    return examples.select(kept), plain.select(aside)
 
 
 @contextmanager

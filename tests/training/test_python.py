@@ -120,13 +120,13 @@ def test_a_loss_module_shares_its_state_with_its_owner(fit, wrap):
         shift, calls = 0.0, 0
 
         def forward(self, outputs, targets):
-            self.calls += 1
+            self.calls += self.training
             return F.mse_loss(outputs + self.shift, targets, reduction=self.reduction)
 
     loss = Shifted()
     losses = fit(Hooked(), wrap(loss), callbacks=[lambda *_: setattr(loss, "shift", 1.0)], sample_weight=np.ones(20))
     assert losses == losses_with([0] * 5 + [1] * 5)
-    assert (loss.calls, loss.reduction) == (STEPS + 1, "mean")  # One call finds out the shape of its result.
+    assert (loss.calls, loss.reduction) == (STEPS, "mean")
 
 
 def test_a_large_dict_of_averages_follows_every_step(fit):

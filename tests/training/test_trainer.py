@@ -1,4 +1,5 @@
 import copy
+import functools
 import math
 import multiprocessing
 import subprocess
@@ -62,8 +63,19 @@ def test_it_trains_as_a_loop_does_on_every_target(target):
     np.testing.assert_allclose(trainer.predict(X), twin(gradcore.tensor(X)).detach().numpy(), rtol=1e-8)
 
 
-def weighted_mean(losses, weights):
-    return (losses.reshape(-1) * gradcore.tensor(weights)).sum() / weights.sum()
+def weighted_mean(losses, weights, rows):
+    return (losses.reshape(-1) * gradcore.tensor(weights[rows] / weights.mean())).mean()
+
+
+def with_a_reduction(p, t, reduction="mean"):
+    return F.cross_entropy(p, t, CLASS_WEIGHTS, reduction=reduction)
+
+
+class Ignoring(nn.Module):
+    ignore_index = -100
+
+    def forward(self, p, t):
+        return F.cross_entropy(p, t)
 
 
 CLASS_WEIGHTS = gradcore.tensor(np.array([1.0, 5.0, 0.5]))
@@ -86,13 +98,13 @@ LOSSES = {
         None,
         Y,
         {"sample_weight": WEIGHTS},
-        lambda p, t, rows: weighted_mean((p - t) ** 2, WEIGHTS[rows]),
+        lambda p, t, rows: weighted_mean((p - t) ** 2, WEIGHTS, rows),
     ),
     "balanced classes": (
         None,
         LABELS,
         {"class_weight": "balanced"},
-        lambda p, t, rows: weighted_mean(F.cross_entropy(p, t, reduction="none"), BALANCED[rows]),
+        lambda p, t, rows: weighted_mean(F.cross_entropy(p, t, reduction="none"), BALANCED, rows),
     ),
 }
 
@@ -106,6 +118,107 @@ def test_losses_weights_and_pieces_give_the_whole_batchs_step(name, accumulate):
     by_hand(twin, of_batch, targets)
     as_by_hand(model, loss, accumulate=accumulate).fit(X, targets, **arguments)
     np.testing.assert_allclose(weights_of(model), weights_of(twin), rtol=1e-9)
+
+
+#: Each of these is right for a whole batch, and is no sum over its parts.
+INDIVISIBLE = {
+    "ignored labels": (lambda p, t: F.cross_entropy(p, t), IGNORING),
+    "one ignored label": (lambda p, t: F.cross_entropy(p, t), np.append(LABELS[1:], -100)),
+    "a partial": (functools.partial(F.cross_entropy, ignore_index=1), LABELS),
+    "a module": (Ignoring(), IGNORING),
+    "weighted labels": (with_a_reduction, LABELS),
+    "a root": (lambda p, t: F.mse_loss(p, t).sqrt(), Y),
+    "a sum": (lambda p, t: (p - t).abs().sum().reshape(1), Y),
+    "rows that are compared": (lambda p, t: (p - p.mean() - t).square(), Y),
+}
+
+
+@pytest.mark.parametrize("name", INDIVISIBLE)
+def test_a_loss_of_the_whole_batch_gives_the_loops_step_and_is_refused_in_pieces(name):
+    loss, targets = INDIVISIBLE[name]
+    model = network(3 if targets.dtype.kind == "i" else 1)
+    with pytest.raises(gradcore.ArgumentError, match="does not add up from parts"):
+        as_by_hand(model, loss, accumulate=2).fit(X, targets)
+    twin = copy.deepcopy(model)
+    by_hand(twin, lambda p, t, rows: loss(p, t).mean(), targets)
+    as_by_hand(model, loss).fit(X, targets)
+    np.testing.assert_allclose(weights_of(model), weights_of(twin), rtol=1e-9)
+
+
+def test_batch_norm_sees_a_short_batch_as_a_loop_shows_it(target):
+    model = network(1, nn.BatchNorm1d(6))
+    model[0].bias.requires_grad = False  # Its gradient is only rounding, which Adam would magnify.
+    twin = copy.deepcopy(model)
+    by_hand(twin, lambda p, t, rows: F.mse_loss(p, t), Y)
+    as_by_hand(model.to(target.device), compile=target.compiled).fit(X, Y)
+    np.testing.assert_allclose(weights_of(model), weights_of(twin), rtol=1e-8)
+
+
+def test_a_part_that_the_optimizer_lacks_does_not_swell_the_clipped_norm():
+    model = network()
+    twin, rows = copy.deepcopy(model), gradcore.tensor(X)
+    optimizer = optim.SGD(twin[-1].parameters(), lr=0.1)
+    for _ in range(4):
+        twin.zero_grad()
+        F.mse_loss(twin(rows), gradcore.tensor(Y)).backward()
+        nn.utils.clip_grad_norm_(twin.parameters(), 0.1)
+        optimizer.step()
+    Trainer(model, None, optim.SGD(model[-1].parameters(), lr=0.1), epochs=4, clip_norm=0.1).fit(X, Y)
+    np.testing.assert_allclose(weights_of(model), weights_of(twin), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("batch_size", "accumulate"), [(20, 1), (100, 4), (1000, 1)])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_balanced_classes_are_even_at_any_batch_size(compiled, batch_size, accumulate, request):
+    if compiled:
+        request.getfixturevalue("compiler")
+    model, flat, labels = nn.Linear(1, 2), np.zeros((1250, 1)), np.arange(1250) < 7
+    model.load_state_dict({"bias": np.array([1.0, -1.0])}, strict=False)
+    options = {"epochs": 24, "batch_size": batch_size, "accumulate": accumulate, "schedule": "cosine", "seed": 0}
+    trainer = Trainer(model, None, optim.SGD(model.parameters(), lr=batch_size / 1000), compile=compiled, **options)
+    trainer.fit(flat, labels, class_weight="balanced", validation=0.2)
+    assert model.bias.softmax(0)[1].item() == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_class_without_weight_in_the_loss_still_counts_in_the_accuracy():
+    loss = nn.CrossEntropyLoss(gradcore.tensor(np.array([0.0, 1.0])))
+    assert Trainer(passing_through(2), loss).evaluate([[0.0, 1.0]] * 3, [0, 1, -100])["accuracy"] == 0.5
+
+
+def test_a_model_that_overwrites_its_inputs_leaves_the_data_alone():
+    model, rows = nn.Sequential(nn.LeakyReLU(0.5, inplace=True), nn.Linear(4, 1)).double(), X.copy()
+    trainer = Trainer(model, epochs=2)
+    trainer.fit(rows, Y, validation=(rows, Y))
+    assert (trainer.predict(rows) == trainer.predict(rows)).all()
+    assert (rows == X).all()
+
+
+def test_a_model_that_samples_in_evaluation_draws_anew_for_each_prediction():
+    model = network()
+    model.register_forward_hook(lambda _, inputs, outputs: outputs + gradcore.randn_like(outputs))
+    assert (Trainer(model).predict(X) != Trainer(model).predict(X)).all()
+
+
+def test_a_model_that_squeezes_trains_on_a_lone_last_row():
+    model = network()
+    model.register_forward_hook(lambda _, inputs, outputs: outputs.squeeze())
+    assert len(Trainer(model, epochs=1, batch_size=11).fit(X, Y[:, 0])) == 1
+
+
+def test_a_lack_of_memory_is_put_down_to_what_needed_it():
+    def greedy(in_training):
+        model = network()
+        model.register_forward_pre_hook(
+            lambda _, inputs: np.empty(1 << 60, "B") if model.training == in_training and len(inputs[0]) > 8 else None
+        )
+        return Trainer(model)
+
+    with pytest.raises(gradcore.OutOfMemoryError, match=r"a training step on 23 rows.*accumulate"):
+        greedy(True).fit(X, Y)
+    with pytest.raises(gradcore.OutOfMemoryError, match="running the model on 23 rows"):
+        greedy(False).predict(X)
+    with pytest.raises(gradcore.OutOfMemoryError, match=r"the inputs, as float64.*fewer rows"):
+        greedy(False).predict(np.broadcast_to(np.float32(0), (1 << 55, 4)))
 
 
 class Spy(nn.Module):
@@ -133,6 +246,13 @@ def test_a_split_is_seeded_stratified_and_never_trained_on():
     assert sum(row < 10 for row in first) == 8
     assert epochs(1) == (first, second)
     assert set(epochs(2)[0]) != set(first)
+
+
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_a_model_sees_each_row_once_an_epoch(accumulate):
+    spy, rows = Spy(), np.arange(17.0)
+    Trainer(spy, epochs=1, batch_size=8, accumulate=accumulate).fit(rows[:, None], rows < 10)
+    assert sorted(spy.seen) == rows.tolist()
 
 
 def test_a_seed_leaves_the_global_generator_alone():
