@@ -44,6 +44,7 @@ def measure(library, inputs, targets, epochs):
         batch_size=128,
         max_iter=epochs,
         n_iter_no_change=epochs,
+        early_stopping=False,
         learning_rate="constant",
         learning_rate_init=1e-3,
         random_state=0,

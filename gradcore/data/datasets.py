@@ -63,7 +63,7 @@ class Subset(Dataset):
     def _keys(self, positions: list[Any]) -> list[Any]:
         indices = self.indices._host() if isinstance(self.indices, Tensor) else self.indices
         try:
-            return [indices[position] for position in positions]
+            return list(map(indices.__getitem__, positions))
         except IndexError:
             in_range(row_numbers(positions), len(indices))  # It names the row.
             raise

@@ -20,14 +20,20 @@ from gradcore.core.tensor import Tensor, over
 class Gather:
     """The rows of some tensors in a given order, which must be in range. Batches are copies, in no arena."""
 
-    def __init__(self, tensors: Sequence[Tensor], order: HostArray) -> None:
-        orders = {backend: backend.from_host(order) for backend in {tensor._backend for tensor in tensors}}
-        self._columns = [(t._backend, t, orders[t._backend], _is_strided(t)) for t in tensors]
+    def __init__(self, tensors: Sequence[Tensor], order: HostArray | None = None) -> None:
+        self._columns = [(t._backend, t, _is_strided(t)) for t in tensors]
+        self._backends = {t._backend for t in tensors}
+        if order is not None:
+            self.follow(order)
+
+    def follow(self, order: HostArray) -> None:
+        self._orders = {backend: backend.from_host(order) for backend in self._backends}
 
     def __call__(self, start: int, stop: int) -> list[Tensor]:
         batch = []
-        for backend, column, order, strided in self._columns:
-            rows = backend.evaluate(_indexed if strided else _taken, (column._read(), order[start:stop]), {})
+        for backend, column, strided in self._columns:
+            positions = self._orders[backend][start:stop]
+            rows = backend.evaluate(_indexed if strided else _taken, (column._read(), positions), {})
             batch.append(over(holding(backend.settle(rows, None) if strided else rows), backend))
         return batch
 
@@ -61,7 +67,6 @@ class Resident:
         self._device = device
         self._marks: list[Mark] = []
         self._sources: Sequence[Tensor] = ()
-        self._columns: Sequence[Tensor] = ()
         self._order: object = None
 
     def begin_pass(self) -> None:
@@ -72,21 +77,20 @@ class Resident:
     def batch(self, tensors: Sequence[Tensor], order: Any, start: int, stop: int) -> list[Tensor]:
         marks = [tensor._mark() for tensor in tensors]
         if marks != self._marks:
-            self._move(tensors)
-            self._marks, self._sources = marks, tensors
+            self._marks, self._gather = [], Gather(())  # The old copies make room.
+            self._gather = Gather(self._placed(tensors))
+            self._marks, self._sources, self._order, self._rows = marks, tensors, None, min(map(len, tensors))
         if self._order is not order:
-            self._gather = Gather(self._columns, in_range(row_numbers(order), min(map(len, tensors))))
+            self._gather.follow(in_range(row_numbers(order), self._rows))
             self._order = order
         batch = self._gather(start, stop)
         return batch if self._device is None else [column.to(self._device) for column in batch]
 
-    def _move(self, tensors: Sequence[Tensor]) -> None:
-        self._columns, self._order, self._gather = tensors, None, Gather((), np.empty(0))  # Old copies make room.
-        if self._device is not None and devices.backend_for(self._device).has_room(
-            sum(t._form.nbytes for t in tensors)
-        ):
-            with outside_arenas():
-                self._columns = [tensor.to(self._device) for tensor in tensors]
+    def _placed(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self._device is None or not devices.backend_for(self._device).has_room(sum(t._form.nbytes for t in tensors)):
+            return tensors
+        with outside_arenas():
+            return [tensor.to(self._device) for tensor in tensors]
 
 
 def row_numbers(indices: Any) -> HostArray:
@@ -97,6 +101,8 @@ def row_numbers(indices: Any) -> HostArray:
 
 
 def in_range(order: HostArray, rows: int) -> HostArray:
+    if len(order) and order.min() >= 0 and order.max() < rows:
+        return order
     outside = order[(order < -rows) | (order >= rows)]
     if len(outside):
         raise out_of_range("Row", outside[0], -rows, rows)

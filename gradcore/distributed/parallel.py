@@ -13,7 +13,7 @@ from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateErr
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.op import evaluate
 from gradcore.core.random import current_generator
-from gradcore.core.tape import end_step, mixed_devices
+from gradcore.core.tape import end_step, mixed_devices, tapes
 from gradcore.core.tensor import Tensor
 from gradcore.distributed import averaging
 from gradcore.distributed.batches import shared_batches
@@ -197,7 +197,8 @@ class DataParallel:
         shares = {p: averaging.share_of(grads[p], share) if p in grads else zeros_like(p) for p in self._trained}
         for p in self._trained:
             p.grad = None
-        mean._outlive_scope()
+        if tapes.on[self._backend].arena is not None:
+            mean._outlive_scope()
         return mean, shares, set(reached)
 
     def _take_in(self, reached: list[Tensor]) -> None:

@@ -25,8 +25,8 @@ docs/estimators.md shows their use. Both take the parameters, and get the attrib
 - `max_iter`: the epochs. None takes the recipe's.
 - `batch_size`: the rows in a step. "auto" takes the recipe's.
 - `shuffle`: visit the rows in a new order each epoch.
-- `early_stopping`: True sets rows aside, stops when their loss no longer falls, and restores the best epoch. "auto"
-  sets rows aside only if `max_iter` is None and there are at least 200, trains to the end, and restores the best epoch.
+- `early_stopping`: True sets rows aside, stops when their loss no longer falls, and restores the best epoch. False
+  keeps the last epoch. "auto" guards against overfitting, as docs/estimators.md describes.
 - `validation_fraction`: the share of rows to set aside, from each class alike.
 - `n_iter_no_change`: stop after this many epochs without a gain in the validation loss, or else the training loss.
   None is 10 with `early_stopping=True`, and otherwise never.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,16 +18,23 @@ from gradcore.core.errors import ArgumentError
 from gradcore.core.random import Generator
 from gradcore.core.tape import op_by_op
 from gradcore.data.splits import split_rows
-from gradcore.estimators.inputs import ArrayInputs, FrameInputs, checked, home_of, is_mixed, on_host
+from gradcore.estimators.inputs import ArrayInputs, FrameInputs, checked, home_of, is_mixed, joined, on_host
 from gradcore.estimators.parameters import Parameters
 from gradcore.optim import Optimizer
-from gradcore.training import Trainer
+from gradcore.training import DivergenceError, Trainer
 from gradcore.training.examples import Rows, row_weights
 from gradcore.training.objective import Loss
 from gradcore.training.tables.defaults import default_recipe
 
-#: With fewer rows, `early_stopping="auto"` sets none aside.
-_ENOUGH_TO_VALIDATE = 200
+#: With fewer rows, `early_stopping="auto"` cannot spare any, and looks for overfitting in a trial. The second number
+#: holds if `max_iter` is given, which should not be overruled by the luck of a few validation rows.
+_ENOUGH_TO_VALIDATE, _ENOUGH_TO_OVERRULE = 200, 2000
+#: A trial needs this many rows, and sets this share of them aside.
+_ENOUGH_FOR_A_TRIAL, _TRIAL_SHARE = 20, 0.25
+#: It has overfitted if its validation loss has risen by this share: at its end, or this many epochs after the best.
+_CLEAR_RISE, _TRIAL_PATIENCE = 0.15, 30
+#: `partial_fit` settles its scales on this many rows, or on up to the second number while all targets are equal.
+_ENOUGH_TO_SCALE, _MOST_KEPT = 64, 1024
 
 
 class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
@@ -34,6 +42,13 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
     _LOSSES: ClassVar[Mapping[str, Loss]]
 
     n_outputs_: int
+    #: False from the start of training until it has ended well.
+    _usable = True
+    #: The calls of `partial_fit` so far, until the scales are settled, and how many rows those come from.
+    _calls: Sequence[Rows] = ()
+    _scaled_by = 0
+    #: The number and the total weight of the rows that have been trained on.
+    _seen = (0, 0.0)
 
     def _checked_targets(self, y: Any) -> HostArray:
         raise NotImplementedError
@@ -52,8 +67,11 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
     def _strata(self, y: HostArray) -> HostArray | None:
         return None
 
-    def _training_weights(self, y: HostArray, weights: HostArray) -> HostArray:
-        return weights
+    def _count_classes(self, rows: Rows) -> None:
+        """Take note of encoded rows that are about to be trained on."""
+
+    def _class_weights(self, targets: HostArray) -> HostArray | float:
+        return 1.0
 
     def fit(
         self,
@@ -69,14 +87,51 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ArgumentError("Validation rows need both X_val and y_val.")
         given = None if X_val is None else Rows(X_val, y_val, sample_weight_val)
-        return self._fit(Rows(X, y, sample_weight), given, fresh=not (self.warm_start and self._fitted), partial=False)
+        fresh, self._calls = not (self.warm_start and self._fitted), ()
+        with self._starting(fresh):
+            self._fit(self._checked(Rows(X, y, sample_weight), reset=fresh), given, home_of(X).device, fresh)
+        return self
+
+    def _partial_fit(self, given: Rows) -> Self:
+        """A few rows make poor scales. So each time that the rows have doubled, it all starts again with new ones."""
+        fresh = not self._fitted
+        with self._starting(fresh):
+            rows = self._checked(given, reset=fresh)
+            if not fresh:
+                self._encoded(rows.targets)  # What does not fit is refused before it is kept.
+            settled = not (fresh or self._calls)
+            calls, due = [] if settled else [*self._calls, copy.deepcopy(rows)], [rows]
+            if fresh or (calls and sum(map(len, calls)) >= 2 * self._scaled_by):
+                every, due = joined(calls), calls
+                self._begin(every, np.flatnonzero(every.weights), home_of(given.inputs).device)
+                alike = (every.targets == every.targets[0]).all()
+                calls = calls if len(every) < (_MOST_KEPT if alike else _ENOUGH_TO_SCALE) else []
+                self._scaled_by = len(every)
+            self._calls = calls
+            for each in due:
+                encoded = self._encoded_rows(each, warn=settled)
+                self._train(_chosen(encoded, np.flatnonzero(each.weights)), None, partial=True)
+        return self
+
+    @contextmanager
+    def _starting(self, fresh: bool) -> Iterator[None]:
+        """A new fit that fails leaves no network, neither the last one nor an untrained one."""
+        self._check_parameters(self._LOSSES)
+        if fresh:
+            self._seed, self._calls = _seed(self.random_state), ()
+        try:
+            yield
+        except BaseException:
+            if fresh and self._fitted:
+                delattr(self, "network_")
+            raise
 
     @property
     def _fitted(self) -> bool:
         return hasattr(self, "network_")
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted
+        return self._fitted and self._usable
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -92,71 +147,114 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, y)
         return Rows(X, y, row_weights(rows.weights, len(y)))
 
-    def _fit(self, given: Rows, held_out: Rows | None, *, fresh: bool, partial: bool) -> Self:
-        self._check_parameters(self._LOSSES)
-        if fresh and self._fitted:
-            # Should this fit fail, no network is left that takes other inputs.
-            delattr(self, "network_")
-        rows = self._checked(given, reset=fresh)
-        if fresh:
-            self._seed, self._fits = _seed(self.random_state), 0
+    def _encoded_rows(self, rows: Rows, *, warn: bool) -> Rows:
+        return Rows(self._inputs.encode(rows.inputs, warn=warn), self._encoded(rows.targets), rows.weights)
+
+    def _fit(self, rows: Rows, held_out: Rows | None, home: devices.device, fresh: bool) -> None:
         train, aside = np.flatnonzero(rows.weights), None
-        if held_out is None and not partial and self._sets_rows_aside(len(train)):
+        if held_out is None and self._sets_rows_aside(len(train)):
             # The seed is the same at every warm start, so that no validation row has been trained on.
             parts = split_rows(len(train), self.validation_fraction, self._seed, self._strata(rows.targets[train]))
             train, aside = (train[part] for part in parts)
-        if fresh:
-            self._inputs: ArrayInputs | FrameInputs
-            self._inputs = (FrameInputs if is_mixed(rows.inputs) else ArrayInputs)(rows.inputs, train)
-            self._learn_targets(rows.targets, train)
-        inputs, targets = self._inputs.encode(rows.inputs, warn=not fresh), self._encoded(rows.targets)
+        encoded = self._begin(rows, train, home) if fresh else self._encoded_rows(rows, warn=True)
         if held_out is not None:
-            held_out = self._checked(held_out, reset=False)
-            X_val = self._inputs.encode(held_out.inputs, warn=False)
-            held_out = Rows(X_val, self._encoded(held_out.targets), held_out.weights)
+            held_out = self._encoded_rows(self._checked(held_out, reset=False), warn=False)
         elif aside is not None:
-            held_out = Rows(inputs[aside], targets[aside], rows.weights[aside])
-        if fresh:
-            self._begin(inputs, train, home_of(given.inputs).device)
-        weights = self._training_weights(rows.targets[train], rows.weights[train])
-        self._train(Rows(inputs[train], targets[train], weights), held_out, partial)
-        return self
+            held_out = _chosen(encoded, aside)
+        self._train(_chosen(encoded, train), held_out, partial=False)
 
     def _sets_rows_aside(self, rows: int) -> bool:
-        if self.early_stopping == "auto":
-            return self.max_iter is None and rows >= _ENOUGH_TO_VALIDATE
-        return bool(self.early_stopping)
+        if self.early_stopping != "auto":
+            return bool(self.early_stopping)
+        if self.max_iter is None:
+            return rows >= _ENOUGH_TO_VALIDATE
+        return rows >= _ENOUGH_TO_OVERRULE and not self.warm_start
 
-    def _begin(self, inputs: HostArray, rows: HostArray, home: devices.device) -> None:
+    def _begin(self, rows: Rows, train: HostArray, home: devices.device) -> Rows:
+        """Learn the scales from some of the rows, and make a new network. Gives all the rows, encoded."""
+        self._inputs: ArrayInputs | FrameInputs
+        self._inputs = (FrameInputs if is_mixed(rows.inputs) else ArrayInputs)(rows.inputs, train)
+        self._usable = False
+        self._learn_targets(rows.targets, train)
+        encoded = self._encoded_rows(rows, warn=False)
         with Generator().manual_seed(self._seed + 1).use(), op_by_op():
-            network = self._new_network(inputs, rows, self._inputs.cardinalities, self.n_outputs_)
+            network = self._new_network(encoded.inputs, train, self._inputs.cardinalities, self.n_outputs_)
         self.network_ = network.float().to(devices.best_available() if self.device == "auto" else self.device or home)
         self._optimizer: Optimizer | None = None
+        self._fits, self._seen = 0, (0, 0.0)
         self.loss_curve_: list[float] = []
         self.notes_ = list(self._inputs.notes)
+        return encoded
+
+    def _trainer(self, network: nn.Module, optimizer: Optimizer, rows: int, scale: float, **options: Any) -> Trainer:
+        recipe = default_recipe(rows, batch_size=None if self.batch_size == "auto" else int(self.batch_size))
+        usual: dict[str, Any] = {
+            "epochs": self.max_iter or recipe.epochs,
+            "batch_size": recipe.batch_size,
+            "schedule": self._schedule(),
+            "shuffle": self.shuffle,
+            "patience": self.n_iter_no_change or (10 if self.early_stopping is True else None),
+            "min_delta": self.tol,
+            "seed": self._seed + 1 + self._fits,
+            "progress": bool(self.verbose),
+        }
+        loss = self._penalized(self._loss_function(), scale, network, min(recipe.batch_size, rows))
+        return Trainer(network, loss, optimizer, **usual | options)
+
+    def _epochs_by_trial(self, rows: Rows) -> int | None:
+        """The best epoch of a copy of the network that trains on most of the rows, if it goes on to overfit."""
+        if self.early_stopping != "auto" or self.warm_start or len(rows) < _ENOUGH_FOR_A_TRIAL:
+            return None
+        strata = self._strata(rows.targets)
+        if strata is not None and len(np.unique(strata)) > len(rows) * (1 - _TRIAL_SHARE):
+            return None
+        kept, aside = (_chosen(rows, part) for part in split_rows(len(rows), _TRIAL_SHARE, self._seed, strata))
+        if not (kept.weights.any() and aside.weights.any()):
+            return None
+        network = copy.deepcopy(self.network_)
+
+        def has_overfitted(trial: Trainer, patience: int) -> bool:
+            losses = [record["val_loss"] for record in trial.history]
+            best = min(losses)
+            return len(losses) > losses.index(best) + patience and losses[-1] - best > _CLEAR_RISE * abs(best)
+
+        options: dict[str, Any] = {"patience": None, "progress": False, "metrics": lambda *_: {}}
+        options["callbacks"] = [lambda trial, _: has_overfitted(trial, _TRIAL_PATIENCE)]
+        trial = self._trainer(network, self._optimizer_for(network, None), len(rows), 1.0, **options)
+        trial.fit(kept.inputs, kept.targets, sample_weight=kept.weights, validation=_as_tuple(aside))
+        return trial.best_epoch if has_overfitted(trial, 0) else None
+
+    def _weighted(self, rows: Rows) -> Rows:
+        return Rows(rows.inputs, rows.targets, rows.weights * self._class_weights(rows.targets))
 
     def _train(self, rows: Rows, held_out: Rows | None, partial: bool) -> None:
-        batch_size = None if self.batch_size == "auto" else int(self.batch_size)
-        recipe = default_recipe(len(rows), batch_size=batch_size)
-        patience = self.n_iter_no_change or (10 if self.early_stopping is True else None)
-        self._optimizer = self._optimizer_for(self.network_, self._optimizer)
+        self._count_classes(rows)
+        rows = self._weighted(rows)
+        self._seen = self._seen[0] + len(rows), self._seen[1] + float(rows.weights.sum())
+        if partial and not rows.weights.any():
+            return
         self._fits += 1
-        trainer = Trainer(
-            self.network_,
-            self._penalized(self._loss_function(), self.network_, min(recipe.batch_size, len(rows))),
-            self._optimizer,
-            epochs=1 if partial else self.max_iter or recipe.epochs,
-            batch_size=recipe.batch_size,
-            schedule="constant" if partial else self._schedule(),
-            shuffle=self.shuffle,
-            metrics=lambda outputs, _: {"score": self._score(outputs, held_out)} if held_out else {},
-            patience=patience,
-            min_delta=self.tol,
-            seed=self._seed + 1 + self._fits,
-            progress=bool(self.verbose),
+        self._usable, scale = False, 1.0
+        options: dict[str, Any] = (
+            {"metrics": lambda outputs, _: {"score": self._score(outputs, held_out)}} if held_out else {}
         )
-        validation = None if held_out is None else (held_out.inputs, held_out.targets, held_out.weights)
-        history = trainer.fit(rows.inputs, rows.targets, sample_weight=rows.weights, validation=validation)
+        if partial:
+            options |= {"epochs": 1, "schedule": "constant"}
+            # The Trainer measures weights against one call's rows, where a lone row's would count for nothing.
+            scale = float(rows.weights.mean()) * self._seen[0] / self._seen[1]
+        elif held_out is None and (epochs := self._epochs_by_trial(rows)):
+            options["epochs"] = epochs
+        # Should training fail, the moments are dropped, since they may no longer be finite.
+        optimizer, self._optimizer = self._optimizer_for(self.network_, self._optimizer), None
+        trainer = self._trainer(self.network_, optimizer, len(rows), scale, **options)
+        validation = None if held_out is None else _as_tuple(self._weighted(held_out))
+        before = copy.deepcopy(self.network_.state_dict())
+        try:
+            history = trainer.fit(rows.inputs, rows.targets, sample_weight=rows.weights, validation=validation)
+        except DivergenceError:
+            self.network_.load_state_dict(before)
+            raise
+        self._optimizer, self._usable = optimizer, True
         self.loss_curve_ += [record["loss"] for record in history]
         self.n_iter_, self.loss_, self.best_loss_ = len(history), self.loss_curve_[-1], min(self.loss_curve_)
         scores = [record["val_score"] for record in history] if held_out else None
@@ -167,7 +265,9 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         return self._LOSSES[self.loss]
 
     def _outputs(self, X: Any) -> HostArray:
-        check_is_fitted(self)
+        check_is_fitted(
+            self, msg=None if self._usable else "The latest training of this %(name)s failed. Fit it again."
+        )
         X = checked(self, X, reset=False, as_table=isinstance(self._inputs, FrameInputs))
         # In float64, a row's prediction does not depend on the rows that come with it.
         return Trainer(copy.deepcopy(self.network_).double()).predict(self._inputs.encode(X, warn=True))
@@ -184,6 +284,14 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
     def _linear_layers(self) -> list[Any]:
         return [layer for layer in self.network_ if isinstance(layer, nn.Linear)]
+
+
+def _chosen(rows: Rows, positions: HostArray) -> Rows:
+    return Rows(*(part[positions] for part in _as_tuple(rows)))
+
+
+def _as_tuple(rows: Rows) -> tuple[Any, Any, Any]:
+    return rows.inputs, rows.targets, rows.weights
 
 
 def _seed(random_state: Any) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
 from sklearn.utils.validation import check_array, column_or_1d
 
@@ -23,11 +23,15 @@ from gradcore.estimators.inputs import home_of, on_host
 from gradcore.nn import functional as F
 from gradcore.training import metrics
 from gradcore.training.examples import Rows
-from gradcore.training.objective import Loss
+from gradcore.training.objective import Loss, balancing
 
 
 def _brier(logits: Tensor, labels: Tensor) -> Tensor:
     return (logits.softmax(1) - F.one_hot(labels, logits.shape[1])).square().sum(1)
+
+
+def _columns(codes: HostArray) -> HostArray:
+    return codes.reshape(len(codes), -1).astype(np.int64).T
 
 
 _MULTILABEL_LOSSES: dict[str, Loss] = {
@@ -40,8 +44,8 @@ _MULTILABEL_LOSSES: dict[str, Loss] = {
 class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
     """A perceptron for classes, or for several labels a row. It scales its inputs itself, and takes gaps as NaN.
 
-    `loss` is "log_loss" or "brier". `class_weight` is "balanced", or a dict from classes to weights.
-    `help(gradcore.estimators)` has the rest.
+    `loss` is "log_loss" or "brier". `class_weight` is "balanced", or a dict from classes to weights, and
+    applies to validation rows too. `help(gradcore.estimators)` has the rest.
     """
 
     _: KW_ONLY
@@ -50,16 +54,19 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     _LOSSES: ClassVar[Mapping[str, Loss]] = {"log_loss": partial(F.cross_entropy, reduction="none"), "brier": _brier}
 
+    #: For each column of labels, the weight of each class in the rows that have been trained on.
+    _totals = np.zeros(())
+
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
-        """Train for one epoch at `learning_rate_init`. The first call names all `classes`, and sets the scales."""
+        """Train for one epoch at `learning_rate_init`. The first call names all `classes`."""
         announced = None if classes is None else unique_labels(on_host(classes))
         if announced is None and not self._fitted:
             raise ArgumentError("classes must be passed on the first call to partial_fit.")
         if announced is not None and self._fitted and not np.array_equal(announced, self.classes_):
             raise ArgumentError(f"classes={announced} is not the same as in the first call: {self.classes_}.")
-        self._announced = announced
+        self._announced = self.classes_ if self._fitted else announced
         try:
-            return self._fit(Rows(X, y, sample_weight), None, fresh=not self._fitted, partial=True)
+            return self._partial_fit(Rows(X, y, sample_weight))
         finally:
             del self._announced
 
@@ -102,6 +109,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         announced = getattr(self, "_announced", None)
         self.classes_: HostArray = unique_labels(y) if announced is None else announced
         self._multilabel, self.n_outputs_ = y.ndim == 2, len(self.classes_)
+        self._totals = np.zeros(())
         if self.n_outputs_ < 2:
             raise DataError(f"y has only one class, {self.classes_.tolist()[0]!r}. A classifier needs two or more.")
 
@@ -117,8 +125,30 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
     def _strata(self, y: HostArray) -> HostArray | None:
         return y if y.ndim == 1 else None
 
-    def _training_weights(self, y: HostArray, weights: HostArray) -> HostArray:
-        return weights if self.class_weight is None else weights * compute_sample_weight(self.class_weight, y)
+    def _count_classes(self, rows: Rows) -> None:
+        classes = 2 if self._multilabel else self.n_outputs_
+        self._totals = self._totals + [np.bincount(column, rows.weights, classes) for column in _columns(rows.targets)]
+
+    def _class_weights(self, targets: HostArray) -> HostArray | float:
+        """They go by all the classes and all the rows so far, of which one call may have only a few."""
+        wanted: Any = self.class_weight
+        if wanted is None:
+            return 1.0
+        if wanted == "balanced":
+            tables = list(map(balancing, self._totals))
+        else:
+            classes, each = (np.arange(2), wanted) if self._multilabel else (self.classes_, [wanted])
+            if (
+                not isinstance(each, list)
+                or len(each) != len(self._totals)
+                or not all(isinstance(x, Mapping) for x in each)
+            ):
+                raise ArgumentError(
+                    f'class_weight is "balanced" or a dict, or for several labels a dict for each, not {wanted!r}.'
+                )
+            tables = [compute_class_weight(dict(weights), classes=classes, y=classes) for weights in each]
+        factors = [table[column] for table, column in zip(tables, _columns(targets), strict=True)]
+        return np.asarray(np.prod(factors, axis=0))
 
     def _loss_function(self) -> Loss:
         return (_MULTILABEL_LOSSES if self._multilabel else self._LOSSES)[self.loss]

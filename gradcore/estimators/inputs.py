@@ -23,6 +23,7 @@ from gradcore.data.tables.format import Format
 from gradcore.data.tables.reading import read_table
 from gradcore.data.tables.scaling import robust_scale, scaled
 from gradcore.data.tables.table import Table
+from gradcore.training.examples import Rows
 
 
 def home_of(data: Any) -> Backend:
@@ -54,6 +55,18 @@ def checked(estimator: Any, data: Any, *, reset: bool, as_table: bool) -> Any:
         limits.require_at_most(limits.CELLS, data.shape[0] * data.shape[1], "cells")
         return data.toarray()
     return data
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    """Checked rows, end to end. A column that any part declares as categories stays so."""
+    inputs: Any = [part.inputs for part in parts]
+    if isinstance(inputs[0], pd.DataFrame):
+        frames = [frame.set_axis(inputs[0].columns, axis=1) for frame in inputs]
+        declared = {name: "category" for frame in frames for name, dtype in frame.dtypes.items() if dtype == "category"}
+        inputs = pd.concat(frames, ignore_index=True).astype(declared)
+    else:
+        inputs = np.concatenate(inputs)
+    return Rows(inputs, np.concatenate([part.targets for part in parts]), np.concatenate([p.weights for p in parts]))
 
 
 class ArrayInputs:

@@ -132,15 +132,15 @@ class Parameters:
         plateau = functools.partial(optim.lr_scheduler.ReduceLROnPlateau, factor=0.2, threshold_mode="abs")
         return lambda optimizer, steps: plateau(optimizer, threshold=self.tol)
 
-    def _penalized(self, loss: Loss, network: nn.Module, batch_size: int) -> Loss:
-        """With scikit-learn's L2 penalty, which validation leaves out."""
+    def _penalized(self, loss: Loss, scale: float, network: nn.Module, batch_size: int) -> Loss:
+        """Times `scale`, and with scikit-learn's L2 penalty, which validation leaves out."""
         weights = [layer.weight for layer in network.modules() if isinstance(layer, nn.Linear)]
         strength = self.alpha / (2 * batch_size)
 
         def penalized(outputs: Tensor, targets: Tensor) -> Tensor:
-            losses = loss(outputs, targets)
-            for weight in weights if is_grad_enabled() else ():
+            losses = scale * loss(outputs, targets)
+            for weight in weights if self.alpha and is_grad_enabled() else ():
                 losses = losses + strength * weight.square().sum()
             return losses
 
-        return penalized if self.alpha else loss
+        return penalized if self.alpha or scale != 1 else loss

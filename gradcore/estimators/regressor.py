@@ -52,8 +52,8 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     }
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch at `learning_rate_init`. The first call's rows set the scales."""
-        return self._fit(Rows(X, y, sample_weight), None, fresh=not self._fitted, partial=True)
+        """Train for one epoch at `learning_rate_init`. The first rows set the scales: see docs/estimators.md."""
+        return self._partial_fit(Rows(X, y, sample_weight))
 
     def predict(self, X: Any) -> Any:
         """The targets in their own units, on the device of `X`."""

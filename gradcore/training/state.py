@@ -14,7 +14,7 @@ from gradcore.core.errors import StateError
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.storage import Mark
 from gradcore.core.tensor import Tensor
-from gradcore.nn import Module
+from gradcore.nn import Module, Parameter
 from gradcore.nn.tree import unwrapped
 from gradcore.ops import clone, equal
 from gradcore.optim import Optimizer
@@ -75,8 +75,12 @@ class Learner(Module):
         return self.model(*inputs)
 
     def tensors(self) -> dict[str, Tensor]:
-        named: dict[str, Tensor] = dict(self.named_parameters(remove_duplicate=False))
-        named |= dict(self.named_buffers(remove_duplicate=False))
+        named = {
+            f"{path}.{name}": value
+            for path, module in self._walk()
+            for name, value in vars(module).items()
+            if isinstance(value, Parameter) or (value is not None and name in module._buffer_names)
+        }
         known = set(named.values())
         return named | {f"optimizer.{n}": p for n, p in enumerate(self.optimizer._parameters()) if p not in known}
 

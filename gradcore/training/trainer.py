@@ -52,7 +52,7 @@ class Trainer:
     | `monitor` | The score that picks the best epoch, with or without `val_` before it. |
     | `maximize` | Whether more of that score is better. Needed for a score of your own. |
     | `patience`, `min_delta` | Stop after this many epochs without an improvement of more than this. |
-    | `restore_best` | With validation rows, end with the best epoch's weights and buffers. |
+    | `restore_best` | With validation rows, end with all that was trained as it was in the best epoch. |
     | `callbacks` | Functions of `(trainer, record)`, called after each epoch. A true result stops training. |
     | `seed` | Decides the split, the orders and dropout. By default it is drawn from the global generator. |
     | `device` | Moves the model there. |

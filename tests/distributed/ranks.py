@@ -11,6 +11,9 @@ from pathlib import Path
 import gradcore
 from gradcore import distributed, nn, optim
 from gradcore.distributed import DataParallel, buckets
+from gradcore.training import Trainer
+from gradcore.utils.data import DataLoader
+from tests.distributed import habits
 from tests.distributed.training import PLANS, Training
 
 
@@ -78,6 +81,18 @@ def batch_norm(world, device, folder):
     return model.running_mean.item(), model.running_var.item()
 
 
+def loaded(world, device, folder):
+    return habits.loaded(world)
+
+
+def restless(world, device, folder):
+    return {shard: habits.restless(world, device, compiled=shard, shard=shard) for shard in (False, True)}
+
+
+def fitted(world, device, folder):
+    return {compiled: habits.fitted(world, compiled) for compiled in (False, True)}
+
+
 def refusal(action):
     try:
         action()
@@ -87,12 +102,6 @@ def refusal(action):
 
 
 def mistakes(world, device, folder):
-    def other_parameters():
-        model = nn.Linear(1, 1).to(device)
-        parallel, loss = DataParallel(model), (model.bias if world.rank else model.weight).sum()
-        loss.backward()
-        parallel.average_gradients(loss, 1).item()
-
     def converted():
         training = Training(PLANS["adamw"], world, device)
         training.model.double()
@@ -103,7 +112,13 @@ def mistakes(world, device, folder):
     sharded = Training(PLANS["adamw-sharded"], world, device)
     actions = {
         "other models": lambda: DataParallel(nn.Linear(1, 1 + world.rank).to(device)),
-        "other parameters": other_parameters,
+        "other data": lambda: list(sharded.parallel.batches(DataLoader(range(4 + world.rank)))),
+        "other rows": lambda: Trainer(nn.Linear(1, 1), world=world).fit([[1.0], [world.rank]], [0.0, 1.0]),
+        "a loss of the whole batch": lambda: Trainer(nn.Linear(1, 1), lambda p, t: (p - t).norm(), world=world).fit(
+            [[1.0], [2.0], [4.0]], [0.0, 1.0, 0.0]
+        ),
+        "no rows to cut": lambda: list(sharded.parallel.batches([(gradcore.ones(4), gradcore.ones(3))])),
+        "rows or columns": lambda: list(sharded.parallel.batches([(gradcore.ones(2), [gradcore.ones(2)] * 2)])),
         "converted": converted,
         "saved by one rank": lambda: sharded.parallel.step(None, 0) if world.rank else sharded.checkpoint(),
         "sharded step": sharded.optimizer.step,
@@ -114,9 +129,24 @@ def mistakes(world, device, folder):
     return {name: refusal(action) for name, action in actions.items()}
 
 
+def sent_past_a_limit(world):
+    """Some MPIs refuse a pickled message of over 2 GiB. This communicator refuses any."""
+
+    class Limited(type(world._communicator)):
+        bcast = allgather = None
+
+    limited = distributed.World(Limited(world._communicator))
+    return limited.broadcast(world.rank), limited.gather(world.rank)
+
+
 def values(world, device, folder):
     exchanged = world.broadcast(world.rank + 10), world.gather(world.rank), world.on_first(lambda: world.rank + 20)
-    return {"place": (world.rank, world.size, world.local_rank), "exchanged": exchanged, "device": str(device)}
+    return {
+        "large": sent_past_a_limit(world),
+        "place": (world.rank, world.size, world.local_rank),
+        "exchanged": exchanged,
+        "device": str(device),
+    }
 
 
 @contextmanager

@@ -27,8 +27,9 @@ def test_two_gpus_give_what_one_cpu_process_does(target, mode, tmp_path):
         needs.missing("gpus", "NCCL needs two GPUs")
     if target == "shim":
         shim.require()
-    first, second = seen_by(2, tmp_path, target, "values", mode)
+    first, second = seen_by(2, tmp_path, target, "values", mode, *["restless"] * (target == "shim"))
     assert [seen["values"]["device"] for seen in (first, second)] == ["cuda:0", "cuda:1"]
+    assert_same(second.get("restless"), first.get("restless"))
     for name, plan in PLANS.items():
         if plan.compiled == (mode == "compiled"):
             assert_same(first[mode][name], alone(name), plan.dtype)

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 
 import gradcore
+from gradcore.distributed import World
 from tests import needs
+from tests.distributed import habits
 from tests.distributed.launch import seen_by
 from tests.distributed.training import PLANS, Training, assert_same
 
 pytestmark = pytest.mark.slow
 PARTS = ("values", "eager", "compiled", "small_buckets", "resumed", "accumulated", "masks", "batch_norm", "mistakes")
+PARTS += ("loaded", "restless", "fitted")
 
 
 @functools.cache
@@ -99,13 +102,46 @@ def test_python_values_are_exchanged(ranks):
     for rank, seen in enumerate(ranks):
         assert seen["values"]["place"] == (rank, len(ranks), rank)
         assert seen["values"]["exchanged"] == (10, list(range(len(ranks))), 20)
+        assert seen["values"]["large"] == (0, list(range(len(ranks))))
+
+
+@pytest.mark.parametrize("name", habits.LOADERS)
+def test_every_row_is_seen_once_and_whole_whatever_the_loader(ranks, name):
+    rows = [row for seen in ranks for row in seen["loaded"][name]]
+    assert sorted(rows) == [(n, f"row {n}", [n] * (n + 1)) for n in range(habits.ROWS)]
+    assert all(seen["loaded"][name] for seen in ranks)
+
+
+@pytest.mark.parametrize("shard", [False, True])
+def test_whatever_the_model_changes_ends_alike_on_all_ranks(ranks, shard):
+    first, *others = (seen["restless"][shard] for seen in ranks)
+    for other in others:
+        assert_same(other, first)
+    expected = habits.restless(World())
+    for name in ("centre", "hidden", "gain", "calls", "rare", "line.weight", "line.bias"):
+        assert_same(first[name], expected[name], "float64")
+    for name in ("mask", "key", "thirds"):
+        assert_same(first[name], expected[name])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_fit_sees_each_row_once_and_weighs_it_as_one_process_does(ranks, compiled):
+    fits, expected = [seen["fitted"][compiled] for seen in ranks], habits.fitted(World(), False)
+    assert sorted(row for fit in fits for row in fit["seen"]) == sorted(expected["seen"])
+    for fit in fits:
+        assert_same(fit["state"], fits[0]["state"])
+        assert_same((fit["state"], fit["losses"]), (expected["state"], expected["losses"]), "float64")
 
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
         ("other models", "StateError: Rank 1's model differs"),
-        ("other parameters", "gradients for the same parameters"),
+        ("other data", r"data sets have \[4, 5"),
+        ("other rows", "given different rows"),
+        ("a loss of the whole batch", "does not add up from parts"),
+        ("no rows to cut", r"4 rows holds an array of shape \(3,\)"),
+        ("rows or columns", "may be rows or columns"),
         ("converted", "StateError: .* converted after"),
         ("saved by one rank", "rank 0 has reached a gather or barrier, and rank 1 has reached a training step"),
         ("sharded step", r"DataParallel's step\(\)"),

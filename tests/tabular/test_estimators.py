@@ -17,6 +17,8 @@ needs.module("sklearn")
 from sklearn import neural_network
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -26,6 +28,7 @@ with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
     from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gradcore.estimators import MLPClassifier, MLPRegressor
+from gradcore.training import DivergenceError
 
 X = np.random.default_rng(0).normal(size=(120, 3))
 Y = 1000 + 100 * (X[:, 0] - 2 * X[:, 1])
@@ -203,6 +206,71 @@ def test_partial_fit_learns_classes_that_come_apart():
     assert model.score(X, LABELS) > 0.85
     with pytest.raises(ValueError, match="maybe"):
         model.partial_fit(X[:1], ["maybe"])
+
+
+NOISY = np.random.default_rng(0).normal(size=(2200, 6))
+COINS = NOISY[:, 0] + 1.5 * np.random.default_rng(1).normal(size=2200) > 0
+
+
+@pytest.mark.parametrize(("rows", "max_iter"), [(60, None), (199, None), (199, 100), (200, 100)])
+def test_few_rows_or_many_epochs_do_not_make_it_overconfident(rows, max_iter):
+    # The true probabilities score 0.59, and training to the end scores over 1.5.
+    model = MLPClassifier(max_iter=max_iter, random_state=0).fit(NOISY[:rows], COINS[:rows])
+    assert log_loss(COINS[200:], model.predict_proba(NOISY[200:])) < 0.75
+
+
+def test_balanced_classes_are_even_however_rare_one_is():
+    flat, y = np.zeros((5000, 1)), np.arange(5000) < 10
+    model = MLPClassifier((4,), class_weight="balanced", max_iter=10, random_state=0).fit(flat, y)
+    assert model.predict_proba(flat[:1])[0, 1] == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("class_weight", [{0: 1, 1: 3}, "balanced"])
+def test_class_weights_hold_when_each_call_has_one_class(class_weight):
+    model = small(MLPClassifier, class_weight=class_weight, solver="sgd", momentum=0, learning_rate_init=0.05)
+    for label in [0, 0, 1, 0] * 25:
+        model.partial_fit(np.zeros((16, 1)), [label] * 16, classes=[0, 1])
+    assert model.predict_proba([[0]])[0, 1] == pytest.approx(0.5, abs=0.05)
+
+
+def test_partial_fit_learns_from_one_row_at_a_time():
+    model, y = MLPRegressor((16,), random_state=0), 50_000 + 3000 * X[:, 0] - 2000 * X[:, 1]
+    row = np.empty((1, 3))
+    for n in [*range(120), *range(120)]:
+        row[0] = 500 + 0.01 * X[n]
+        model.partial_fit(row, y[n : n + 1])
+    assert model.score(500 + 0.01 * X, y) > 0.9
+    assert (len(model.loss_curve_), model._calls) == (240, [])
+
+
+def test_partial_fit_learns_levels_and_a_spread_that_its_first_rows_lack():
+    model = small()
+    model.partial_fit(FRAME[:80], np.zeros(80))
+    for _ in range(20):
+        model.partial_fit(FRAME, 1000 * PRICES)
+    assert model.score(FRAME, 1000 * PRICES) > 0.9
+    model, red = small(), FRAME["colour"] == "red"
+    with pytest.warns(gradcore.GradcoreWarning, match="Left out: colour"):
+        model.partial_fit(FRAME[red][:8], PRICES[red][:8])
+    assert "Categories: colour (2)." in model.partial_fit(FRAME, PRICES).notes_
+
+
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_it_does_not_predict_after_training_has_failed(warm_start):
+    model = small(solver="sgd", warm_start=warm_start).fit(X, Y)
+    with pytest.raises(DivergenceError):
+        model.set_params(learning_rate_init=1e6).fit(X, Y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+    assert model.set_params(solver="adam", learning_rate_init=0.03).fit(X, Y).score(X, Y) > 0.95
+
+
+def test_nor_after_a_refusal():
+    model = small(MLPClassifier).fit(X, LABELS)
+    with pytest.raises(gradcore.ArgumentError, match="class_weight"):
+        model.set_params(class_weight="even").fit(X, LABELS)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
 
 
 def test_a_step_with_alpha_is_scikit_learns():
