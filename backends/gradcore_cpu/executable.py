@@ -23,7 +23,7 @@ from gradcore_cpu.threads import get_num_threads
 
 # Every pointer is an offset from a base: null for fixed addresses, the temporaries, then each argument and result.
 _FIXED, _TEMPORARIES, _FIRST_ARGUMENT = range(3)
-_PACE_WORDS = 6
+_PACE_WORDS, _CALLS_ON_TRIAL = 6, 16
 _ELEMENTS = {"float32": "float", "float64": "double"}
 #: The kinds of library that this process has loaded. With at most one left to compile, threads gain nothing.
 _loaded: set[tuple[toolchain.Toolchain, str]] = set()
@@ -78,6 +78,8 @@ class CpuExecutable:
         # The C struct Step: its pace, four fields, the bases, and then the scalars.
         words = 4 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
         self._step = (ctypes.c_int64 * (_PACE_WORDS + words + program.scalar_count))()
+        if program.sizes_vary:  # Most such programs have too few calls to repay a trial of fewer threads.
+            self._step[0] = _CALLS_ON_TRIAL
         self._scalar_count = program.scalar_count
         self._fill = struct.Struct(f"{words}Q{program.scalar_count}d").pack_into
         self._scalars_address = ctypes.addressof(self._step) + 8 * (_PACE_WORDS + words)

@@ -23,6 +23,8 @@ from gradcore.core.views import read_through
 _SAVING_PER_PRIMITIVE = 2.0
 _SAVING_PER_ELEMENT = 0.0005
 _MULTIPLY_ADDS_PER_ELEMENT = 32
+# A product this large wakes the threads of the library's BLAS, which then spin beside those of generated code.
+_THREADED_PRODUCT, _SAVING_PER_THREADED_PRODUCT = 1 << 20, 200.0
 
 
 class _Slot:
@@ -135,8 +137,10 @@ def outline(
     roots = [*(x.node for x in values if isinstance(x, Symbol)), *xp.checks, *xp.externals]
     work = [node for node in needed_for(roots) if node.op not in FREE | MEMORY]
     elements = sum([node.inputs[0].layout.size for node in work if node.in_loop])
-    elements += sum([_multiply_adds(node) for node in work if node.op == "contract"]) // _MULTIPLY_ADDS_PER_ELEMENT
+    products = [_multiply_adds(node) for node in work if node.op == "contract"]
+    elements += sum(products) // _MULTIPLY_ADDS_PER_ELEMENT
     saving = _SAVING_PER_PRIMITIVE * (len(work) + 1) + _SAVING_PER_ELEMENT * elements
+    saving += _SAVING_PER_THREADED_PRODUCT * sum([size >= _THREADED_PRODUCT for size in products])
     bounds = [
         Bounds(position, *limits)
         for index, limits in xp.bounds

@@ -46,6 +46,11 @@ class Form:
         """The form of the storage."""
         return self if self.base is None else self.base.whole
 
+    @property
+    def dense(self) -> Form:
+        """The form of a row-major copy."""
+        return form_of(self.backend, self.shape, self.dtype)
+
     @cached_property
     def window(self) -> Form | None:
         """For a slice, its form as an array of its own, which is the same wherever the slice starts."""

@@ -12,7 +12,7 @@ from gradcore.core.backend import Backend, CannotCompile
 from gradcore.core.context import Hint
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import ArgumentError, OutOfRangeError, warn
-from gradcore.core.form import Form, form_of
+from gradcore.core.form import Form
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Compiled, Operand, Route, Step, schedule
 from gradcore.core.views import read_through
@@ -236,7 +236,7 @@ class Player:
             return None
         if outline.compiled is None and not outline.refused:
             operands = [
-                Operand(~at, form_of(self.backend, kind.shape, kind.dtype) if not operation.writes else kind)
+                Operand(~at, kind if operation.writes else kind.dense)
                 if type(kind) is Form
                 else Operand(where if kind is None else at, kind)
                 for at, (where, kind) in enumerate(step.operands)

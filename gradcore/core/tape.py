@@ -38,7 +38,7 @@ LOOP_STEPS = 256
 MOST_COPIED_BYTES = 4 << 20
 #: The trie is cut back to its compiled paths when it has gained this many steps.
 MOST_NEW_STEPS = 1 << 15
-MOST_OUTLINES = 1 << 11
+MOST_OUTLINES = 1 << 13
 #: Integers from here on would lose digits among the tape's numbers, so they are part of its structure.
 _EXACT = 1 << 53
 
@@ -298,6 +298,8 @@ class Tape:
         return step
 
     def _outline(self, operation: Operation, operands: list[Operand], options: Mapping[str, Any]) -> Outline:
+        if not operation.writes:  # Its results do not depend on how its operands lie in memory.
+            operands = [Operand(x.where, x.kind.dense) if type(x.kind) is Form else x for x in operands]
         kinds = tuple([operand if operand.kind is None else operand.kind for operand in operands])
         key = operation, tuple(options.items()), kinds
         if key in self._outlines:

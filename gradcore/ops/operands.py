@@ -54,16 +54,16 @@ def unpacked(name: str, given: Sequence[Any]) -> list[Tensor]:
 
 def require_floating(name: str, *tensors: Tensor | None) -> None:
     """All of one floating-point dtype, as layers and matrix products need. None is passed over."""
-    first = tensors[0]
+    first = None
     for x in tensors:
-        if x is not None:
-            require_tensor(name, x)
-            if not x.dtype.is_floating_point:
-                raise DTypeError(f"{name} takes floating-point tensors, not {x.dtype.name}. Convert with .float().")
-            if first is not None and x.dtype is not first.dtype:
-                raise DTypeError(
-                    f"{name} got {first.dtype.name} and {x.dtype.name} tensors. Convert with .float() or .double()."
-                )
+        if x is None or (isinstance(x, Tensor) and x.dtype is first):
+            continue
+        require_tensor(name, x)
+        if not x.dtype.is_floating_point:
+            raise DTypeError(f"{name} takes floating-point tensors, not {x.dtype.name}. Convert with .float().")
+        if first is not None:
+            raise DTypeError(f"{name} got {first.name} and {x.dtype.name} tensors. Convert with .float() or .double().")
+        first = x.dtype
 
 
 def require_mask(name: str, mask: Tensor) -> None:
@@ -154,6 +154,8 @@ def dtype_of(operands: Sequence[Operand]) -> dtypes.dtype:
 
 def numeric(name: str, *values: Operand) -> list[Any]:
     """`promoted`, for an op that has no meaning on booleans."""
+    if len(values) == 1 and isinstance(values[0], Tensor) and values[0].dtype.is_floating_point:
+        return [values[0]]
     operands = promoted(name, *values)
     if dtype_of(operands) is dtypes.bool_:
         raise DTypeError(f"{name} does not take boolean tensors. Use ~, &, | or ^, or convert with .float().")

@@ -14,7 +14,6 @@ from gradcore.core import dtypes
 from gradcore.core.arena import Arena
 from gradcore.core.backend import Backend
 from gradcore.core.errors import StateError
-from gradcore.core.form import form_of
 from gradcore.core.grad_mode import enable_grad
 from gradcore.core.interrupts import Uninterrupted
 from gradcore.core.op import update_each
@@ -145,7 +144,7 @@ class RuleOptimizer(Optimizer):
         if not names:
             return []
         state, tensors = self.state[p], []
-        whole = p._form if p._form.base is None else form_of(p._backend, p.shape, p.dtype)
+        whole = p._form if p._form.base is None else p._form.dense
         for name in names:
             found = state.get(name)
             if found is None or (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 from gradcore import ops
@@ -18,6 +19,8 @@ from gradcore.ops.conversion import cast
 from gradcore.ops.operands import require_floating, require_tensor
 
 _NAME = "scaled_dot_product_attention"
+#: Causal attention takes its queries in blocks, each with only the keys that it sees.
+_MOST_BLOCKS, _BLOCK_UNIT = 4, 64
 
 
 def _as_bias(xp: Namespace, allowed: Array, dtype: Any) -> Array:
@@ -32,16 +35,16 @@ def _attention(
     value: Array,
     mask: Array,
     *draw: Any,
-    causal: bool,
+    causal_from: int | None,
     scale: float,
     p: float,
 ) -> tuple[Array, Array, Array, Array]:
     scores = (query * scale) @ key.mT
     if mask is not None:
         scores = scores + (_as_bias(xp, mask, scores.dtype) if mask.dtype == xp.bool else mask)
-    if causal:
+    if causal_from is not None:
         rows, columns = (xp.arange(n, dtype=xp.int32) for n in scores.shape[-2:])
-        scores = scores + _as_bias(xp, rows[:, None] >= columns, scores.dtype)
+        scores = scores + _as_bias(xp, rows[:, None] + causal_from >= columns, scores.dtype)
     # The two floors matter only to a query that may see no key, which gets zeros.
     peak = xp.maximum(xp.max(scores, axis=-1, keepdims=True), float(xp.finfo(scores.dtype).min))
     weights = xp.exp(scores - peak)
@@ -128,5 +131,14 @@ def scaled_dot_product_attention(
         query = query.expand(*batch, *query.shape[-2:])
     mask = None if attn_mask is None else _checked_mask(attn_mask, query, key)
     scale = query.shape[-1] ** -0.5 if scale is None else float(scale)
-    draw = next_key() if dropout_p else ()
-    return _attention(query, key, value, mask, *draw, causal=is_causal, scale=scale, p=float(dropout_p))
+
+    def attend(query: Tensor, key: Tensor, value: Tensor, causal_from: int | None) -> Tensor:
+        draw = next_key() if dropout_p else ()
+        return _attention(query, key, value, mask, *draw, causal_from=causal_from, scale=scale, p=float(dropout_p))
+
+    length = query.shape[-2]
+    if not is_causal or mask is not None or length < 2 * _BLOCK_UNIT:
+        return attend(query, key, value, 0 if is_causal else None)
+    cuts = [*range(0, length, math.ceil(length / (_MOST_BLOCKS * _BLOCK_UNIT)) * _BLOCK_UNIT), length]
+    parts = [attend(query[..., a:b, :], key[..., :b, :], value[..., :b, :], a) for a, b in pairwise(cuts)]
+    return ops.cat(parts, dim=-2)
