@@ -23,7 +23,7 @@ from gradcore.core.form import Form, form_of
 from gradcore.core.interrupts import Uninterrupted
 from gradcore.core.player import Player, StepFailed
 from gradcore.core.primitives import Array
-from gradcore.core.steps import Operand, Operation, Outline, Step, prune
+from gradcore.core.steps import Operand, Operation, Outline, Route, Step, prune
 from gradcore.core.storage import Elements, Failure, Storage, holding
 
 if TYPE_CHECKING:
@@ -62,6 +62,12 @@ class Placed(NamedTuple):
     marks: object
 
 
+class Played(NamedTuple):
+    route: Route
+    inputs: list[Array]
+    numbers: list[float]
+
+
 class Tape:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -73,6 +79,8 @@ class Tape:
         self._hint, self._thread = context.hint, threading.get_ident()
         #: A failure that this tape's thread may not have heard of.
         self._failure: Failure | None = None
+        #: While it is a list, it is told of each run, and with None of each op that could not wait.
+        self.audience: list[Played | None] | None = None
         self._root = Step()
         self._new_steps = 0
         self._outlines: dict[Hashable, Outline | None] = {}
@@ -132,6 +140,7 @@ class Tape:
                     break
             except _RunNow:
                 break
+        self._tell(None)
         return None, *self._compute_now(operation, operands, options)
 
     def write(
@@ -177,6 +186,7 @@ class Tape:
                     break
             except _RunNow:
                 break
+        self._tell(None)
         self._write_now(operation, rows, shared, options)
 
     def note(self, key: Hashable) -> Step:
@@ -403,6 +413,7 @@ class Tape:
             results = [storage for result in self._results if (storage := result()) is not None]
             route = last.route(tuple([storage.slot for storage in results]))
             compiled = self.player.prepare(route, self._permanent_inputs, self._hint)
+            self._tell(Played(route, self._inputs, self._numbers))
             with Uninterrupted():
                 try:
                     arrays = self.player.play(route, compiled, self._inputs, self._numbers, self.arena)
@@ -411,6 +422,17 @@ class Tape:
                     self._raise_failure()
                 else:
                     self._finish(results, arrays)
+
+    def play_again(self, played: Played) -> None:
+        """Run a tape that left no results, on the same arrays."""
+        with self.lock:
+            self.run()
+            self._inputs, self._numbers, self.position = played.inputs, played.numbers, played.route.last
+            self.run()
+
+    def _tell(self, played: Played | None) -> None:
+        if self.audience is not None:
+            self.audience.append(played)
 
     def _raise_failure(self) -> None:
         if self._failure is not None and threading.get_ident() == self._thread:

@@ -125,6 +125,11 @@ class RuleOptimizer(Optimizer):
             for plan, rows in work:
                 update_each(plan.update, rows, *plan.numbers)
 
+    def _settings(self) -> list[Any]:
+        """All that the next update takes from the groups, apart from their parameters."""
+        plans = [self._plan(number, group) for number, group in enumerate(self.param_groups)]
+        return [setting for plan in plans for setting in (plan.update, *plan.numbers)]
+
     def _plan(self, number: int, group: Group) -> _Plan:
         plan, settings = self._plans.get(number), tuple(group.values())
         if plan and len(settings) == len(plan.settings) and all(map(operator.is_, settings, plan.settings)):

@@ -42,13 +42,14 @@ _TRIAL_VALUES = 1 << 21
 
 
 def is_built_in(part: Any) -> bool:
-    """Whether a layer or a loss runs only gradcore's code, so that what it does with rows is known."""
+    """Whether a layer, loss, optimizer or schedule runs only gradcore's code, so that what it does is known."""
     part = unwrapped(part)
     if isinstance(part, functools.partial):
         return is_built_in(part.func)
-    if isinstance(part, nn.Module) and (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)):
+    if isinstance(part, nn.Module) and (part._forward_hooks or part._forward_pre_hooks):
         return False
-    return str(getattr(part, "__module__", "")).startswith("gradcore.")
+    methods = [getattr(part, name) for name in ("forward", "step") if hasattr(part, name)]
+    return all(str(getattr(code, "__module__", "")).startswith("gradcore.") for code in (part, *methods))
 
 
 def balancing(totals: HostArray) -> HostArray:

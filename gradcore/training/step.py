@@ -16,6 +16,7 @@ import numpy as np
 from gradcore import nn
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
+from gradcore.core.encore import Encore
 from gradcore.core.errors import needing_memory
 from gradcore.core.op import evaluate, from_array, op, update_each
 from gradcore.core.primitives import Array, Namespace
@@ -24,10 +25,11 @@ from gradcore.core.tensor import Tensor
 from gradcore.data.gather import borrowed
 from gradcore.distributed import DataParallel
 from gradcore.ops import zeros
+from gradcore.optim.stepping import RuleOptimizer
 from gradcore.training.compiling import Compilable
 from gradcore.training.examples import Examples
 from gradcore.training.objective import Objective, is_built_in
-from gradcore.training.settings import TrainerSettings
+from gradcore.training.settings import Schedule, TrainerSettings
 from gradcore.training.state import Learner
 
 
@@ -59,12 +61,13 @@ class Stepper:
         examples: Examples,
         settings: TrainerSettings,
         compiled: bool,
+        schedule: Schedule,
     ) -> None:
         self._learner, self._parallel, self._objective, self._examples = learner, parallel, objective, examples
         self._clip_norm, self._columns = settings.clip_norm, list(map(borrowed, [examples.targets, *examples.inputs]))
         self._batch_size, self.batches = min(settings.batch_size, len(examples)), settings.batches(len(examples))
         self._pieces, self._ranks = min(settings.accumulate, self._batch_size), parallel.world.size
-        self.piece = Compilable(self._run_piece, compiled)
+        self.piece = Compilable(self._run_or_repeat, compiled)
         #: For each piece's slots: the position in the epoch's order, and whether it is more than filling.
         self._slots, self._real = self._lay_out(parallel.world.rank)
         self._counts = self._real.sum(axis=1)
@@ -79,6 +82,7 @@ class Stepper:
         #: The epoch's loss so far, and the batches after which that was still finite.
         self._total, self._finite = make(1, dtype=dtypes.float64), make(1, dtype=dtypes.int64)
         self._uploaded = [np.empty(0)] * len(self._plan)
+        self._encore, self._schedule = Encore(self._backend), schedule
         self.begun = False
 
     @property
@@ -125,6 +129,11 @@ class Stepper:
             self._widths = [width] * len(self._counts)
         else:  # BatchNorm cannot train on a lone row.
             self._widths = [width if count == 1 and normalizes else count for count in self._counts.tolist()]
+        parts = *layers, learner.optimizer, self._schedule
+        hooked = any(p._hooks for p in learner.parameters())
+        #: Whether none of the user's Python is in a step, which is then not worth running each time.
+        self._own = self._plain and self._pieces == self._ranks == 1 and not hooked and all(map(is_built_in, parts))
+        self._encore.rehearse()
         optimized = set(learner.optimizer._parameters())
         self._unoptimized = [p for p in learner.parameters() if p.requires_grad and p not in optimized]
 
@@ -148,6 +157,13 @@ class Stepper:
 
     def finite_batches(self) -> int:
         return int(self._finite.item())
+
+    def _run_or_repeat(self, piece: int, earlier: Tensor | None) -> Tensor | None:
+        optimizer = self._learner.optimizer
+        if not (self._own and isinstance(optimizer, RuleOptimizer)):
+            return self._run_piece(piece, earlier)
+        self._encore.run(lambda: self._run_piece(piece, None), [piece, self._widths[piece], *optimizer._settings()])
+        return None
 
     def _run_piece(self, piece: int, earlier: Tensor | None) -> Tensor | None:
         """Add a piece's loss to that of the batch's `earlier` ones. The last piece takes the step, and gives None."""

@@ -243,7 +243,7 @@ class Trainer:
                 learner=learner,
                 parallel=parallel,
                 scheduler=scheduler,
-                stepper=Stepper(learner, parallel, objective, examples, settings, wanted),
+                stepper=Stepper(learner, parallel, objective, examples, settings, wanted, self._schedule),
                 examples=examples,
                 scorer=None if held_out is None else self._scorer(objective, held_out, seen, passes, world),
                 settings=settings,
