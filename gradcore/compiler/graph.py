@@ -1,4 +1,4 @@
-"""The recorded graph: values that are computed once and never change."""
+"""A tape's graph: values that are computed once and never change."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the recorded graph to a program of kernels."""
+"""From the graph to a program of kernels."""
 
 from __future__ import annotations
 

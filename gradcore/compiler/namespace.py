@@ -20,7 +20,7 @@ Axes = int | Sequence[int] | None
 
 _ALIASES = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 _DTYPES = ("bool", "uint8", "int8", "int16", "int32", "uint32", "int64", "float32", "float64")
-#: A recorded sort takes quadratic time.
+#: A compiled sort takes quadratic time.
 _LONGEST_SORT = 2048
 
 
@@ -51,7 +51,7 @@ class Symbolic:
             return np.dtype(name)
         if _ALIASES.get(name, name) in ELEMENTWISE:
             return partial(elementwise, _ALIASES.get(name, name))
-        raise AttributeError(f"xp.{name} cannot be recorded. Compose it from the functions in compiler/namespace.py.")
+        raise AttributeError(f"xp.{name} cannot be compiled. Compose it from the functions in compiler/namespace.py.")
 
     # Creation
 

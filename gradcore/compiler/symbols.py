@@ -49,7 +49,7 @@ class Symbol:
         return self.seen(self.layout.index(key if isinstance(key, tuple) else (key,)))
 
     def __bool__(self) -> bool:
-        raise CompileError("A formula branched on a value while being recorded. Choose with xp.where.")
+        raise CompileError("A formula branched on a value, which a program cannot do. Choose with xp.where.")
 
     def __matmul__(self, other: Symbol) -> Symbol:
         batch = np.broadcast_shapes(self.shape[:-2], other.shape[:-2])

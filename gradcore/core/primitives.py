@@ -115,7 +115,7 @@ class Primitives:
     def external(self, function: Callable[[Array, Array], None], x: Array, shape: Shape) -> Array:
         """A new array that `function(x, result)` fills, such as by talking to other processes. Both are dense.
 
-        A recording calls it at every replay, in program order, even if the result is not used.
+        A program calls it at every run, in program order, even if the result is not used.
         """
         result = self.empty(shape, dtype=x.dtype)
         function(self.copy(x), result)
