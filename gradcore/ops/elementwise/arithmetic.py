@@ -32,7 +32,7 @@ _both = Op(lambda xp, a, b: a & b, name="mul")
 
 
 def _times(x: Operand, alpha: Operand) -> Operand:
-    # A tensor's value cannot be read while recording.
+    # Comparing a tensor would run the tape.
     return x if not isinstance(alpha, Tensor) and alpha == 1 else x * alpha
 
 
