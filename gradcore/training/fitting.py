@@ -158,13 +158,13 @@ class Fit:
     def _end_epoch(self) -> None:
         at, settings = self.position, self.settings
         self._require_finite_weights()
-        self.parallel._follow_first_rank()
         record = {"epoch": len(at.history) + 1, "loss": at.total / (self.stepper.mass / self._world.size)}
         scores = {"loss": record["loss"]}
         if self.scorer is not None:
             with Generator().manual_seed(0).use():
                 scores = self.scorer()
             record |= {f"val_{name}": value for name, value in scores.items()}
+        self.parallel._follow_first_rank()
         record |= {"lr": float(self.learner.optimizer.param_groups[0]["lr"]), "seconds": at.seconds}
         if not math.isfinite(scores["loss"]):
             self._diverged("the validation loss", at.batch)
