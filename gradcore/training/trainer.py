@@ -286,7 +286,7 @@ class Trainer:
             "data": _fingerprint(examples, held_out),
             "model": {
                 "layers": [type(module).__name__ for module in self.model.modules()],
-                "shapes": {name: tensor.shape for name, tensor in self.model.state_dict().items()},
+                "shapes": {name: t.shape for name, t in self.model.state_dict().items() if isinstance(t, Tensor)},
             },
             "settings": {
                 **settings,

@@ -20,6 +20,14 @@ pytestmark = pytest.mark.usefixtures("table", "eagerly", "no_pictures")
 TRAIN = "train t.csv --target y --hidden 8 --epochs 2"
 
 
+@pytest.mark.parametrize(("reader", "command"), [("read", f"{TRAIN} --out new"), ("read_queries", "predict old t.csv")])
+def test_a_lack_of_memory_for_the_data_is_not_put_down_to_the_model(monkeypatch, reader, command):
+    run(f"{TRAIN} --out old")
+    monkeypatch.setattr(f"gradcore.training.tables.problem.TableProblem.{reader}", lambda *_: np.empty(1 << 60, "B"))
+    message = run(command, status=1).stderr
+    assert ("Out of memory for reading t.csv" in message, "batch" in message) == (True, False)
+
+
 def test_a_quantity_is_learned_and_predicted_in_its_own_units():
     found = report("train t.csv --target y --hidden 32 --epochs 60 --lr 0.02 --dropout 0")
     assert (found["device"], found["compiled"], found["epochs"], found["rows"]) == ("cpu", False, 60, 61)

@@ -232,3 +232,27 @@ def test_an_override_of_train_that_freezes_a_part_is_called_before_the_first_ste
     model = Freezing(nn.BatchNorm1d(2), nn.Linear(2, 1))
     Trainer(model, epochs=2).fit(X, Y, validation=(X, Y))
     assert model[0].num_batches_tracked.item() == 0
+
+
+def test_state_that_is_no_tensor_is_restored_and_resumed(tmp_path):
+    class Counting(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 1)
+            self.notes = {"rows": []}
+
+        def forward(self, x):
+            self.notes["rows"] += [len(x)] * self.training
+            return super().forward(x)
+
+        def state_dict(self):
+            return super().state_dict() | {"notes": self.notes}
+
+        def load_state_dict(self, state, strict=True):
+            self.notes = state.pop("notes")
+            return super().load_state_dict(state, strict)
+
+    for _ in ("fit", "resume"):
+        model = Counting()
+        trainer = Trainer(model, None, optim.SGD(model.parameters(), lr=0), epochs=3, batch_size=8, seed=0)
+        trainer.fit(X, Y, validation=(X, Y), out=tmp_path, resume=True)
+        assert model.notes == gradcore.load(tmp_path / "model.safetensors")["notes"] == {"rows": [8, 4]}
