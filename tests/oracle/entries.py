@@ -1,0 +1,178 @@
+"""The entries of `op_db`, `module_db` and `optim_db` as trials. An entry that gradcore lacks has none."""
+
+import functools
+import inspect
+import itertools
+import types
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_optimizers import optim_db
+
+import gradcore
+from tests.oracle.trials import Trial, flattened, outcome
+
+FLOATS = (torch.float32, torch.float64)
+DTYPES = (*FLOATS, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool)
+#: Larger samples only test PyTorch's own ways of dividing work.
+MOST_ELEMENTS = 20_000
+#: The results that PyTorch leaves open, by op.
+OPEN = {"empty": "output$", "empty_like": "output$", "new_empty": "output$"}
+#: The same among equal elements, which only integers and booleans have in these samples.
+OPEN_AMONG_TIES = {"topk": r"output\[1\]$", "median": r"output\[1\]$"}
+
+
+def spread(items, most):
+    """At most so many, evenly through the list. The step is odd, so as not to follow a flag that alternates."""
+    return items[:: -(-len(items) // most) | 1] if items and most else items
+
+
+def _with_globals(function, **names):
+    """A table's own lambda, written in terms of another library."""
+    scope = function.__globals__ | names
+    return types.FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+
+
+def _named(lib, path):
+    found = functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), lib)
+    return found if callable(found) and not isinstance(found, type) else None
+
+
+# Ops
+
+
+def _spellings(entry):
+    """Each way to call the op that gradcore has too, as a function from a library to the callable."""
+    found = {}
+    if inspect.isfunction(entry.op) and entry.op.__name__ == "<lambda>":
+        if _named(gradcore, entry.name) or hasattr(gradcore.Tensor, entry.name):
+            unseeded = {"wrapper_set_seed": lambda function, *args, **options: function(*args, **options)}
+            found[entry.name] = lambda lib: _with_globals(entry.op, torch=lib, **unseeded)
+        names = []
+    else:
+        names = [entry.name, *(alias.name for alias in entry.aliases)]
+    for path in [spelling for name in names for spelling in (name, f"Tensor.{name}", f"Tensor.{name}_")]:
+        if _named(torch, path) and _named(gradcore, path) and (found or path.endswith(entry.name)):
+            found[path] = functools.partial(_named, path=path)
+    return found
+
+
+def _op_trial(spelling, function_in, sample, inputs):
+    function, (first, args, options) = function_in(inputs.lib), inputs((sample.input, sample.args, sample.kwargs))
+    if spelling.endswith("_") and not spelling.endswith("__"):
+        return lambda: outcome(inputs, function(first.clone(), *args, **options))
+    return lambda: outcome(inputs, function(first, *args, **options))
+
+
+def _tensors(sample):
+    return [x for x in flattened("", (sample.input, sample.args)).values() if torch.is_tensor(x)]
+
+
+def _samples(entry, dtype, most):
+    tracks = dtype in FLOATS and entry.supports_autograd
+    usual = list(entry.sample_inputs("cpu", dtype, requires_grad=tracks))
+    # These begin with the usual ones, and go on to special values and mixed dtypes.
+    further = itertools.islice(entry.reference_inputs("cpu", dtype), len(usual), None)
+    for samples in (usual, further):
+        for sample in spread([s for s in samples if sum(x.numel() for x in _tensors(s)) <= MOST_ELEMENTS], most):
+            for x in _tensors(sample) if tracks and samples is further else ():
+                x.requires_grad_(x.is_floating_point())
+            yield sample
+
+
+def _op_trials(entry, most):
+    spellings = list(_spellings(entry).items())
+    for dtype in [dtype for dtype in DTYPES if spellings and dtype in entry.supported_dtypes("cpu")]:
+        left_open = (OPEN if dtype in FLOATS else OPEN | OPEN_AMONG_TIES).get(entry.name, Trial.open)
+        for n, sample in enumerate(_samples(entry, dtype, most and (most if dtype is torch.float32 else most // 8))):
+            ways = [(*spellings[0], False)]
+            if dtype is torch.float32 or not most:
+                ways.append((*spellings[(n + 1) % len(spellings)], True))
+            for spelling, function_in, strided in ways:
+                if torch.is_tensor(sample.input) or not spelling.startswith("Tensor."):
+                    label = f"{spelling}{', strided' * strided}, {dtype}, {sample.summary()}"
+                    yield Trial(label, functools.partial(_op_trial, spelling, function_in, sample), strided, left_open)
+
+
+# Modules
+
+
+def _module_trial(name, sample, dtype, training, inputs):
+    lib, making, calling = inputs.lib, sample.constructor_input, sample.forward_input
+    module = getattr(lib.nn, name)(*inputs(making.args), **inputs(making.kwargs)).to(inputs(dtype)).train(training)
+    rng = np.random.default_rng(1)
+    for parameter in module.parameters():
+        parameter.data.copy_(lib.tensor(rng.normal(size=parameter.shape) * inputs.scale))
+    args, options = inputs((calling.args, calling.kwargs))
+    return lambda: outcome(inputs, module(*args, **options), module.parameters()) | dict(module.state_dict())
+
+
+def _module_trials(entry, most):
+    name = entry.module_cls.__name__
+    modes = (True, False) if entry.train_and_eval_differ else (True,)
+    for dtype, training in itertools.product(FLOATS, modes) if hasattr(gradcore.nn, name) else ():
+        torch.manual_seed(0)
+        samples = entry.module_inputs_func(entry, device="cpu", dtype=dtype, requires_grad=True, training=training)
+        for n, sample in spread(list(enumerate(samples)), most):
+            label = f"{dtype}, training={training}, sample {n} {sample.desc} {sample.constructor_input.kwargs}"
+            yield Trial(label, functools.partial(_module_trial, name, sample, dtype, training), strided=n % 2 == 1)
+
+
+# Optimizers
+
+
+def _optimizer_trial(name, options, schedules, dtype, inputs):
+    lib, rng = inputs.lib, np.random.default_rng(2)
+    weights, targets = (
+        [inputs(torch.tensor(rng.normal(size=shape), dtype=dtype, requires_grad=trained)) for shape in ((3, 4), (5, 2))]
+        for trained in (True, False)
+    )
+    optimizer = getattr(lib.optim, name)(weights, **inputs(options))
+    schedulers = [_with_globals(make, **_schedules(lib))(optimizer) for make in schedules]
+
+    def closure():
+        optimizer.zero_grad()
+        loss = sum(((w - target) ** 2 + w.sin()).sum() for w, target in zip(weights, targets, strict=True))
+        loss.backward()
+        return loss
+
+    def run():
+        # PyTorch's Muon rounds to bfloat16, which would hide any small mistake.
+        with mock.patch.object(torch.Tensor, "bfloat16", torch.Tensor.clone):
+            for step in range(2 if name == "LBFGS" else 5):
+                optimizer.step(closure)
+                for scheduler in schedulers:
+                    scheduler.step(*[step] * isinstance(scheduler, lib.optim.lr_scheduler.ReduceLROnPlateau))
+        results = flattened("weight", weights) | {"lr": float(optimizer.param_groups[0]["lr"])}
+        for n, w in enumerate(weights):
+            state = optimizer.state[w].items()
+            results |= {f"{key}[{n}]": x for key, x in state if getattr(x, "shape", None) == w.shape}
+        return results
+
+    return run
+
+
+def _schedules(lib):
+    return {name: value for name, value in vars(lib.optim.lr_scheduler).items() if not name.startswith("_")}
+
+
+def _optimizer_trials(entry, most):
+    if not hasattr(gradcore.optim, entry.name):
+        return
+    lacking = _schedules(torch).keys() - _schedules(gradcore).keys()
+    chains = [c for c in entry.scheduler_inputs if not any(lacking & set(make.__code__.co_names) for make in c)]
+    for dtype in FLOATS:
+        for sample, chain in itertools.product(entry.optim_inputs_func(device="cpu", dtype=dtype), [(), *chains]):
+            label = f"{dtype}, {sample.kwargs}, {[make.__code__.co_names for make in chain]}"
+            yield Trial(label, functools.partial(_optimizer_trial, entry.name, sample.kwargs, chain, dtype))
+
+
+#: For each table: its entries by name, and the function that gives an entry's trials.
+TABLES = {
+    "op_db": ({entry.full_name: entry for entry in op_db}, _op_trials),
+    "module_db": ({entry.name: entry for entry in module_db}, _module_trials),
+    "optim_db": ({entry.name: entry for entry in optim_db}, _optimizer_trials),
+}

@@ -1,0 +1,214 @@
+"""One computation on both libraries, and what it means for their results to agree."""
+
+import os
+import re
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from unittest import mock
+
+import numpy as np
+import torch
+
+import gradcore
+from gradcore.core.dtypes import DTYPES
+
+#: What the inputs are multiplied by for a replay. It keeps their signs, their order and their range.
+REPLAY_SCALE = 0.75
+#: Relative and absolute.
+_TOLERANCES = {"float32": (2e-4, 2e-5), "float64": (1e-9, 1e-10)}
+
+
+class NotOffered(Exception):
+    """A sample needs a dtype that gradcore has no name for, so nobody could write it."""
+
+
+class Inputs:
+    """Makes a library's own copies of a sample's arguments, and remembers the tensors among them."""
+
+    def __init__(self, lib, scale=1.0, strided=False):
+        self.lib, self.scale, self.strided = lib, scale, strided
+        self.tensors, self.leaves = [], []
+
+    def __call__(self, value):
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value)
+        if isinstance(value, torch.dtype):
+            if (name := str(value).removeprefix("torch.")) not in DTYPES:
+                raise NotOffered(name)
+            return getattr(self.lib, name)
+        if isinstance(value, complex) or (isinstance(value, torch.layout) and value is not torch.strided):
+            raise NotOffered(value)
+        if isinstance(value, torch.device):
+            return self.lib.device(str(value))
+        if isinstance(value, torch.Size):
+            return self.lib.Size(value)
+        if isinstance(value, list | tuple):
+            return type(value)(map(self, value))
+        return {name: self(item) for name, item in value.items()} if isinstance(value, dict) else value
+
+    def _tensor(self, given):
+        self((given.dtype, given.layout))
+        values = given.detach().numpy().copy()
+        if values.dtype.kind == "f":
+            values *= self.scale
+        strided = self.strided and values.ndim > 0
+        stored = np.stack([np.zeros_like(values.T), values.T], -1).copy() if strided else values
+        leaf = self.lib.tensor(stored, requires_grad=given.requires_grad)
+        self.tensors.append(leaf[..., 1].permute(*reversed(range(values.ndim))) if strided else leaf)
+        self.leaves += [leaf] * given.requires_grad
+        return self.tensors[-1]
+
+
+@dataclass
+class Trial:
+    """`prepare(inputs)` makes the arguments, and gives a function that computes a dict of results from them."""
+
+    label: str
+    prepare: Callable[[Inputs], Callable[[], dict]]
+    strided: bool = False
+    #: Patterns for the results whose values PyTorch leaves open. Their shapes and dtypes still count.
+    open: str = "(?!)"
+
+    def ready(self, lib, scale=1.0):
+        return self.prepare(Inputs(lib, scale, self.strided))
+
+    def expected(self, scale=1.0):
+        """PyTorch's results, and whether it drew random numbers for them. None if it has no answer."""
+        try:
+            run, state = self.ready(torch, scale), torch.get_rng_state()
+            return _read(run()), not torch.equal(state, torch.get_rng_state())
+        except (NotOffered, RuntimeError, ValueError, TypeError, IndexError):
+            return None
+
+    def difference(self, results, expected):
+        (theirs, is_random), ours = expected, _read(results)
+        if ours.keys() != theirs.keys():
+            return f"it has {sorted(ours.keys() - theirs.keys())} and lacks {sorted(theirs.keys() - ours.keys())}"
+        for name in theirs:
+            if found := _difference(ours[name], theirs[name], not (is_random or re.match(self.open, name))):
+                return f"{name}: {found}"
+        return None
+
+
+def flattened(name, value):
+    if isinstance(value, list | tuple):
+        return {key: x for n, item in enumerate(value) for key, x in flattened(f"{name}[{n}]", item).items()}
+    return {name: value}
+
+
+def outcome(inputs, returned, trained=()):
+    """What a call gave, which inputs' memory that shows, the inputs afterwards, and the gradients."""
+    lib, results = inputs.lib, flattened("output", returned)
+    outputs = {name: x for name, x in results.items() if isinstance(x, lib.Tensor)}
+    for name, x in outputs.items():
+        results[f"{name} requires a gradient"] = x.requires_grad
+        results[f"{name} is a view of"] = [n for n, given in enumerate(inputs.tensors) if _overlap(x, given)]
+    if tracked := [x for x in outputs.values() if x.requires_grad]:
+        rng = np.random.default_rng(0)
+        lib.autograd.backward(tracked, [lib.tensor(rng.normal(size=x.shape), dtype=x.dtype) for x in tracked])
+    grads = [lib.zeros_like(x) if x.grad is None else x.grad for x in (*inputs.leaves, *trained)]
+    return results | flattened("input", inputs.tensors) | flattened("gradient", grads)
+
+
+def _overlap(a, b):
+    if not a.numel() or not b.numel():
+        return False
+    if isinstance(a, torch.Tensor):
+        return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+    return a._storage is b._storage  # Asking for an array would run the tape.
+
+
+def _read(results):
+    kinds = torch.Tensor | gradcore.Tensor
+    return {name: x.detach().numpy().copy() if isinstance(x, kinds) else x for name, x in results.items()}
+
+
+def _difference(ours, theirs, compare_values):
+    if type(ours) is not type(theirs):
+        return f"{type(ours).__name__}, not {type(theirs).__name__}"
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return f"{ours.dtype}{list(ours.shape)}, not {theirs.dtype}{list(theirs.shape)}"
+    if not compare_values:
+        return None
+    with np.errstate(all="ignore"):
+        limits = _TOLERANCES.get(theirs.dtype.name)
+        differs = ~np.isclose(ours, theirs, *limits, equal_nan=True) if limits else ours != theirs
+    if differs.any():
+        return f"{ours[differs][:3]}, not {theirs[differs][:3]}, at {np.argwhere(differs)[:3].tolist()}"
+    return None
+
+
+@dataclass
+class Verdict:
+    """How one entry of a table fared."""
+
+    name: str
+    exists: bool = True
+    #: The trials that agreed op by op.
+    agreed: list[Trial] = field(default_factory=list)
+    replays: int = 0
+    #: Each refusal's message, by trial.
+    refusals: dict[str, str] = field(default_factory=dict)
+    #: Wrong results and crashes.
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def standing(self):
+        if self.faults:
+            return "wrong"
+        return "refused" if self.refusals else "right" if self.agreed else "absent"
+
+
+def _is_refusal(error):
+    """Raised on purpose, or by Python itself about an argument that it names."""
+    unknown_keyword = isinstance(error, TypeError) and "unexpected keyword argument" in str(error)
+    return isinstance(error, gradcore.GradcoreError) or unknown_keyword
+
+
+def _crash(error):
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r} at {place.filename}:{place.lineno}"
+
+
+def judge_op_by_op(name: str, trials: Iterator[Trial]) -> Verdict:
+    verdict = Verdict(name)
+    with mock.patch.dict(os.environ, GRADCORE_COMPILE="0"):
+        for trial in trials:
+            if (expected := trial.expected()) is None:
+                continue
+            try:
+                fault = trial.difference(trial.ready(gradcore)(), expected)
+            except Exception as error:
+                if _is_refusal(error):
+                    verdict.refusals[trial.label] = str(error)
+                    continue
+                fault = _crash(error)
+            if fault:
+                verdict.faults.append(f"{trial.label}: {fault}")
+            else:
+                verdict.agreed.append(trial)
+    return verdict
+
+
+def judge_replayed(chosen: Sequence[tuple[Verdict, Trial]]) -> None:
+    """Compile the trials together, which shares a run of the C compiler, and then call that on other values."""
+    together = gradcore.compile(lambda runs: [run() for run in runs])
+    for scale in (1.0, REPLAY_SCALE):
+        try:
+            # A trial that reads a value splits the tape, and each piece is to be compiled.
+            with mock.patch("gradcore.core.player.MOST_PROGRAMS_ON_REQUEST", 1 << 20):
+                results = together([trial.ready(gradcore, scale) for _, trial in chosen])
+        except Exception as error:
+            if len(chosen) == 1:
+                chosen[0][0].faults.append(f"{chosen[0][1].label}, compiled: {_crash(error)}")
+            else:
+                judge_replayed(chosen[: len(chosen) // 2])
+                judge_replayed(chosen[len(chosen) // 2 :])
+            return
+        for (verdict, trial), result in zip(chosen, results, strict=True):
+            if (expected := trial.expected(scale)) and (fault := trial.difference(result, expected)):
+                verdict.faults.append(f"{trial.label}, compiled and scaled by {scale}: {fault}")
+    for verdict, _ in chosen:
+        verdict.replays += 1
