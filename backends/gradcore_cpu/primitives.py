@@ -94,3 +94,7 @@ class NumpyPrimitives(Primitives):
     def windows(self, x: Array, axis: int, size: int, step: int = 1, dilation: int = 1) -> Array:
         shape, strides, _ = Layout(x.shape, x.strides).windows(axis, size, step, dilation)
         return np.lib.stride_tricks.as_strided(x, shape, strides, subok=True, writeable=False)
+
+    def diagonal(self, x: Array) -> Array:
+        shape, strides, _ = Layout(x.shape, x.strides).diagonal()
+        return np.lib.stride_tricks.as_strided(x, shape, strides, subok=True)

@@ -52,6 +52,10 @@ class CupyPrimitives(Primitives):
         shape, strides, _ = Layout(x.shape, x.strides).windows(axis, size, step, dilation)
         return self._library.ndarray(shape, x.dtype, x.data, strides)
 
+    def diagonal(self, x: Array) -> Array:
+        shape, strides, _ = Layout(x.shape, x.strides).diagonal()
+        return self._library.ndarray(shape, x.dtype, x.data, strides)
+
     def check_index(self, index: Array, low: int, high: int, what: str, ignored: int | None = None) -> None:
         if index.size:
             index = index if ignored is None else self.where(index == ignored, low, index)

@@ -119,6 +119,9 @@ class Symbolic:
     def windows(self, x: Symbol, axis: int, size: int, step: int = 1, dilation: int = 1) -> Symbol:
         return x.seen(x.layout.windows(axis, size, step, dilation))
 
+    def diagonal(self, x: Symbol) -> Symbol:
+        return x.seen(x.layout.diagonal())
+
     # Reductions
 
     sum, prod = _reduction("add"), _reduction("multiply")

@@ -36,6 +36,16 @@ class Layout(NamedTuple):
         """Whether some axis is broadcast."""
         return any(n > 1 and stride == 0 for n, stride in zip(self.shape, self.strides, strict=True))
 
+    @property
+    def may_overlap(self) -> bool:
+        """False if each axis steps over all that the finer ones reach, so that no element is shown twice."""
+        reach = 0
+        for stride, n in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if n > 1 and stride <= reach:
+                return 0 not in self.shape
+            reach += stride * (n - 1)
+        return False
+
     def permute(self, axes: Sequence[int]) -> Layout:
         """Reorder the axes. An axis left out stays at its first element."""
         return Layout(tuple([self.shape[a] for a in axes]), tuple([self.strides[a] for a in axes]), self.offset)
@@ -75,6 +85,10 @@ class Layout(NamedTuple):
         shape[axis] = (shape[axis] - dilation * (size - 1) - 1) // step + 1
         strides[axis] *= step
         return Layout(tuple(shape), tuple(strides), self.offset)
+
+    def diagonal(self) -> Layout:
+        """Walk the last two axes, which are equally long, together."""
+        return Layout(self.shape[:-1], (*self.strides[:-2], self.strides[-2] + self.strides[-1]), self.offset)
 
     def merged(self) -> Layout:
         """The same elements in the same order, on as few axes as possible."""

@@ -23,6 +23,9 @@ _CREATORS = frozenset({"arange", "asarray", "empty", "full", "ones", "zeros"})
 
 
 def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
+    """`what` names the index, or is whole sentences about a value that was turned into one to be checked."""
+    if what.endswith("."):
+        return OutOfRangeError(what)
     allowed = f"It must be from {low} to {high - 1}." if low < high else "The dimension is empty."
     return OutOfRangeError(f"{what} {value} is out of range. {allowed}")
 
@@ -92,6 +95,11 @@ class Primitives:
         reach = (x.shape[axis] - dilation * (size - 1) - 1) // step * step + 1
         starts = range(0, size * dilation, dilation)
         return self.stack([x[(*[slice(None)] * axis, slice(at, at + reach, step), ...)] for at in starts], axis=-1)
+
+    def diagonal(self, x: Array) -> Array:
+        """The main diagonal of each square matrix in the last two axes."""
+        size = x.shape[-1]
+        return self.reshape(x, (*x.shape[:-2], size * size))[..., :: size + 1]
 
     def contract(self, a: Array, b: Array, batch: int, depth: int) -> Array:
         """A matrix product whose every role may span several axes.
