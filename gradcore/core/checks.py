@@ -30,8 +30,8 @@ def checked_axis(name: str, dim: int, ndim: int) -> int:
     return operator.index(dim) % count
 
 
-def checked_axes(name: str, dim: Dims, ndim: int) -> Shape:
-    """The sorted axes that a user's `dim` names; None or nothing names them all."""
+def checked_axes(name: str, dim: Dims, ndim: int, empty_is_all: bool = True) -> Shape:
+    """The sorted axes that a user's `dim` names. None names them all, and for most of PyTorch's ops so does `()`."""
     if dim is None:
         return tuple(range(ndim))
     if type(dim) is int and -ndim <= dim < ndim:
@@ -40,7 +40,7 @@ def checked_axes(name: str, dim: Dims, ndim: int) -> Shape:
     axes = [checked_axis(name, d, ndim) for d in dims]
     if len(set(axes)) < len(axes):
         raise ArgumentError(f"{name} got dim={dim}, which names a dimension twice.")
-    return tuple(sorted(axes)) if axes and ndim else tuple(range(ndim))
+    return tuple(sorted(axes)) if ndim and (axes or not empty_is_all) else tuple(range(ndim))
 
 
 def integers(name: str, values: Sequence[Any]) -> Shape:

@@ -9,7 +9,7 @@ from gradcore.core.form import Form
 from gradcore.core.layout import dense
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Operation
-from gradcore.core.views import Expand, Reshape, read_through, write_through
+from gradcore.core.views import Repeating, Reshape, read_through, write_through
 
 if TYPE_CHECKING:
     from gradcore.core.arena import Arena
@@ -68,10 +68,10 @@ def _new_values(
 
 
 def _write(backend: Backend, whole: Array, form: Form, value: Array) -> None:
-    kinds = {type(view) for view in form.views}
+    kinds = {Repeating if isinstance(view, Repeating) else type(view) for view in form.views}
     if not kinds:
         backend.write(whole, value)
-    elif backend.views_alias and Expand not in kinds and (Reshape not in kinds or _is_dense(backend, whole)):
+    elif backend.views_alias and Repeating not in kinds and (Reshape not in kinds or _is_dense(backend, whole)):
         backend.write(read_through(backend.xp, whole, form.views), value)
     else:
         backend.write(whole, backend.evaluate(write_through, (whole, value, form.views), {}))

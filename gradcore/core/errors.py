@@ -23,8 +23,8 @@ class DTypeError(GradcoreError, TypeError):
     """A value has the wrong type or dtype."""
 
 
-class OutOfRangeError(GradcoreError, IndexError):
-    """An index, label or dimension is out of range."""
+class OutOfRangeError(GradcoreError, IndexError, RuntimeError):
+    """An index, label or dimension is out of range, or a value is, such as an integer divisor of 0."""
 
 
 class DeviceError(GradcoreError, RuntimeError):

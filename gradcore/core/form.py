@@ -9,16 +9,33 @@ from typing import TYPE_CHECKING, Any
 
 from gradcore.core.dtypes import dtype
 from gradcore.core.layout import Layout, Shape, dense
-from gradcore.core.views import Index, View
+from gradcore.core.views import Index, Repeating, View
 
 if TYPE_CHECKING:
     from gradcore.core.backend import Backend
 
 
+_item = tuple.__getitem__
+
+
 class Size(tuple[int, ...]):
-    """A tensor's shape: a tuple that `Tensor(...)` can tell from data."""
+    """A tensor's shape: a tuple that `Tensor(...)` can tell from data. So are its slices, sums and multiples."""
 
     __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return Size(_item(self, key)) if type(key) is slice else _item(self, key)
+
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, times: Any) -> Size:
+        return Size(tuple(self) * times)
+
+    __rmul__ = __mul__
 
     def numel(self) -> int:
         """The number of elements."""
@@ -45,6 +62,11 @@ class Form:
     def whole(self) -> Form:
         """The form of the storage."""
         return self if self.base is None else self.base.whole
+
+    @cached_property
+    def may_overlap(self) -> bool:
+        """Whether it may show some element twice."""
+        return any(isinstance(view, Repeating) for view in self.views) and self.layout.may_overlap
 
     @cached_property
     def window(self) -> Form | None:

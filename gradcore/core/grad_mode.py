@@ -59,8 +59,8 @@ def enable_grad() -> _GradMode:
 
 
 def inference_mode(mode: bool = True) -> _GradMode:
-    """The same as `no_grad`."""
-    return _GradMode(not mode and context.grad_enabled)
+    """`no_grad`, or with False `enable_grad`."""
+    return _GradMode(not mode)
 
 
 class set_grad_enabled(_GradMode):

@@ -12,7 +12,7 @@ from gradcore.core.form import Form, viewed
 from gradcore.core.layout import Shape
 from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor, showing
-from gradcore.core.views import Expand, Index, Permute, Reshape, View
+from gradcore.core.views import Diagonal, Expand, Index, Permute, Reshape, View, Windows
 
 Edge: TypeAlias = "GradNode | Tensor"
 
@@ -49,9 +49,9 @@ class GradNode:
 
 
 class Piece(NamedTuple):
-    """A gradient for a tensor of `shape` that is zero outside one slice or broadcast of it."""
+    """A gradient for a tensor of `shape` that comes from one view of it."""
 
-    view: Index | Expand
+    view: Index | Expand | Diagonal | Windows
     grad: Tensor
     shape: Shape
 
@@ -68,7 +68,7 @@ class ViewNode(GradNode):
     def backward(self, grad: Tensor) -> Sequence[Tensor | Piece]:
         assert self.form.base is not None
         view, shape = self.form.views[-1], tuple(self.form.base.shape)
-        if isinstance(view, Index | Expand):
+        if not isinstance(view, Permute | Reshape):
             return [Piece(view, grad, shape)]
         return [seen(grad, view.inverse() if isinstance(view, Permute) else Reshape(shape))]
 

@@ -11,7 +11,7 @@ from gradcore.core.op import Op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor
-from gradcore.core.views import Index, Reshape, View, sum_to_shape, write_through
+from gradcore.core.views import Expand, Index, Reshape, View, sum_to_shape, write_through
 
 
 class Band(NamedTuple):
@@ -69,7 +69,7 @@ _in_bands = Op(_banded, name="the gradient of slices", public=False)
 _without_places = Op(_blanked, name="the gradient of in-place changes", public=False)
 _unbroadcast = Op(lambda xp, grad, *, shape: sum_to_shape(xp, grad, shape), name="the gradient of expand", public=False)
 _in_slice = Op(
-    lambda xp, grad, *, view, shape: view.write(xp, xp.zeros(shape, dtype=grad.dtype), grad),
+    lambda xp, grad, *, view, shape: view.gradient(xp, grad, shape),
     name="the gradient of a slice",
     public=False,
 )
@@ -99,7 +99,7 @@ class Parts:
                 self.bands[band] = grad if earlier is None else add(earlier, _shaped(grad, earlier.shape))
                 return
             grad = (
-                _in_slice(grad, view=view, shape=shape) if isinstance(view, Index) else _unbroadcast(grad, shape=shape)
+                _unbroadcast(grad, shape=shape) if isinstance(view, Expand) else _in_slice(grad, view=view, shape=shape)
             )
         self._zero_blanks()
         self.whole = grad if self.whole is None else add(self.whole, grad)

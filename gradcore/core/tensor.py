@@ -13,10 +13,11 @@ import numpy as np
 
 from gradcore.core import dtypes
 from gradcore.core.backend import Backend, HostArray
-from gradcore.core.checks import checked_axis, checked_shape
+from gradcore.core.checks import checked_axis
+from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for, device
-from gradcore.core.errors import AutogradError, DTypeError, ShapeError
-from gradcore.core.form import Form, Size, form_of, viewed
+from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from gradcore.core.form import Form, form_of, viewed
 from gradcore.core.layout import Layout, Shape
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Update
@@ -73,14 +74,6 @@ class TensorBase(Elements):
     #: The memory of the last gradient.
     _grad_buffer: Storage | None
 
-    def __init__(self, *data: Any) -> None:
-        """`Tensor([1, 2])` holds those values, and `Tensor(2, 3)` zeros of that shape, in the default dtype."""
-        backend, dtype = backend_for(None), dtypes.get_default_dtype()
-        if len(data) > 1 or (data and isinstance(data[0], int | Size)):
-            data = (np.zeros(checked_shape("Tensor", data)),)
-        array = backend.from_host(np.asarray(data[0] if data else (), dtype=dtype.numpy))
-        self._set(holding(array), form_of(backend, array.shape, dtype))
-
     def _set(self, storage: Storage, form: Form) -> None:
         self._storage = storage
         self._form = form
@@ -102,8 +95,11 @@ class TensorBase(Elements):
 
     def _write(self, value: Elements) -> None:
         """Overwrite the values, and leave the history alone. `value` broadcasts to this shape."""
-        if self._form.views and self._form.layout.repeats:
-            raise ShapeError("Cannot write to an expanded tensor, whose elements share memory. Call clone() first.")
+        if self._form.may_overlap and (value._form.shape or self._form.layout.repeats):
+            raise ShapeError(
+                "Cannot write to an expanded tensor, or to overlapping windows: their elements share memory. "
+                "Call clone() first."
+            )
         tapes.on[self._form.backend].write(_write, [(self, value)])
 
     def _layout(self) -> Layout:
@@ -114,12 +110,16 @@ class TensorBase(Elements):
         """The values on the CPU, only for reading at once."""
         return self._form.backend.to_host(self._read())
 
+    def _is_temporary(self) -> bool:
+        """Whether a rewind of its arena will free it."""
+        self._storage.settle()
+        return self._storage.temporary and not self._storage.permanent
+
     @property
     def array(self) -> Array:
         """The array of the tensor's own library. It shares memory, unless the tensor is an arena's temporary."""
         storage, backend = self._storage, self._form.backend
-        storage.settle()
-        if storage.temporary and not storage.permanent:
+        if self._is_temporary():
             return backend.export(backend.copy(self._read()))[0]
         if storage.foreign and backend.synchronous:
             return self._read()
@@ -144,11 +144,24 @@ class TensorBase(Elements):
         return self._host().tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if self.requires_grad and context.grad_enabled:
+            raise AutogradError(
+                "NumPy would lose this tensor's gradient. Use gradcore's own function, or pass x.detach() or x.numpy()."
+            )
+        if copy is False and (self.device.type != "cpu" or self._is_temporary()):
+            raise ArgumentError("NumPy can only copy this tensor: it is not on the CPU, or an arena will free it.")
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        array = self.array
+        # PyTorch aborts on a negative stride.
+        runs_backwards = min(self._backend.strides(array), default=0) < 0
+        if options.get("copy") is False and (runs_backwards or self._is_temporary()):
+            raise BufferError("This tensor can only be copied: it has a negative stride, or an arena will free it.")
+        if runs_backwards:
+            array = self._backend.copy(array)
         # Inside `evaluate`, the library orders the consumer's stream after the one that computed the values.
-        return self._backend.evaluate(lambda xp, x: x.__dlpack__(**options), (self.array,), {})
+        return self._backend.evaluate(lambda xp, x: x.__dlpack__(**options), (array,), {})
 
     def __dlpack_device__(self) -> Any:
         return self._read().__dlpack_device__()
@@ -241,7 +254,7 @@ class TensorBase(Elements):
 
     def is_contiguous(self) -> bool:
         """Whether the elements lie in row-major order, with no gaps."""
-        return not self._form.views or self._form.layout.is_dense
+        return not self._form.views or self._form.layout.is_dense or 0 in self.shape
 
     def is_floating_point(self) -> bool:
         """Whether the dtype is `float32` or `float64`."""

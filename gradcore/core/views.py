@@ -1,4 +1,4 @@
-"""The four ways that a tensor can show another's memory.
+"""The ways that a tensor can show another's memory.
 
 Each can be read and written through as a pure function. That gives views one meaning on libraries whose arrays do
 not alias, and in generated code.
@@ -73,11 +73,52 @@ class Index(NamedTuple):
     def write(self, xp: Namespace, x: Array, value: Array) -> Array:
         return xp.update(x, self.key, value)
 
+    def gradient(self, xp: Namespace, grad: Array, shape: Shape) -> Array:
+        return self.write(xp, xp.zeros(shape, dtype=grad.dtype), grad)
+
     def layout(self, layout: Layout) -> Layout:
         return layout.index(self.key)
 
 
-View = Reshape | Permute | Expand | Index
+class Diagonal(NamedTuple):
+    """Of the last two axes, which are equally long."""
+
+    def read(self, xp: Namespace, x: Array) -> Array:
+        return xp.diagonal(x)
+
+    def write(self, xp: Namespace, x: Array, value: Array) -> Array:
+        places = xp.arange(x.shape[-1], dtype=xp.int64)
+        return xp.where(places[:, None] == places, value[..., None], x)
+
+    def gradient(self, xp: Namespace, grad: Array, shape: Shape) -> Array:
+        return self.write(xp, xp.zeros(shape, dtype=grad.dtype), grad)
+
+    def layout(self, layout: Layout) -> Layout:
+        return layout.diagonal()
+
+
+class Windows(NamedTuple):
+    axis: int
+    size: int
+    step: int
+
+    def read(self, xp: Namespace, x: Array) -> Array:
+        return xp.windows(x, *self)
+
+    def gradient(self, xp: Namespace, grad: Array, shape: Shape) -> Array:
+        to_front = Permute((self.axis, *[axis for axis in range(len(shape)) if axis != self.axis]))
+        grad = xp.permute_dims(grad, (self.axis, len(shape), *to_front.axes[1:]))
+        places = xp.reshape(xp.windows(xp.arange(shape[self.axis], dtype=xp.int64), 0, self.size, self.step), (-1,))
+        totals = xp.scatter(places, xp.reshape(grad, (places.shape[0], *grad.shape[2:])), shape[self.axis])
+        return to_front.inverse().read(xp, totals)
+
+    def layout(self, layout: Layout) -> Layout:
+        return layout.windows(*self, dilation=1)
+
+
+View = Reshape | Permute | Expand | Index | Diagonal | Windows
+#: The views that may show an element twice. Their arrays are only for reading.
+Repeating = Expand | Windows
 
 
 def read_through(xp: Namespace, x: Array, views: Sequence[View]) -> Array:
@@ -90,7 +131,7 @@ def write_through(xp: Namespace, x: Array, value: Array, views: Sequence[View]) 
     """A new `x` in which the part that `views` show is `value`."""
     if not views:
         return xp.broadcast_to(value, x.shape)
-    if isinstance(views[0], Expand):
+    if isinstance(views[0], Repeating):
         return _written_by_position(xp, x, value, views)
     return views[0].write(xp, x, write_through(xp, views[0].read(xp, x), value, views[1:]))
 

@@ -109,7 +109,7 @@ def _converter(name: str, dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
     def convert(self: Tensor) -> Tensor:
         return cast(self, dtype)
 
-    convert.__name__, convert.__doc__ = name, f"The tensor as {dtype.name}."
+    convert.__name__, convert.__qualname__, convert.__doc__ = name, name, f"The tensor as {dtype.name}."
     return convert
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_jax_array, is_torch_array
 
 from gradcore.core import dtypes, form
 from gradcore.core.arena import arena_on
@@ -35,29 +36,43 @@ def generate(
     return apply(op, numbers, options, backend_for(device)).requires_grad_(requires_grad)
 
 
-def _has_float_dtype(data: Any) -> bool:
-    """Whether `data` is a floating-point array, or nested lists that start with one."""
-    while isinstance(data, list | tuple) and data:
-        data = data[0]
-    return hasattr(data, "__array__") and np.asarray(data).dtype.kind == "f"
+def _unwrapped(data: Any, floats: set[np.dtype[Any]]) -> Any:
+    """Nested lists with arrays in place of tensors. The floating-point dtypes that it meets are added to `floats`."""
+    if isinstance(data, list | tuple):
+        kinds = set(map(type, data))
+        if not kinds <= {bool, int, float}:
+            return [_unwrapped(item, floats) for item in data]
+        floats.update([dtypes.get_default_dtype().numpy] * (float in kinds))
+    elif hasattr(data, "__array__"):
+        if isinstance(data, Tensor):  # As in PyTorch, one of a single element counts as a number.
+            data = np.array(data._host()).reshape(() if data.numel() == 1 else data.shape)
+        data = np.asarray(data)
+        floats.update([data.dtype] * (data.dtype.kind == "f"))
+    elif isinstance(data, float):
+        floats.add(dtypes.get_default_dtype().numpy)
+    return data
 
 
 def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
     """Numbers, nested lists and array-likes as an array. Python floats take the default dtype."""
+    floats: set[np.dtype[Any]] = set()
     try:
-        values = np.asarray(data)
+        values = np.asarray(_unwrapped(data, floats))
     except ValueError as error:
         raise ShapeError(f"Cannot make a tensor from rows of different lengths: {error}") from None
     if values.dtype.kind not in "biuf":
         raise DTypeError(f"Cannot make a tensor from {values.dtype} values. Give it real numbers.")
-    if dtype is None and values.dtype.kind == "f" and not _has_float_dtype(data):
-        dtype = dtypes.get_default_dtype()
+    if dtype is None and values.dtype.kind == "f":
+        dtype = dtypes.named(np.result_type(*floats).name) if floats else dtypes.get_default_dtype()
+    elif dtype is not None and dtype.category == 1 and values.size and not hasattr(data, "__array__"):
+        for end in (values.min(), values.max()):
+            as_number("tensor", np.trunc(end).item(), dtype)
     with np.errstate(all="ignore"):
         return values.astype(values.dtype.newbyteorder("=") if dtype is None else dtype.numpy, copy=False)
 
 
 def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
-    """A copy of numbers, nested lists or an array. An array keeps its dtype and library unless told otherwise."""
+    """A copy of numbers, nested lists or an array. An array keeps its dtype and device unless told otherwise."""
     dtype = None if dtype is None else dtypes.checked(dtype)
     on_host = isinstance(data, np.ndarray | np.generic)
     if isinstance(data, Tensor) or (is_array(data) and not on_host):
@@ -71,8 +86,11 @@ def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, req
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """Wrap an array without a copy; the tensor computes in that array's library. Anything else is copied.
 
-    Writes made directly to the array are not seen by autograd's check for in-place changes.
+    A PyTorch tensor or JAX array goes through `from_dlpack`. Writes made directly to the array are not seen by
+    autograd's check for in-place changes.
     """
+    if is_torch_array(obj) or is_jax_array(obj):
+        obj = from_dlpack(obj.detach() if is_torch_array(obj) else obj)
     if not isinstance(obj, Tensor):
         if not is_array(obj) or isinstance(obj, np.generic):
             return tensor(obj, dtype=dtype, device=device)
@@ -133,6 +151,7 @@ def full(
     """A tensor filled with one number."""
     shape, operand = checked_shape("full", (size,)), as_operand("full", fill_value)
     if isinstance(operand, Tensor):
+        dtype = dtype or (dtypes.bool_, dtypes.int64, dtypes.get_default_dtype())[operand.dtype.category]
         value = to(operand.detach(), device=backend_for(device).device, dtype=dtype).reshape(())
         return value.expand(shape).clone().requires_grad_(requires_grad)
     dtype = dtypes.checked(dtype or dtypes.of_scalar(operand))
@@ -200,12 +219,24 @@ def arange(
     """The numbers from `start` up to but not including `end`; with one argument, from 0."""
     bounds = [as_operand("arange", n) for n in ((0, start, step) if end is None else (start, end, step))]
     first, last, stride = (n.item() if isinstance(n, Tensor) else n for n in bounds)
+    cuts = dtype is not None and dtypes.checked(dtype).category == 1 and math.isfinite(first + last + stride)
+    # PyTorch drops the fractions of an integer range: for int64 before it counts, and for the others after.
+    if cuts and (dtype is dtypes.int64 or not int(stride)):
+        first, last, stride = int(first), int(last), int(stride)
     if stride == 0 or not math.isfinite((last - first) / stride) or (last - first) / stride < 0:
         raise ArgumentError(f"arange cannot get from {first} to {last} in steps of {stride}.")
     whole = all(isinstance(n, int) for n in (first, last, stride))
     count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
+    if cuts:
+        first, stride = int(first), int(stride)
     dtype = dtype or (dtypes.int64 if whole else None)
     return generate(_arange, (first, stride), dtype, device, requires_grad, count=count, whole=whole)
+
+
+def _ends(start: float, end: float, dtype: DTypeLike) -> list[float]:
+    """For an integer dtype, PyTorch drops their fractions."""
+    whole = dtype is not None and not dtypes.checked(dtype).is_floating_point
+    return [float(int(x) if whole else x) for x in (start, end)]
 
 
 def linspace(
@@ -218,7 +249,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    (count,), first, last = checked_shape("linspace", (steps,)), float(start), float(end)
+    (count,), (first, last) = checked_shape("linspace", (steps,)), _ends(start, end, dtype)
     stride = (last - first) / max(count - 1, 1)
     return generate(_linspace, (first, last, stride), dtype, device, requires_grad, count=count)
 
@@ -234,6 +265,7 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to the power of each number of `linspace(start, end, steps)`."""
+    start, end = _ends(start, end, dtype)
     powers = base ** linspace(start, end, steps, dtype=dtypes.float64, device=device)
     return cast(powers, dtype or dtypes.get_default_dtype()).requires_grad_(requires_grad)
 
@@ -250,7 +282,7 @@ def eye(
 
 
 def like_function(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    name = f"{make.__name__}like_function"
+    name = f"{make.__name__}_like"
 
     def like(input: Tensor, *args: Any, dtype: DTypeLike = None, device: DeviceLike = None, **options: Any) -> Tensor:
         require_tensor(name, input)
@@ -277,20 +309,27 @@ full_like = like_function(full)
 # The typed constructors of older PyTorch scripts, such as `LongTensor([1, 2])`
 
 
+def from_data_or_sizes(dtype: dtypes.dtype, given: Sequence[Any]) -> Tensor:
+    if len(given) != 1 or isinstance(given[0], form.Size | int | np.integer):
+        return zeros(*given or (0,), dtype=dtype)
+    (data,) = given
+    if isinstance(data, Tensor):
+        return cast(data.view(data.shape), dtype)
+    return asarray(data, dtype=dtype) if isinstance(data, np.ndarray) else tensor(data, dtype=dtype, device="cpu")
+
+
 class _TensorType(type):
     dtype: dtypes.dtype
 
     def __call__(cls, *data: Any) -> Tensor:
-        if len(data) == 1 and not isinstance(data[0], form.Size | int):
-            return tensor(data[0], dtype=cls.dtype)
-        return zeros(*data or (0,), dtype=cls.dtype)
+        return from_data_or_sizes(cls.dtype, data)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype
 
 
 def _tensor_type(name: str, dtype: dtypes.dtype) -> _TensorType:
-    return _TensorType(name, (), {"dtype": dtype, "__doc__": f"Copies data as {dtype.name}; sizes give zeros."})
+    return _TensorType(name, (), {"dtype": dtype, "__doc__": f"`Tensor`, as {dtype.name}."})
 
 
 BoolTensor = _tensor_type("BoolTensor", dtypes.bool_)
@@ -338,9 +377,15 @@ class iinfo:
         self.min, self.max, self.bits = limits.min, limits.max, limits.bits
 
 
+def _from_numpy_function(self: Tensor, array: HostArray, context: Any = None, return_scalar: bool = False) -> Any:
+    """As in PyTorch, `np.exp(x)` is a tensor."""
+    return tensor(array) if array.dtype.name in dtypes.DTYPES else array
+
+
 class CreateMethods:
     __slots__ = ()
 
+    __array_wrap__ = _from_numpy_function
     type = _type
 
     new_empty = _new(empty)

@@ -101,17 +101,13 @@ def _as_item(x: Tensor, item: Any) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
-    if _is_position(item):
-        return int(item)
-    if isinstance(item, Tensor):
-        return move(item, x._backend)
-    if isinstance(item, list | tuple | range) or is_array(item):
-        return tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
-    raise DTypeError(f"A tensor is indexed by integers, slices, None, ... and index tensors, not {item!r}.")
-
-
-def _is_position(item: Any) -> bool:
-    return isinstance(item, Tensor) and not item.shape and item.dtype.category == 1
+    if not isinstance(item, Tensor):
+        if not isinstance(item, list | tuple | range) and not is_array(item):
+            raise DTypeError(f"A tensor is indexed by integers, slices, None, ... and index tensors, not {item!r}.")
+        item = tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
+    if item.dtype is dtypes.uint8:
+        raise DTypeError("A uint8 index could be a mask or positions. Say which, with .bool() or .long().")
+    return int(item) if not item.shape and item.dtype.category == 1 else move(item, x._backend)
 
 
 def _is_mask(item: Any) -> bool:
@@ -132,6 +128,9 @@ def _mask_positions(mask: Tensor, shape: Shape) -> list[Tensor]:
 
 
 def _select(x: Tensor, key: Any) -> _Selection:
+    # PyTorch reads a short list of anything but numbers as a tuple, and NumPy as one index.
+    if isinstance(key, list) and len(key) < 32 and not all(isinstance(item, int | np.generic) for item in key):
+        raise DTypeError("A list of indices could be for one dimension or several. Write tensor(key) or tuple(key).")
     items = [_as_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     named = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
     if named > x.ndim or sum(item is ... for item in items) > 1:
@@ -220,9 +219,9 @@ def _setitem(self: Tensor, key: Any, value: Any) -> None:
         update("setitem", self, lambda old, new: where(mask, new, old), value)
         return
     selection = _select(self, key)
+    while value.shape and value.shape[0] == 1:
+        value = value[0]
     if not selection.indices:
-        while value.ndim > selection.view.ndim and value.shape[0] == 1:
-            value = value[0]
         assign("setitem", selection.view, value)
         return
     moved, shape, index, order = _as_rows(selection)
@@ -290,6 +289,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     require_ndim("take_along_dim", indices, input.ndim)
     shape = list(broadcast_tensors(input.narrow(axis, 0, 0), indices.narrow(axis, 0, 0))[0].shape)
     shape[axis] = -1
+    indices = checked_index(indices, input.shape[axis], "take_along_dim's index", negative=True)
     return gather(input.expand(shape), axis, indices.expand(shape))
 
 

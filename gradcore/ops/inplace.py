@@ -40,7 +40,8 @@ def assign(name: str, target: Tensor, value: Tensor) -> Tensor:
     base = target if target._base is None else target._base
     if base.is_leaf and base._requires_grad:
         raise AutogradError(f"{name} would change a leaf that requires gradients. Do it under gradcore.no_grad().")
-    edges = [edge_of(base), edge_of(expand(value, target.shape))]
+    value = expand(value, target.shape)
+    edges = [edge_of(base), edge_of(value)]
     target._write(value)
     if target.dtype.is_floating_point:
         base._node, base._requires_grad = OverwriteNode(base, target, edges), True

@@ -7,15 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 from math import prod
 from typing import NamedTuple
 
-from gradcore.core import dtypes
 from gradcore.core.checks import broadcast_shapes, integers
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.history import view_of
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.ops.create import eye
+from gradcore.core.views import Diagonal
+from gradcore.ops.elementwise.arithmetic import times
 from gradcore.ops.inplace import in_place
-from gradcore.ops.movement import flatten, movedim, reshape, unsqueeze
+from gradcore.ops.movement import movedim, reshape, unsqueeze
 from gradcore.ops.operands import require_floating, require_ndim, require_tensor, unpacked
 
 _matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp, grad, a: a.mT @ grad, name="matmul")
@@ -62,8 +63,8 @@ bmm = _matmul_of("bmm", "Multiplies two batches of matrices, pair by pair.", 3, 
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`. With `beta=0`, a NaN in `input` does not show."""
-    product = mm(mat1, mat2) * alpha
-    return product + input.expand(product.shape) * beta if beta else product
+    product = times("addmm", mm(mat1, mat2), alpha)
+    return product + times("addmm", input.expand(product.shape), beta) if beta else product
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
@@ -131,17 +132,12 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return _checked_triangle("triu", input, diagonal)
 
 
-def _diagonal_of_flat(rows: int, columns: int, offset: int) -> slice:
-    (offset,) = integers("diagonal", (offset,))
-    row, column = max(-offset, 0), max(offset, 0)
-    count, start = min(rows - row, columns - column), row * columns + column
-    return slice(start, start + count * (columns + 1), columns + 1) if count > 0 else slice(0, 0)
-
-
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A diagonal of two dimensions, as a new last one. It is a view where those two can be merged."""
-    matrices = movedim(input, (dim1, dim2), (-2, -1))
-    return flatten(matrices, -2)[..., _diagonal_of_flat(matrices.shape[-2], matrices.shape[-1], offset)]
+    """A view of a diagonal of two dimensions, as a new last one."""
+    matrices, (offset,) = movedim(input, (dim1, dim2), (-2, -1)), integers("diagonal", (offset,))
+    row, column = max(-offset, 0), max(offset, 0)
+    size = max(min(matrices.shape[-2] - row, matrices.shape[-1] - column), 0)
+    return view_of(matrices[..., row : row + size, column : column + size], Diagonal())
 
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
@@ -150,9 +146,9 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     if input.ndim == 2:
         return input.diagonal(diagonal).clone()
     size = len(input) + abs(*integers("diag", (diagonal,)))
-    elements = input.new_zeros(size * size)
-    elements[_diagonal_of_flat(size, size, diagonal)] = input
-    return elements.view(size, size)
+    matrix = input.new_zeros(size, size)
+    matrix.diagonal(diagonal).copy_(input)
+    return matrix
 
 
 def trace(input: Tensor) -> Tensor:
@@ -164,7 +160,8 @@ def trace(input: Tensor) -> Tensor:
 def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
     """Set a matrix's main diagonal to one number."""
     require_ndim("fill_diagonal_", self, 2)
-    return self.masked_fill_(eye(self.shape[0], self.shape[1], dtype=dtypes.bool_, device=self.device), fill_value)
+    diagonal(self).fill_(fill_value)
+    return self
 
 
 # Einstein's notation, as a chain of matrix products
@@ -188,7 +185,7 @@ class _Term(NamedTuple):
 
     def summed_to(self, kept: Collection[Label]) -> _Term:
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
-        total = self.tensor.sum(axes, dtype=self.tensor.dtype) if axes else self.tensor
+        total = self.tensor.sum(axes) if axes else self.tensor
         return _Term(total, [label for label in self.labels if label in kept])
 
 
@@ -237,7 +234,10 @@ def _contracted(a: _Term, b: _Term, needed: Collection[Label]) -> _Term:
 
 
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
-    """Multiply tensors, from left to right, and sum over the labels that the output lacks: `"ij,jk->ik"`."""
+    """Multiply tensors, from left to right, and sum over the labels that the output lacks: `"ij,jk->ik"`.
+
+    Of one tensor, with nothing to sum, it gives a view.
+    """
     tensors = unpacked("einsum", operands)
     match = re.fullmatch(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?", str(equation).replace(" ", ""))
     if match is None or len(texts := match[1].split(",")) != len(tensors):
@@ -250,7 +250,8 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     result, *rest = [_term(text, x, sizes) for text, x in zip(texts, tensors, strict=True)]
     while rest:
         result = _contracted(result, rest.pop(0), {*output, *(label for term in rest for label in term.labels)})
-    return result.summed_to(output).ordered(output).contiguous()
+    total = result.summed_to(output).ordered(output)
+    return total if len(tensors) == 1 else total.contiguous()
 
 
 class LinalgMethods:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
+from gradcore.core.dtypes import get_default_dtype
 from gradcore.core.tensor import TensorBase, completes_tensor
 from gradcore.ops.backward import BackwardMethods
 from gradcore.ops.conversion import ConversionMethods
-from gradcore.ops.create import CreateMethods
+from gradcore.ops.create import CreateMethods, from_data_or_sizes
 from gradcore.ops.elementwise.arithmetic import ArithmeticMethods
 from gradcore.ops.elementwise.logic import LogicMethods
 from gradcore.ops.elementwise.math import MathMethods
@@ -42,13 +44,22 @@ class Tensor(
 ):
     """An n-dimensional array that tracks gradients. `gradcore.tensor` and `gradcore.asarray` make one.
 
-    It has a `shape` and a `dtype`. Called with data, this copies it in the default dtype; with sizes, it gives zeros.
+    It has a `shape` and a `dtype`. Called with sizes, this gives zeros; with a tensor, a view of it; and with other
+    data, that data in the default dtype, sharing the memory of a NumPy array that has that dtype.
     """
 
     __slots__ = ()
     # Pickles name the class by its public path, whichever file holds it.
     __module__ = "gradcore"
     __repr__ = describe
+
+    def __init__(self, *data: Any) -> None:
+        is_view = len(data) == 1 and isinstance(data[0], Tensor)
+        made = from_data_or_sizes(data[0].dtype if is_view else get_default_dtype(), data)
+        self._set(made._storage, made._form)
+        self._node, self._requires_grad = made._node, made._requires_grad
+        if made._base is not None:
+            self._base, self._base_node = made._base, made._base_node
 
     @property
     def T(self) -> Tensor:

@@ -19,9 +19,8 @@ from gradcore.core.layout import Shape
 from gradcore.core.op import Made, Op
 from gradcore.core.primitives import out_of_range
 from gradcore.core.tensor import Tensor
-from gradcore.core.views import Expand, Index, Permute, Reshape
+from gradcore.core.views import Expand, Index, Permute, Reshape, Windows
 from gradcore.ops.conversion import cast, clone
-from gradcore.ops.create import arange
 from gradcore.ops.operands import existing_axis, numpy_names, require_ndim, require_tensor, unpacked
 
 
@@ -94,7 +93,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """A view without the dimensions of size 1, or without those among `dim`."""
     require_tensor("squeeze", input)
-    axes = checked_axes("squeeze", dim, input.ndim)
+    axes = checked_axes("squeeze", dim, input.ndim, empty_is_all=False)
     return view_of(input, Reshape(tuple([n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])))
 
 
@@ -104,6 +103,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     start, end = checked_axis("flatten", start_dim, input.ndim), checked_axis("flatten", end_dim, input.ndim) + 1
     if start >= end:
         raise ShapeError(f"flatten got start_dim={start_dim} after end_dim={end_dim}, for shape {input.shape}.")
+    if input.shape and start + 1 == end:
+        return input
     return reshape(input, *input.shape[:start], prod(input.shape[start:end]), *input.shape[end:])
 
 
@@ -302,7 +303,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
     if dims is None:
         return reshape(roll(flatten(input), shifts, 0), input.shape)
     shifts, dims = integers("roll", (shifts,)), integers("roll", (dims,))
-    if len(shifts) != len(dims):
+    if len(shifts) != len(dims) or not dims:
         raise ArgumentError(f"roll needs one shift for each dimension, and got shifts={shifts} and dims={dims}.")
     for shift, dim in zip(shifts, dims, strict=True):
         axis = existing_axis("roll", input, dim)
@@ -330,13 +331,11 @@ def tile(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
 
 
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """A copy of the windows that slide along a dimension, which then counts them. A new last one runs within each."""
+    """A view of the windows that slide along a dimension, which then counts them. A new last one runs within each."""
     axis, (size, step) = existing_axis("unfold", self, dimension), integers("unfold", (size, step))
     if not 0 < size <= self.shape[axis] or step < 1:
         raise ArgumentError(f"unfold needs size from 1 to {self.shape[axis]} and step >= 1, not {size} and {step}.")
-    starts = arange(0, self.shape[axis] - size + 1, step, device=self.device)
-    windows = self[(*[slice(None)] * axis, unsqueeze(starts, 1) + arange(size, device=self.device))]
-    return windows.movedim(axis + 1, -1)
+    return view_of(self, Windows(axis, size, step))
 
 
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:

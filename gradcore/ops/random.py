@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from gradcore.core import dtypes
@@ -22,6 +23,7 @@ from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
 from gradcore.ops.create import DTypeLike, Size, empty, full, generate, like_function, requested_shape
+from gradcore.ops.elementwise.piecewise import flat
 from gradcore.ops.inplace import assign, is_tracked
 from gradcore.ops.operands import Operand, as_number, require_all, require_floating, require_ndim, require_tensor
 from gradcore.ops.sort import argsort, searchsorted, topk
@@ -107,6 +109,10 @@ def randint(
 # Distributions that tensors describe
 
 
+# As in PyTorch, a draw belongs to the graph of what it was drawn from, and gives that a gradient of zero.
+_drawn_from = Op(lambda xp, draw, source: xp.copy(draw), flat, flat, name="a random draw")
+
+
 def randperm(
     n: int, *, generator: Generator | None = None, dtype: DTypeLike = None, device: DeviceLike = None
 ) -> Tensor:
@@ -119,7 +125,8 @@ def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     """1 with each probability in `input`, and otherwise 0."""
     require_floating("bernoulli", input)
     require_all((input >= 0) & (input <= 1), "bernoulli's probabilities must be from 0 to 1.")
-    return cast(rand(input.shape, generator=generator, dtype=input.dtype, device=input.device) < input, input.dtype)
+    chance = rand(input.shape, generator=generator, dtype=input.dtype, device=input.device)
+    return _drawn_from(cast(chance < input, input.dtype), input)
 
 
 def normal(
@@ -145,7 +152,7 @@ def normal(
     elif not std >= 0:
         raise ArgumentError(f"normal's std must be at least 0, not {std}.")
     values = randn(size=size, generator=generator, dtype=dtype, device=device) * std + mean
-    return values.detach().requires_grad_(requires_grad)
+    return reduce(_drawn_from, tensors, values.detach().requires_grad_(requires_grad))
 
 
 def multinomial(

@@ -114,18 +114,23 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
     return _prod(input, axes=checked_axes("prod", dim, input.ndim), keepdim=keepdim)
 
 
+def _quantified(formula: Op, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    require_tensor(formula.name, x)
+    axes = checked_axes(formula.name, dim, x.ndim, empty_is_all=False)
+    truth = formula(cast(x, dtypes.bool_), axes=axes, keepdim=keepdim)
+    return cast(truth, dtypes.uint8) if x.dtype is dtypes.uint8 else truth
+
+
 @numpy_names
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether some element over `dim` is not zero."""
-    require_tensor("any", input)
-    return _any(cast(input, dtypes.bool_), axes=checked_axes("any", dim, input.ndim), keepdim=keepdim)
+    return _quantified(_any, input, dim, keepdim)
 
 
 @numpy_names
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element over `dim` is zero."""
-    require_tensor("all", input)
-    return _all(cast(input, dtypes.bool_), axes=checked_axes("all", dim, input.ndim), keepdim=keepdim)
+    return _quantified(_all, input, dim, keepdim)
 
 
 @numpy_names
@@ -140,7 +145,7 @@ def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
     shape = checked_shape("sum_to_size", size)
     if broadcast_shapes("sum_to_size", shape, self.shape) != self.shape:
         raise ShapeError(f"sum_to_size cannot sum {self.shape} down to {shape}, which does not broadcast to it.")
-    return self if shape == self.shape else _sum_to_size(self, shape=shape)
+    return self if shape and shape == self.shape else _sum_to_size(widened("sum_to_size", self, None), shape=shape)
 
 
 @numpy_names
@@ -187,7 +192,7 @@ def _extreme(xp: Namespace, x: Array, winner: Array | None, *, kind: str, axes: 
 
 
 @_extreme.gradient("x")
-def _to_the_winners(xp: Namespace, grad: Array, x: Array, winner: Array | None, out: Array, axes: Shape) -> Array:
+def to_the_winners(xp: Namespace, grad: Array, x: Array, winner: Array | None, out: Array, axes: Shape) -> Array:
     grad = spread(xp, grad, x.shape, axes)
     if winner is not None:
         return xp.where(positions_along(xp, x.shape, axes[0]) == spread(xp, winner, x.shape, axes), grad, 0.0)
@@ -366,10 +371,10 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return norm(input - other, p)
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """The p-norm distance from every row of `x1` to every row of `x2`. Leading dimensions broadcast.
 
-    It holds every pair's difference in memory.
+    It holds every pair's difference in memory, whatever `compute_mode` suggests.
     """
     require_floating("cdist", x1, x2)
     if builtins.min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
@@ -455,8 +460,8 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
 @numpy_names
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running products along `dim`."""
-    result, axis = clone(widened("cumprod", input, dtype)), existing_axis("cumprod", input, dim)
-    size, reach = result.shape[axis], 1
+    result, axis = clone(widened("cumprod", input, dtype)), checked_axis("cumprod", dim, input.ndim)
+    size, reach = result.shape[axis] if result.shape else 1, 1
     # Each round doubles the run that an element covers. Nothing is divided, so zeros get their true gradient.
     while reach < size:
         longer = part(result, axis, reach, size) * part(result, axis, 0, size - reach)
@@ -465,11 +470,15 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
 
 
 @numpy_names
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
-    """Each element minus the one before it along `dim`, `n` times over."""
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element minus the one before it along `dim`, `n` times over, once `prepend` and `append` are joined on."""
     axis, (n,) = existing_axis("diff", input, dim), integers("diff", (n,))
     if n < 0:
         raise ArgumentError(f"diff needs n >= 0, not {n}.")
+    if n and (prepend is not None or append is not None):
+        input = cat([x for x in (prepend, input, append) if x is not None], axis)
     for _ in range(n):
         later, earlier = part(input, axis, 1, input.shape[axis]), part(input, axis, 0, input.shape[axis] - 1)
         input = later ^ earlier if input.dtype is dtypes.bool_ else later - earlier
@@ -484,9 +493,12 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     values = host_values("bincount", input)
     if values.min(initial=0) < 0:
         raise ArgumentError(f"bincount counts integers from 0 up, and got {values.min()}.")
-    weights = input.new_ones(input.shape).long() if weights is None else weights
-    if weights.shape != input.shape:
+    if weights is not None and weights.shape != input.shape:
         raise ShapeError(f"bincount got weights {weights.shape} for {len(input)} integers. Give one for each.")
+    if weights is None or not values.size:
+        weights = input.new_ones(input.shape, dtype=dtypes.int64)
+    elif not weights.dtype.is_floating_point:
+        weights = cast(weights, dtypes.float64)
     size = builtins.max(int(values.max()) + 1 if values.size else 0, minlength)
     return weights.new_zeros(size).index_add(0, input, weights)
 

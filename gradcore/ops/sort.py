@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gradcore.core.checks import checked_axes, integers
+from gradcore.core import dtypes
+from gradcore.core.checks import checked_axes, checked_axis, integers
 from gradcore.core.errors import OutOfRangeError, ShapeError
-from gradcore.core.op import op
+from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
@@ -32,7 +33,7 @@ from gradcore.ops.operands import (
     require_tensor,
     result_type,
 )
-from gradcore.ops.reduce import Found, kept_shape, orderable, require_elements
+from gradcore.ops.reduce import Found, kept_shape, orderable, require_elements, to_the_winners
 
 
 @op()
@@ -43,33 +44,50 @@ def _argsort(xp: Namespace, x: Array, *, descending: bool) -> Array:
     return x.shape[-1] - 1 - xp.flip(xp.argsort(xp.flip(x, axis=-1), axis=-1, stable=True), axis=-1)
 
 
+def _axis(name: str, x: Tensor, dim: int) -> int:
+    require_tensor(name, x)
+    return checked_axis(name, dim, x.ndim)
+
+
 @numpy_names
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The positions that put `input` in order along `dim`. NaN is largest, and ties always keep their order."""
-    axis = existing_axis("argsort", input, dim)
+    axis = _axis("argsort", input, dim)
+    if not input.shape:
+        return input.new_zeros((), dtype=dtypes.int64)
     order = _argsort(movedim(orderable("argsort", input), axis, -1), descending=descending)
     return movedim(order, -1, axis).contiguous()
 
 
-def _ranked(x: Tensor, axis: int, start: int, stop: int, descending: bool = False) -> Found:
-    indices = part(argsort(x, axis, descending), axis, start, stop).contiguous()
+def _ranked(x: Tensor, axis: int, count: int | None = None, descending: bool = False) -> Found:
+    indices = argsort(x, axis, descending)
+    if not x.shape:
+        return Found(x.clone(), indices)
+    indices = indices if count is None else part(indices, axis, 0, count).contiguous()
     return Found(gather(x, axis, indices), indices)
 
 
 @numpy_names
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Found:
     """The `(values, indices)` in order along `dim`."""
-    axis = existing_axis("sort", input, dim)
-    return _ranked(input, axis, 0, input.shape[axis], descending)
+    return _ranked(input, _axis("sort", input, dim), descending=descending)
 
 
 @numpy_names
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The `(values, indices)` of the `k` largest, or smallest, along `dim`. They are always in order."""
-    axis, (k,) = existing_axis("topk", input, dim), integers("topk", (k,))
-    if not 0 <= k <= input.shape[axis]:
-        raise OutOfRangeError(f"topk got k={k} for dimension {dim} of {input.shape}. Use 0 to {input.shape[axis]}.")
-    return _ranked(input, axis, 0, k, largest)
+    axis, (k,) = _axis("topk", input, dim), integers("topk", (k,))
+    if not 0 <= k <= (size := input.shape[axis] if input.shape else 1):
+        raise OutOfRangeError(f"topk got k={k} for dimension {dim} of {input.shape}. Use 0 to {size}.")
+    return _ranked(input, axis, k, largest)
+
+
+# The median of everything, whose gradient its equals share.
+_shared_among_ties = Op(
+    lambda xp, x, value: xp.copy(value),
+    lambda xp, grad, x, out: to_the_winners(xp, grad, x, None, out, tuple(range(x.ndim))),
+    name="median",
+)
 
 
 @numpy_names
@@ -77,8 +95,12 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; with `dim`, the `(values, indices)` along it. A NaN wins."""
     require_tensor("median", input)
     if dim is None:
-        return median(flatten(input), 0).values
-    axis = existing_axis("median", input, dim)
+        if not input.numel() and input.dtype.is_floating_point:
+            return input.mean()  # NaN.
+        return _shared_among_ties(input, median(flatten(input.detach()), 0).values)
+    axis = _axis("median", input, dim)
+    if not input.shape:
+        return _ranked(input, axis)
     require_elements("median", input, (axis,))
     middle, missing = (input.shape[axis] - 1) // 2, input.isnan()
     indices = part(argsort(input, axis), axis, middle, middle + 1)

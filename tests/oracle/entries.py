@@ -22,7 +22,7 @@ MOST_ELEMENTS = 20_000
 #: The results that PyTorch leaves open, by op.
 OPEN = {"empty": "output$", "empty_like": "output$", "new_empty": "output$"}
 #: The same among equal elements, which only integers and booleans have in these samples.
-OPEN_AMONG_TIES = {"topk": r"output\[1\]$", "median": r"output\[1\]$"}
+OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "median"), r"output\[1\]$") | {"argsort": "output$"}
 
 
 def spread(items, most):
@@ -47,7 +47,7 @@ def _named(lib, path):
 def _spellings(entry):
     """Each way to call the op that gradcore has too, as a function from a library to the callable."""
     found = {}
-    if inspect.isfunction(entry.op) and entry.op.__name__ == "<lambda>":
+    if inspect.isfunction(entry.op) and entry.op.__name__ == "<lambda>" and not entry.name.endswith("_"):
         if _named(gradcore, entry.name) or hasattr(gradcore.Tensor, entry.name):
             unseeded = {"wrapper_set_seed": lambda function, *args, **options: function(*args, **options)}
             found[entry.name] = lambda lib: _with_globals(entry.op, torch=lib, **unseeded)
@@ -86,8 +86,9 @@ def _samples(entry, dtype, most):
 def _op_trials(entry, most):
     spellings = list(_spellings(entry).items())
     for dtype in [dtype for dtype in DTYPES if spellings and dtype in entry.supported_dtypes("cpu")]:
-        left_open = (OPEN if dtype in FLOATS else OPEN | OPEN_AMONG_TIES).get(entry.name, Trial.open)
         for n, sample in enumerate(_samples(entry, dtype, most and (most if dtype is torch.float32 else most // 8))):
+            has_ties = dtype not in FLOATS and not sample.kwargs.get("stable")
+            left_open = (OPEN | OPEN_AMONG_TIES if has_ties else OPEN).get(entry.name, Trial.open)
             ways = [(*spellings[0], False)]
             if dtype is torch.float32 or not most:
                 ways.append((*spellings[(n + 1) % len(spellings)], True))

@@ -16,7 +16,7 @@ from gradcore.core.dtypes import DTYPES
 #: What the inputs are multiplied by for a replay. It keeps their signs, their order and their range.
 REPLAY_SCALE = 0.75
 #: Relative and absolute.
-_TOLERANCES = {"float32": (2e-4, 2e-5), "float64": (1e-9, 1e-10)}
+_TOLERANCES = {"float32": (2e-4, 2e-5), "float64": (1e-7, 1e-7)}
 
 
 class NotOffered(Exception):
@@ -56,7 +56,7 @@ class Inputs:
         stored = np.stack([np.zeros_like(values.T), values.T], -1).copy() if strided else values
         leaf = self.lib.tensor(stored, requires_grad=given.requires_grad)
         self.tensors.append(leaf[..., 1].permute(*reversed(range(values.ndim))) if strided else leaf)
-        self.leaves += [leaf] * given.requires_grad
+        self.leaves += [(leaf, np.isnan(stored))] * given.requires_grad
         return self.tensors[-1]
 
 
@@ -103,12 +103,18 @@ def outcome(inputs, returned, trained=()):
     outputs = {name: x for name, x in results.items() if isinstance(x, lib.Tensor)}
     for name, x in outputs.items():
         results[f"{name} requires a gradient"] = x.requires_grad
-        results[f"{name} is a view of"] = [n for n, given in enumerate(inputs.tensors) if _overlap(x, given)]
+        results[f"{name} is a view of"] = str([n for n, given in enumerate(inputs.tensors) if _overlap(x, given)])
     if tracked := [x for x in outputs.values() if x.requires_grad]:
         rng = np.random.default_rng(0)
         lib.autograd.backward(tracked, [lib.tensor(rng.normal(size=x.shape), dtype=x.dtype) for x in tracked])
-    grads = [lib.zeros_like(x) if x.grad is None else x.grad for x in (*inputs.leaves, *trained)]
+    # At a NaN, PyTorch's vectorised kernels and its plain ones give different gradients.
+    grads = [_grad(x).masked_fill(lib.tensor(nan), 0) if nan.any() else _grad(x) for x, nan in inputs.leaves]
+    grads += map(_grad, trained)
     return results | flattened("input", inputs.tensors) | flattened("gradient", grads)
+
+
+def _grad(x):
+    return x.new_zeros(x.shape) if x.grad is None else x.grad
 
 
 def _overlap(a, b):

@@ -65,7 +65,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 _leaky_relu = Op(
     lambda xp, x, slope: xp.maximum(x, 0.0) + xp.minimum(x, 0.0) * slope,
-    lambda xp, grad, x, slope: xp.keep(x > 0, grad) + xp.keep(x <= 0, grad * slope),
+    lambda xp, grad, x, slope: xp.where(x > 0, grad, grad * slope),
     lambda xp, grad, x: grad * xp.minimum(x, 0.0),
     name="leaky_relu",
 )

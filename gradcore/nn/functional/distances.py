@@ -14,11 +14,17 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return input / ops.clamp(ops.norm(input, p, dim, keepdim=True), min=eps)
 
 
+def _direction(x: Tensor, dim: int, eps: float) -> Tensor:
+    """Unlike in `normalize`, PyTorch hides the floor on the length from the gradient."""
+    length = ops.norm(x, 2, dim, keepdim=True)
+    return x / (length + ops.clamp(eps - length.detach(), min=0))
+
+
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. The two broadcast."""
     require_floating("cosine_similarity", x1, x2)
     shape = broadcast_shapes("cosine_similarity", x1.shape, x2.shape)
-    return ops.sum(normalize(x1.expand(shape), 2, dim, eps) * normalize(x2.expand(shape), 2, dim, eps), dim)
+    return ops.sum(_direction(x1.expand(shape), dim, eps) * _direction(x2.expand(shape), dim, eps), dim)
 
 
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gradcore.core import dtypes
-from gradcore.core.errors import ArgumentError
-from gradcore.core.op import Op
+from gradcore.core.errors import ArgumentError, OutOfRangeError
+from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.conversion import to
 from gradcore.ops.create import promoted_tensors
 from gradcore.ops.elementwise.logic import where
-from gradcore.ops.elementwise.piecewise import flat, trunc
+from gradcore.ops.elementwise.piecewise import flat
 from gradcore.ops.inplace import in_place
-from gradcore.ops.operands import Operand, dtype_of, numeric, promoted
+from gradcore.ops.operands import Operand, as_number, as_operand, dtype_of, numeric, promoted
+
+_DIVISION_BY_ZERO = "An integer was divided by zero. Convert with .float() to get infinity or NaN."
 
 _add = Op(lambda xp, a, b: a + b, lambda xp, grad: grad, lambda xp, grad: grad, name="add")
 _sub = Op(lambda xp, a, b: a - b, lambda xp, grad: grad, lambda xp, grad: -grad, name="sub")
@@ -26,25 +29,48 @@ _remainder = Op(
     lambda xp, grad, a, b: -grad * xp.floor_divide(a, b),
     name="remainder",
 )
+_truncated_quotient = Op(lambda xp, a, b: xp.trunc(a / b), flat, flat, name="div")
+_fmod = Op(
+    lambda xp, a, b: xp.where(a < 0, -xp.remainder(-a, xp.abs(b)), xp.remainder(a, xp.abs(b))),
+    lambda xp, grad: grad,
+    lambda xp, grad, a, b: -grad * xp.trunc(a / b),
+    name="fmod",
+)
+_lerp = Op(
+    lambda xp, a, b, weight: xp.where(weight < 0.5, a + weight * (b - a), b - (1 - weight) * (b - a)),
+    lambda xp, grad, weight: grad * (1 - weight),
+    lambda xp, grad, weight: grad * weight,
+    lambda xp, grad, a, b: grad * (b - a),
+    name="lerp",
+)
 _neg = Op(lambda xp, x: -x, lambda xp, grad: -grad, name="neg")
 _either = Op(lambda xp, a, b: a | b, name="add")
 _both = Op(lambda xp, a, b: a & b, name="mul")
 
 
-def _times(x: Operand, alpha: Operand) -> Operand:
-    # A tensor's value cannot be read while recording.
-    return x if not isinstance(alpha, Tensor) and alpha == 1 else x * alpha
+def times(name: str, x: Tensor, factor: Operand) -> Tensor:
+    """`x * factor`, for a factor such as `alpha`, which never changes the dtype."""
+    factor = as_operand(name, factor)
+    if isinstance(factor, Tensor):
+        return mul(x, to(factor, dtype=x.dtype))
+    if not x.dtype.is_floating_point and factor % 1:
+        raise ArgumentError(f"{name} cannot scale {x.dtype.name} values by {factor}. Convert them with .float().")
+    return x if factor == 1 else mul(x, as_number(name, factor, x.dtype))
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
-    operands = promoted("add", input, _times(other, alpha))
+    if type(alpha) is not int or alpha != 1:
+        other = times("add", promoted_tensors("add", input, other)[1], alpha)
+    operands = promoted("add", input, other)
     return (_either if dtype_of(operands) is dtypes.bool_ else _add)(*operands)
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
-    return _sub(*numeric("sub", input, _times(other, alpha)))
+    if type(alpha) is not int or alpha != 1:
+        other = times("sub", promoted_tensors("sub", input, other)[1], alpha)
+    return _sub(*numeric("sub", input, other))
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
@@ -62,43 +88,61 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode != "trunc":
         raise ArgumentError(f'div takes rounding_mode=None, "floor" or "trunc", not {rounding_mode!r}.')
     a, b = promoted_tensors("div", input, other)
-    return trunc(a / b) if a.dtype.is_floating_point else (a - fmod(a, b)) // b
+    return _truncated_quotient(a, b) if a.dtype.is_floating_point else (a - fmod(a, b)) // b
+
+
+@op()
+def _division(xp: Namespace, divisor: Array) -> Array:
+    xp.check_index(xp.astype(divisor == 0, xp.int32), 0, 1, _DIVISION_BY_ZERO)
+    return xp.copy(divisor)
+
+
+def _divisible(name: str, input: Operand, other: Operand) -> list[Operand]:
+    """A dividend and a divisor, which among integers may not be zero."""
+    a, b = numeric(name, input, other)
+    if dtype_of((a, b)).is_floating_point:
+        return [a, b]
+    if not isinstance(b, Tensor) and b == 0:
+        raise OutOfRangeError(_DIVISION_BY_ZERO)
+    return [a, _division(b) if isinstance(b, Tensor) else b]
 
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
-    """`input // other`."""
-    return _floor_divide(*numeric("floor_divide", input, other))
+    """`input // other`. An integer divisor of 0 raises, here and in the remainders."""
+    return _floor_divide(*_divisible("floor_divide", input, other))
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
     """`input % other`, which has the sign of `other`."""
-    return _remainder(*numeric("remainder", input, other))
+    return _remainder(*_divisible("remainder", input, other))
 
 
 def fmod(input: Tensor, other: Operand) -> Tensor:
     """The remainder that has the sign of `input`."""
     a, b = promoted_tensors("fmod", input, other)
     if a.dtype.is_floating_point:
-        return where(a < 0, -(-a % b.abs()), a % b.abs())
+        return _fmod(a, b)
     rest = a % b  # The least integer has no negation. Floats would lose digits this way.
     return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return add(input, mul(mul(tensor1, value), tensor2))
+    input, tensor1, tensor2 = promoted_tensors("addcmul", input, tensor1, tensor2)
+    return add(input, mul(times("addcmul", tensor1, value), tensor2))
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    return add(input, div(mul(tensor1, value), tensor2))
+    input, tensor1, tensor2 = promoted_tensors("addcdiv", input, tensor1, tensor2, floating=True)
+    return add(input, div(times("addcdiv", tensor1, value), tensor2))
 
 
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
-    gap = sub(end, input)
     if isinstance(weight, Tensor):
-        return where(weight < 0.5, input + weight * gap, end - (1 - weight) * gap)
+        return _lerp(*promoted_tensors("lerp", input, end, weight, floating=True))
+    gap = sub(end, input)
     return input + weight * gap if weight < 0.5 else end - (1 - weight) * gap
 
 

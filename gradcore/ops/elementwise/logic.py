@@ -33,12 +33,10 @@ def _comparison(name: str, symbol: str) -> Callable[[Tensor, Operand], Tensor]:
     formula = Op(lambda xp, a, b: relation(a, b), name=name)
 
     def compare(input: Tensor, other: Operand) -> Tensor:
-        # The standard does not order booleans, and a number may lie outside a narrow dtype.
-        if isinstance(input, Tensor) and type(other) is int and not input.dtype.is_floating_point:
-            input = cast(input, dtypes.int64)
-        elif isinstance(input, Tensor) and input.dtype is dtypes.bool_:
-            input = cast(input, dtypes.uint8)
-        return formula(*promoted(name, input, other))
+        a, b = promoted(name, input, other)
+        if dtype_of((a, b)) is dtypes.bool_:  # The standard does not order booleans.
+            a, b = (cast(x, dtypes.uint8) if isinstance(x, Tensor) else int(x) for x in (a, b))
+        return formula(a, b)
 
     compare.__name__, compare.__doc__ = name, f"`input {symbol} other`, element by element."
     return compare

@@ -184,13 +184,23 @@ erfc = real_function(
     lambda xp, grad, x: grad * -_SLOPE_AT_ZERO * xp.exp(-x * x),
 )
 
-_logit = Op(lambda xp, p: xp.log(p / (1 - p)), lambda xp, grad, p: grad / (p * (1 - p)), name="logit")
+
+@op()
+def _logit(xp: Namespace, p: Array, *, eps: float) -> Array:
+    if eps >= 0:
+        p = xp.where(p < eps, eps, xp.minimum(p, 1 - eps))
+    return xp.log(p / (1 - p))
+
+
+@_logit.gradient("p")
+def _between_the_ends(xp: Namespace, grad: Array, p: Array, eps: float) -> Array:
+    end, outside = (eps, 0.0) if eps >= 0 else (0.0, math.nan)
+    return xp.where((p < end) | (p > 1 - end), outside, grad / (p * (1 - p)))
 
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, probabilities are first held that far from 0 and 1."""
-    input = as_floating("logit", input)
-    return _logit(input if eps is None else input.clamp(eps, 1 - eps))
+    return _logit(as_floating("logit", input), eps=-1.0 if eps is None else float(eps))
 
 
 _logaddexp = Op(

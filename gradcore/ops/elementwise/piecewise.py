@@ -32,7 +32,11 @@ _relu = Op(lambda xp, x: xp.maximum(x, 0), lambda xp, grad, out: xp.keep(out != 
 _abs = Op(lambda xp, x: xp.abs(x), lambda xp, grad, x: grad * signum(xp, x), name="abs")
 _sign = Op(signum, flat, name="sign")
 _frac = Op(lambda xp, x: x - xp.trunc(x), lambda xp, grad: grad, name="frac")
-_round = Op(lambda xp, x, *, scale: xp.round(x * scale) / scale, flat, name="round")
+_round = Op(
+    lambda xp, x, *, scale, coarse: xp.round(x / scale) * scale if coarse else xp.round(x * scale) / scale,
+    flat,
+    name="round",
+)
 _maximum = Op(
     lambda xp, a, b, *, boolean: a | b if boolean else xp.maximum(a, b),
     lambda xp, grad, a, b: _share(xp, grad, a < b, a == b),
@@ -139,7 +143,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     if not input.dtype.is_floating_point and decimals == 0:
         return clone(input)
     require_floating("round", input)
-    return _round(input, scale=10.0**decimals)
+    return _round(input, scale=10.0 ** max(decimals, -decimals), coarse=decimals < 0)
 
 
 def frac(input: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from gradcore import ops
 from gradcore.core.checks import require_choice
 from gradcore.core.errors import ShapeError
-from gradcore.core.op import op
+from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.activations import log_one_plus_exp
@@ -40,23 +40,19 @@ def _fitted(name: str, role: str, weight: Tensor | None, input: Tensor) -> Tenso
 
 
 def _check_probabilities(xp: Namespace, p: Array, what: str) -> None:
-    # A value outside [0, 1] becomes an integer outside it. NaN passes, and shows in the loss.
-    outwards = xp.where(p < 0, xp.floor(xp.maximum(p, -1e9)), xp.ceil(xp.minimum(p, 1e9)))
-    xp.check_index(xp.astype(xp.keep(p == p, outwards), xp.int32), 0, 2, what)
-
-
-def _logarithms(xp: Namespace, p: Array) -> tuple[Array, Array]:
-    """log p and log(1 − p), floored so that a certain mistake costs 100 and not infinity."""
-    return xp.maximum(xp.log(p), -100.0), xp.maximum(xp.log1p(-p), -100.0)
+    xp.check_index(xp.astype((p >= 0) & (p <= 1), xp.int32), 1, 2, what)
 
 
 @op(keeps=["losses"])
 def _binary_cross_entropy(
     xp: Namespace, p: Array, target: Array, weight: Array, *, reduction: str
 ) -> tuple[Array, Array]:
-    _check_probabilities(xp, p, "binary_cross_entropy takes probabilities, so apply sigmoid first. A value near")
-    _check_probabilities(xp, target, "For binary_cross_entropy, a target near")
-    log_yes, log_no = _logarithms(xp, p)
+    _check_probabilities(
+        xp, p, "binary_cross_entropy got NaN, or a value outside 0 to 1. For logits, apply sigmoid first."
+    )
+    _check_probabilities(xp, target, "binary_cross_entropy got a target that is NaN, or outside 0 to 1.")
+    # Floored, so that a certain mistake costs 100 and not infinity.
+    log_yes, log_no = xp.maximum(xp.log(p), -100.0), xp.maximum(xp.log1p(-p), -100.0)
     losses = (target - 1.0) * log_no - target * log_yes
     return reduced(xp, _scaled(losses, weight), reduction), losses
 
@@ -68,8 +64,7 @@ def _(xp: Namespace, grad: Array, p: Array, target: Array, weight: Array, reduct
 
 @_binary_cross_entropy.gradient("target")
 def _(xp: Namespace, grad: Array, p: Array, weight: Array, reduction: str) -> Array:
-    log_yes, log_no = _logarithms(xp, p)
-    return chained(grad, _scaled(log_no - log_yes, weight), reduction)
+    return chained(grad, _scaled(xp.log1p(-p) - xp.log(p), weight), reduction)
 
 
 _binary_cross_entropy.gradient("weight")(lambda xp, grad, losses, reduction: chained(grad, losses, reduction))
@@ -78,7 +73,7 @@ _binary_cross_entropy.gradient("weight")(lambda xp, grad, losses, reduction: cha
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """−t·log p − (1 − t)·log(1 − p), with each logarithm at least −100. A p outside 0 to 1 raises."""
+    """−t·log p − (1 − t)·log(1 − p), with each logarithm at least −100. NaN, or a p outside 0 to 1, raises."""
     name = "binary_cross_entropy"
     input, target = matched(name, input, target, reduction)
     return _binary_cross_entropy(input, target, _fitted(name, "weight", weight, input), reduction=reduction)
@@ -129,14 +124,20 @@ def binary_cross_entropy_with_logits(
     return reduce_loss(name, losses * weight, reduction)
 
 
+_relative_entropy = Op(
+    lambda xp, x, target: xp.keep(target != 0, target * xp.log(target)) - target * x,
+    lambda xp, grad, target: -grad * target,
+    # At a target of 0 there is no slope, and the quotient gives PyTorch's NaN.
+    lambda xp, grad, x, target: grad * (xp.log(target) + target / target - x),
+    name="kl_div",
+)
+
+
 def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """t·(log t − x), for log-probabilities x. "batchmean" gives the divergence per row; "mean" is per element."""
     require_choice("kl_div", "reduction", reduction, *KL_REDUCTIONS)
     input, target = matched("kl_div", input, target, "none")
-    if log_target:
-        losses = ops.exp(target) * (target - input)
-    else:
-        losses = target * (ops.log(ops.where(target == 0, 1.0, target)) - input)
+    losses = ops.exp(target) * (target - input) if log_target else _relative_entropy(input, target)
     if reduction == "batchmean":
         return ops.sum(losses) / (len(input) if input.ndim else 1)
     return reduce_loss("kl_div", losses, reduction)
@@ -145,7 +146,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
 @op()
 def _shortfall(xp: Namespace, x: Array, target: Array) -> Array:
     # A label of 0 would teach nothing, and say nothing of it.
-    what = "hinge_loss needs targets of −1 and 1, so convert 0/1 labels with 2 * y - 1. A target of size"
+    what = "hinge_loss needs targets of −1 and 1, so convert 0/1 labels with 2 * y - 1."
     xp.check_index(xp.astype(target != 0, xp.int32), 1, 2, what)
     return xp.maximum(1.0 - x * target, 0.0)
 
