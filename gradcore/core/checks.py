@@ -131,6 +131,13 @@ def require_numbers(layer: object, **settings: object) -> None:
             )
 
 
+def refuse_overrides(kind: type, *names: str) -> None:
+    """For a subclass that defines a method which PyTorch would call, and gradcore never does."""
+    for name in names:
+        if name in vars(kind):
+            raise DTypeError(f"{kind.__name__} defines {name}, which PyTorch calls and gradcore does not support.")
+
+
 def refuse_options(owner: str, **options: object) -> None:
     """For PyTorch's arguments that only work at their defaults of None or False."""
     for name, value in options.items():

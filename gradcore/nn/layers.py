@@ -32,8 +32,9 @@ class Linear(Module):
 
     def reset_parameters(self) -> None:
         bound = self.in_features**-0.5
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from gradcore.core import dtypes
-from gradcore.core.devices import DeviceLike
+from gradcore.core.backend import Backend
+from gradcore.core.checks import refuse_overrides
+from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.nn.hooks import Hook, HookHandle, call_with_hooks
 from gradcore.nn.parameter import Parameter
-from gradcore.nn.state import IncompatibleKeys, load_tensors
+from gradcore.nn.state import EXTRA_STATE, IncompatibleKeys, load_state, load_tensor
 from gradcore.nn.summary import summarize
 from gradcore.nn.tree import Tree, unwrapped
 from gradcore.ops.conversion import destination
@@ -32,6 +34,10 @@ class Module(Tree):
     training: bool
     _forward_pre_hooks: tuple[Hook, ...]
     _forward_hooks: tuple[Hook, ...]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        refuse_overrides(cls, "_call_impl", "_wrapped_call_impl", "_named_members", "named_modules")
 
     def __init__(self) -> None:
         self._buffer_names = {}
@@ -63,7 +69,8 @@ class Module(Tree):
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
-        if isinstance(attributes.get(name), Parameter) and not isinstance(value, Parameter | None):
+        was_parameter = isinstance(attributes.get(name), Parameter) and name not in self._buffer_names
+        if was_parameter and not isinstance(value, Parameter | None):
             raise DTypeError(f"{name} is a parameter. Assign an nn.Parameter, or change its values with copy_.")
         if isinstance(value, Parameter | Module):
             if "_buffer_names" not in attributes:
@@ -103,7 +110,9 @@ class Module(Tree):
         """
         self._check_member(name, tensor, Tensor)
         self._buffer_names[name] = persistent
-        setattr(self, name, tensor.detach() if isinstance(tensor, Parameter) else tensor)
+        if tensor is not None:
+            tensor._make_permanent()
+        vars(self)[name] = tensor  # Assigned, a Parameter would become one of this module's.
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter under a computed name."""
@@ -155,39 +164,106 @@ class Module(Tree):
 
         Gradients follow, and parameters keep their identity.
         """
-        backend, dtype = destination(targets, device, dtype)
+        return self._convert(*destination(targets, device, dtype))
+
+    def _convert(self, backend: Backend | None, dtype: dtypes.dtype | None) -> Self:
         if dtype is not None and not dtype.is_floating_point:
             raise DTypeError(f"A module converts to float32 or float64, not {dtype.name}.")
+
+        def converted(x: Tensor) -> Tensor:
+            return x.to(device=backend and backend.device, dtype=dtype if x.is_floating_point() else None)
+
         with no_grad():
             # All are converted before any is replaced, so running out of memory leaves the model as it was.
-            tensors = [*self.parameters(), *self.buffers()]
-            where = None if backend is None else backend.device
-            moved = [t.to(device=where, dtype=dtype if t.is_floating_point() else None) for t in tensors]
-            for tensor, data in zip(tensors, moved, strict=True):
-                if data is not tensor:
-                    grad = None if tensor.grad is None else tensor.grad.to(data)
-                    tensor.data, tensor.grad = data, grad
+            ready = {x: converted(x) for x in (*self.parameters(), *self.buffers())}
+        self._apply(lambda x: ready.pop(x) if x in ready else converted(x))
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """As in PyTorch, a subclass may extend this to convert tensors of its own."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        with no_grad():
+            for _, parameter in self._own_parameters():
+                if (data := fn(parameter)) is not parameter:
+                    grad = None if parameter.grad is None else fn(parameter.grad)
+                    parameter.data, parameter.grad = data, grad
+            for name, buffer in self._own_buffers():
+                if (data := fn(buffer)) is not buffer:
+                    setattr(self, name, data)
         return self
 
     def cpu(self) -> Self:
         """`to("cpu")`."""
-        return self.to("cpu")
+        return self._convert(backend_for("cpu"), None)
 
     def cuda(self, device: int | None = None) -> Self:
         """Move to a GPU."""
-        return self.to("cuda" if device is None else f"cuda:{device}")
+        return self._convert(backend_for("cuda" if device is None else f"cuda:{device}"), None)
 
     def float(self) -> Self:
         """`to(float32)`."""
-        return self.to(dtypes.float32)
+        return self._convert(None, dtypes.float32)
 
     def double(self) -> Self:
         """`to(float64)`."""
-        return self.to(dtypes.float64)
+        return self._convert(None, dtypes.float64)
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """Parameters and buffers under PyTorch's keys. They share memory with the module."""
-        return {prefix + key: x if keep_vars else x.detach() for key, x in self._saved_tensors().items()}
+    def state_dict(
+        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """Parameters, buffers and extra state under PyTorch's keys. The tensors share memory with the module."""
+        destination = {} if destination is None else destination
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._members(Module):
+            child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return destination
+
+    def get_extra_state(self) -> Any:
+        """A subclass defines this to add a value to its state dict, under the key `_extra_state`."""
+        raise NotImplementedError(f"{type(self).__name__} has no extra state.")
+
+    def set_extra_state(self, state: Any) -> None:
+        """A subclass defines this to take back what `get_extra_state` gave."""
+        raise NotImplementedError(f"{type(self).__name__} has no extra state.")
+
+    def _has_extra_state(self) -> tuple[bool, bool]:
+        """Whether it gives some, and whether it takes some."""
+        kind = type(self)
+        return kind.get_extra_state is not Module.get_extra_state, kind.set_extra_state is not Module.set_extra_state
+
+    # As in PyTorch, a subclass may extend these two, which save and load one module without its children.
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: x if keep_vars else x.detach() for name, x in self._own_saved_tensors()})
+        if self._has_extra_state()[0]:
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        own: dict[str, Tensor | None] = {prefix + name: x for name, x in self._own_saved_tensors()}
+        if self._has_extra_state()[1]:
+            own[prefix + EXTRA_STATE] = None
+        for key, target in own.items():
+            if key not in state_dict:
+                missing_keys += [key] if strict else []
+            elif target is None:
+                self.set_extra_state(state_dict[key])
+            else:
+                load_tensor(key, target, state_dict[key], error_msgs)
+        children = dict(self._members(Module))
+        for key in state_dict if strict else ():
+            name, dot, _ = key.removeprefix(prefix).partition(".")
+            if key.startswith(prefix) and key not in own and not (dot and name in children):
+                unexpected_keys.append(key)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy in tensors, NumPy arrays or PyTorch's CPU tensors, converting their dtype and device.
@@ -196,7 +272,7 @@ class Module(Tree):
         are errors, and the result lists `missing_keys` and `unexpected_keys`. A tied weight loads from any of its keys;
         if they disagree, the last wins, with a warning.
         """
-        return load_tensors(type(self).__name__, self._saved_tensors(), state_dict, strict)
+        return load_state(self, state_dict, strict)
 
     def summary(self, *inputs: Any) -> str:
         """A table of the layers and their parameter counts. Given example inputs, it shows the output shapes too."""
@@ -209,7 +285,10 @@ class Module(Tree):
         """What `repr` shows between the brackets."""
         return ""
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def __repr__(self) -> str:
         children = "".join(f"({name}): {child!r}\n" for name, child in self._members(Module))
         body = "\n" + textwrap.indent(children, "  ") if children else ""
-        return f"{type(self).__name__}({self.extra_repr()}{body})"
+        return f"{self._get_name()}({self.extra_repr()}{body})"

@@ -69,6 +69,7 @@ class _BatchNorm(_Norm):
         self.register_buffer("running_mean", zeros(num_features, device=device, dtype=dtype) if tracks else None)
         self.register_buffer("running_var", ones(num_features, device=device, dtype=dtype) if tracks else None)
         self.register_buffer("num_batches_tracked", zeros((), device=device, dtype=dtypes.int64) if tracks else None)
+        self.reset_parameters()
 
     def reset_running_stats(self) -> None:
         """Start the running averages again."""
@@ -81,12 +82,15 @@ class _BatchNorm(_Norm):
         super().reset_parameters()
         self.reset_running_stats()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
         name = type(self).__name__
         require_tensor(name, input)
         if len(input.shape) not in self._layouts or input.shape[1] != self.num_features:
             layouts = " or ".join(self._layouts.values()).format(self.num_features)
             raise ShapeError(f"{name} takes {layouts}, not {input.shape}.")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         mean, var = self.running_mean, self.running_var
         if not self.training and mean is not None:
             return F.batch_norm(input, mean, var, self.weight, self.bias, training=False, eps=self.eps)
@@ -134,6 +138,7 @@ class LayerNorm(_Norm):
         require_range("LayerNorm", "eps", eps)
         super().__init__(shape, elementwise_affine, bias, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -157,6 +162,7 @@ class RMSNorm(_Norm):
         require_range("RMSNorm", "eps", eps or 0)
         super().__init__(shape, elementwise_affine, False, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -183,6 +189,7 @@ class GroupNorm(_Norm):
         require_range("GroupNorm", "eps", eps)
         super().__init__((num_channels,), affine, bias, device, dtype)
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

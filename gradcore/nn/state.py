@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import warnings
+import copy
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gradcore.core.arena import outside_arenas
-from gradcore.core.errors import GradcoreError, GradcoreWarning, StateError
+from gradcore.core.errors import GradcoreError, StateError, warn
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
-from gradcore.ops.create import tensor
+from gradcore.nn.tree import Tree
+from gradcore.ops.create import asarray, tensor
+
+if TYPE_CHECKING:
+    from gradcore.nn.module import Module
+
+EXTRA_STATE = "_extra_state"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -20,43 +27,91 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def _warn_of_untied_values(owner: str, targets: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
-    last_key = {id(targets[key]): key for key in values}
-    for key, value in values.items():
+@dataclass
+class _Findings:
+    missing: list[str] = field(default_factory=list)
+    unexpected: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+def load_tensor(key: str, target: Tensor, given: Any, errors: list[str]) -> None:
+    try:
+        with outside_arenas():
+            value = given if isinstance(given, Tensor) else tensor(given, dtype=target.dtype)
+    except GradcoreError as error:
+        errors.append(f"{key} is not a tensor: {error}")
+        return
+    if value.shape != target.shape:
+        errors.append(f"{key} has shape {value.shape}, and the module's has {target.shape}")
+        return
+    with no_grad():
+        target.copy_(value)
+
+
+def _load_below(module: Module, prefix: str, given: dict[str, Any], found: _Findings) -> None:
+    module._load_from_state_dict(given, prefix, {}, True, found.missing, found.unexpected, found.errors)
+    by_child: dict[str, dict[str, Any]] = {}
+    for key, value in given.items():
+        name, dot, _ = key.removeprefix(prefix).partition(".")
+        if dot and key.startswith(prefix):
+            by_child.setdefault(name, {})[key] = value
+    for name, child in module._members(Tree):
+        _load_below(child, f"{prefix}{name}.", by_child.get(name, {}), found)
+
+
+def _apart_from(targets: Mapping[str, Tensor], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The state, with a copy of each value that loading could overwrite before it is read."""
+    storages = {target._storage for target in targets.values()}
+    exported = any(storage.is_shared() for storage in storages)
+
+    def apart(value: Any) -> Any:
+        shares = exported or (isinstance(value, Tensor) and value._storage in storages)
+        return tensor(value) if shares and hasattr(value, "__dlpack__") else value
+
+    return {str(key): value if key not in targets else apart(value) for key, value in given.items()}
+
+
+def _warn_of_untied_values(owner: str, targets: Mapping[str, Tensor], given: Mapping[str, Any]) -> None:
+    keys = [key for key in targets if key in given]
+    last_key = {id(targets[key]): key for key in keys}
+    for key in keys:
         last = last_key[id(targets[key])]
-        if last != key and not np.array_equal(value.numpy(), values[last].numpy(), equal_nan=True):
-            message = f"{key} and {last} are one tensor in this {owner}, but differ in the state. It takes {last}."
-            warnings.warn(message, GradcoreWarning, stacklevel=4)
+        if last != key and not np.array_equal(*(asarray(given[k]).numpy() for k in (key, last)), equal_nan=True):
+            warn(f"{key} and {last} are one tensor in this {owner}, but differ in the state. It takes {last}.")
 
 
-def load_tensors(owner: str, targets: Mapping[str, Tensor], given: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
-    if not isinstance(given, Mapping):
-        raise StateError(f"{owner}.load_state_dict takes a dict of tensors, not {type(given).__name__}.")
+def _checked_keys(owner: str, targets: Mapping[str, Tensor], found: _Findings, strict: bool) -> IncompatibleKeys:
     # A tied weight may come under only one of its keys, as safetensors.torch.save_model writes it.
-    supplied = {id(target) for key, target in targets.items() if key in given}
-    keys = IncompatibleKeys(
-        missing_keys=[key for key, target in targets.items() if id(target) not in supplied],
-        unexpected_keys=[key for key in given if key not in targets],
-    )
+    lacking = set(found.missing)
+    supplied = {id(target) for key, target in targets.items() if key not in lacking}
+    keys = IncompatibleKeys([key for key in found.missing if id(targets.get(key)) not in supplied], found.unexpected)
     problems = [f"{key} is missing" for key in keys.missing_keys if strict]
     problems += [f"{key} is not in the module" for key in keys.unexpected_keys if strict]
-    values = {}
-    for key in (key for key in targets if key in given):
-        try:
-            # Copied, because a state dict may share memory with the tensors that it is loaded into.
-            with outside_arenas():
-                values[key] = tensor(given[key], dtype=targets[key].dtype, device=targets[key].device)
-        except GradcoreError as error:
-            problems.append(f"{key} is not a tensor: {error}")
-            continue
-        if values[key].shape != targets[key].shape:
-            problems.append(f"{key} has shape {values[key].shape}, and the module's has {targets[key].shape}")
-    if problems:
-        if strict and any(keys):
-            problems.append("Rename the keys, or pass strict=False to load only those that match.")
-        raise StateError("\n  ".join([f"The state does not fit this {owner}, which is unchanged:", *problems]))
-    _warn_of_untied_values(owner, targets, values)
-    with no_grad():
-        for key, value in values.items():
-            targets[key].copy_(value)
+    if problems or found.errors:
+        repair = ["Rename the keys, or pass strict=False to load only those that match."] if problems else []
+        opening = f"The state does not fit this {owner}, which is unchanged:"
+        raise StateError("\n  ".join([opening, *problems, *found.errors, *repair]))
+    return keys
+
+
+def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+    """Each module loads its own part, in its own way if it has one. So a failure is undone, not foreseen."""
+    owner, targets, found = type(root).__name__, root._saved_tensors(), _Findings()
+    if not isinstance(state, Mapping):
+        raise StateError(f"{owner}.load_state_dict takes a dict of tensors, not {type(state).__name__}.")
+    with outside_arenas(), no_grad():
+        given = _apart_from(targets, state)
+        before = {target: target.clone() for target in targets.values()}
+        extras = [(m, copy.deepcopy(m.get_extra_state())) for m in root.modules() if all(m._has_extra_state())]
+    try:
+        _load_below(root, "", dict(given), found)
+        keys = _checked_keys(owner, targets, found, strict)
+    except BaseException:
+        with no_grad():
+            for target, values in before.items():
+                target.data = values if target.shape != values.shape else target.copy_(values)
+        for module, extra in extras:
+            module.set_extra_state(extra)
+        raise
+    _warn_of_untied_values(owner, targets, given)
     return keys

@@ -26,6 +26,10 @@ class Tree:
         members = ((name, unwrapped(value)) for name, value in vars(self).items())
         return [(name, value) for name, value in members if isinstance(value, kind)]
 
+    def _own_parameters(self) -> list[tuple[str, Parameter]]:
+        members = vars(self).items()
+        return [(name, p) for name, p in members if isinstance(p, Parameter) and name not in self._buffer_names]
+
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         return [(name, tensor) for name, tensor in self._members(Tensor) if name in self._buffer_names]
 
@@ -48,7 +52,7 @@ class Tree:
     ) -> Iterator[tuple[str, Parameter]]:
         """`parameters`, with dotted names."""
         modules = self._walk(prefix, recurse)
-        named = ((_joined(path, name), p) for path, module in modules for name, p in module._members(Parameter))
+        named = ((_joined(path, name), p) for path, module in modules for name, p in module._own_parameters())
         return _distinct(named, remove_duplicate)
 
     def named_buffers(
@@ -93,12 +97,11 @@ class Tree:
         """The buffer at a dotted path."""
         return self._find("buffer", self.named_buffers(remove_duplicate=False), target)
 
+    def _own_saved_tensors(self) -> list[tuple[str, Tensor]]:
+        return [*self._own_parameters(), *[(name, x) for name, x in self._own_buffers() if self._buffer_names[name]]]
+
     def _saved_tensors(self) -> dict[str, Tensor]:
-        saved: dict[str, Tensor] = {}
-        for path, module in self._walk():
-            buffers = [(name, buffer) for name, buffer in module._own_buffers() if module._buffer_names[name]]
-            saved |= {_joined(path, name): tensor for name, tensor in (*module._members(Parameter), *buffers)}
-        return saved
+        return {_joined(path, name): x for path, module in self._walk() for name, x in module._own_saved_tensors()}
 
 
 def unwrapped(value: object) -> object:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.errors import ArgumentError, AutogradError, DTypeError
+from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, warn
 from gradcore.core.op import op, update_each
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Update
@@ -23,10 +23,12 @@ def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit_name: str
     tensors = (
         list(parameters) if isinstance(parameters, Iterable) and not isinstance(parameters, Tensor) else [parameters]
     )
+    if not tensors and isinstance(parameters, Iterator):
+        warn(f"{name} got an empty generator, so nothing is clipped. Call model.parameters() anew, or keep a list.")
     for p in tensors:
         if not isinstance(p, Tensor):
             raise DTypeError(f"{name} takes tensors, such as model.parameters(), not {type(p).__name__}.")
-    return [grad for p in dict.fromkeys(tensors) if (grad := p.grad) is not None]
+    return [grad for p in tensors if (grad := p.grad) is not None]
 
 
 @op()

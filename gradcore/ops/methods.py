@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from gradcore.core.checks import refuse_overrides
 from gradcore.core.dtypes import get_default_dtype
 from gradcore.core.tensor import TensorBase, completes_tensor
 from gradcore.ops.backward import BackwardMethods
@@ -52,6 +53,10 @@ class Tensor(
     # Pickles name the class by its public path, whichever file holds it.
     __module__ = "gradcore"
     __repr__ = describe
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        refuse_overrides(cls, "__torch_function__", "__torch_dispatch__")
 
     def __init__(self, *data: Any) -> None:
         is_view = len(data) == 1 and isinstance(data[0], Tensor)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
 
 from gradcore.core.arena import Arena
 from gradcore.core.checks import require_fraction
+from gradcore.core.errors import ArgumentError
 from gradcore.optim import rules
 from gradcore.optim.checks import Hints, require_nonnegative
 from gradcore.optim.groups import Group, Params
@@ -78,6 +79,13 @@ class Adagrad(RuleOptimizer):
         names = ("lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
         require_nonnegative(type(self).__name__, group, *names)
 
+    def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
+        if group["initial_accumulator_value"] != self.defaults["initial_accumulator_value"]:
+            raise ArgumentError(
+                "Adagrad takes one initial_accumulator_value for all groups. Give it to Adagrad itself."
+            )
+        return group
+
     def _recipe(self, group: Group) -> Recipe:
         return Recipe(rules.adagrad, ("step", "sum"), maximize=bool(group["maximize"]))
 
@@ -85,4 +93,4 @@ class Adagrad(RuleOptimizer):
         return {"lr": group["lr"], "eps": group["eps"], "lr_decay": group["lr_decay"], "l2": group["weight_decay"]}
 
     def _initial_value(self, group: Group, name: str) -> float:
-        return float(group["initial_accumulator_value"]) if name == "sum" else 0.0
+        return float(self.defaults["initial_accumulator_value"]) if name == "sum" else 0.0

@@ -5,13 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gradcore.core.errors import ArgumentError, DTypeError
+from gradcore.core.errors import ArgumentError, DTypeError, warn
 from gradcore.core.tensor import Tensor
 
 Group = Mapping[str, Any]
 #: The name under which optimizers pickled in format 1 store their groups.
 ParamGroup = dict
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+
+
+class _Members(list[Any]):
+    """A group's parameters. They carry the names of the settings that it got by default, as a plain dict cannot."""
+
+    defaulted: frozenset[str] = frozenset()
+
+
+def note_defaults(owner: str, group: dict[str, Any], given: Group, defaults: Group) -> None:
+    """A dict that served another optimizer has that one's defaults, which now override this one's."""
+    earlier = getattr(given["params"], "defaulted", frozenset())
+    stated = [name for name, value in defaults.items() if name in earlier and value is not None]
+    if stale := [name for name in stated if repr(group[name]) != repr(defaults[name])]:
+        warn(f"{owner} takes {', '.join(stale)} from another optimizer that used this group. Make a new dict.")
+    group["params"] = params = _Members(group["params"])
+    params.defaulted = earlier | (defaults.keys() - given.keys())
 
 
 def members(given: Any, taken: Iterable[Tensor]) -> dict[str, list[Any]]:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from gradcore.compiler.trees import map_leaves, outlive_scope
 from gradcore.core import dtypes
 from gradcore.core.arena import Arena, outside_arenas
+from gradcore.core.checks import refuse_overrides
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
 from gradcore.core.grad_mode import no_grad
@@ -19,8 +20,10 @@ from gradcore.core.storage import permanent_storage
 from gradcore.core.tape import mixed_devices
 from gradcore.core.tensor import Tensor, over
 from gradcore.ops.conversion import destination
-from gradcore.optim.groups import Group, Params, members
+from gradcore.optim.groups import Group, Params, members, note_defaults
 from gradcore.optim.state import State, pack, unpack
+
+_PARTS_OF_PYTORCHS_STEPS = ("_init_group", "_gather_flat_grad", "_add_grad", "_set_param", "_directional_evaluate")
 
 
 class _Lasting(dict[str, Any]):
@@ -49,6 +52,12 @@ class Optimizer:
 
     #: With sharded state: the piece of each parameter that this rank updates in its place, or None if it has none.
     _stand_ins: Mapping[Tensor, Tensor | None] = MappingProxyType({})
+    _was_loaded = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.step.__module__.startswith("gradcore."):
+            refuse_overrides(cls, *_PARTS_OF_PYTORCHS_STEPS)
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], *, arena: Arena | None = None) -> None:
         if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
@@ -76,10 +85,14 @@ class Optimizer:
     # Groups
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        """Add parameters, with any hyperparameters that differ from the defaults."""
+        """Add parameters, with any hyperparameters that differ from the defaults.
+
+        As in PyTorch, the dict itself becomes the group, and gains the defaults that it lacks.
+        """
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise ArgumentError('A parameter group is a dict with the key "params".')
         group = {**self.defaults, **param_group, **members(param_group["params"], self._parameters())}
+        note_defaults(type(self).__name__, group, param_group, self.defaults)
         for p in group["params"]:
             if self._arena is not None and self._arena._backend is not p._backend:
                 raise mixed_devices(type(self).__name__, self._arena._backend, p._backend)
@@ -87,7 +100,9 @@ class Optimizer:
         self._validate(group)
         for p in group["params"]:
             p._storage.permanent = True
-        self.param_groups.append(group)
+        if isinstance(param_group, dict):
+            param_group.update(group)
+        self.param_groups.append(param_group if isinstance(param_group, dict) else group)
 
     def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
         """A new group, with the settings that follow from its others."""
@@ -110,6 +125,8 @@ class Optimizer:
         """Copy in a state from gradcore or PyTorch. If it does not fit, nothing changes."""
         self._refuse_sharded("load_optimizer_state()")
         self._install(*unpack(self, state_dict))
+        # Subclasses written for PyTorch complete a loaded state there.
+        self.__setstate__({"state": self.state, "param_groups": self.param_groups, "_was_loaded": True})
 
     def _refuse_sharded(self, remedy: str) -> None:
         if self._stand_ins:

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from gradcore.core.arena import Arena
 from gradcore.core.checks import require_fraction
 from gradcore.core.errors import ArgumentError
+from gradcore.core.tensor import Tensor
 from gradcore.optim import rules
 from gradcore.optim.checks import Hints, require_nonnegative
 from gradcore.optim.decay import DEFAULT_DECAY, check_decoupling, decay_per_step, with_reference_lr
@@ -64,6 +65,15 @@ class SGD(RuleOptimizer):
 
     def _decay(self, group: Group) -> dict[str, float]:
         return {"l2": group["weight_decay"]}
+
+    def _fitted(self, p: Tensor, group: Group, name: str, old: Tensor | None) -> Tensor:
+        # The count only tells whether the buffer is new, so it follows a user who drops the buffer or supplies one.
+        new, state = super()._fitted(p, group, name, old), self.state[p]
+        if old is None and name == "step" and state.get("momentum_buffer") is not None:
+            new.fill_(1)
+        elif old is None and name == "momentum_buffer" and state["step"].item():
+            state["step"].zero_()
+        return new
 
 
 class SGDW(SGD):

@@ -63,19 +63,24 @@ class _Convolution(Module):
     @no_grad()
     def reset_parameters(self) -> None:
         bound = prod(self.weight.shape[1:]) ** -0.5
-        for parameter in self.parameters():
-            parameter.uniform_(-bound, bound)
+        self.weight.uniform_(-bound, bound)
+        if self.bias is not None:
+            self.bias.uniform_(-bound, bound)
 
     def _pad_amounts(self) -> list[int]:
         margins = margins_for(type(self).__name__, self.padding, self.kernel_size, self.stride, self.dilation)
         return [amount for pair in reversed(margins) for amount in pair]
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Subclasses written for PyTorch call or extend this, to change the weights on their way in."""
         padding: Sizes | str = self.padding
         if self.padding_mode != "zeros":
             require_spatial(type(self).__name__, input, self._rank)
             input, padding = pad(input, self._pad_amounts(), self.padding_mode), 0
-        return convolve(self._rank, input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+        return convolve(self._rank, input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def extra_repr(self) -> str:
         usual = {"padding": (0,) * self._rank, "dilation": (1,) * self._rank, "groups": 1, "padding_mode": "zeros"}

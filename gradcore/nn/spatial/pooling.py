@@ -26,6 +26,8 @@ class _Pool(Module):
 
 
 class _MaxPool(_Pool):
+    return_indices = False
+
     def __init__(
         self,
         kernel_size: Sizes,
@@ -49,7 +51,8 @@ class MaxPool1d(_MaxPool):
     _rank = 1
 
     def forward(self, input: Tensor) -> Tensor:
-        return pooling.max_pool1d(input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return pooling.max_pool1d(input, *window, self.ceil_mode, self.return_indices)
 
 
 class MaxPool2d(_MaxPool):
@@ -58,7 +61,8 @@ class MaxPool2d(_MaxPool):
     _rank = 2
 
     def forward(self, input: Tensor) -> Tensor:
-        return pooling.max_pool2d(input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return pooling.max_pool2d(input, *window, self.ceil_mode, self.return_indices)
 
 
 class AvgPool1d(_Pool):

@@ -6,8 +6,9 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from gradcore.core.checks import require_range
-from gradcore.core.errors import ArgumentError, DTypeError, StateError
+from gradcore.core.checks import refuse_overrides, require_range
+from gradcore.core.errors import ArgumentError, DTypeError, StateError, warn
+from gradcore.core.tensor import Tensor
 from gradcore.optim.optimizer import Optimizer
 
 
@@ -37,6 +38,11 @@ class LRScheduler:
     #: Subclasses written for PyTorch read these two.
     _step_count, _get_lr_called_within_step = 0, True
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.step.__module__.startswith("gradcore.") and cls.get_lr.__module__.startswith("gradcore."):
+            refuse_overrides(cls, "_update_lr", "_anneal_func", "_annealing_cos", "_annealing_linear")
+
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = checked_optimizer(self, optimizer)
         if last_epoch != -1 and any("initial_lr" not in group for group in optimizer.param_groups):
@@ -46,9 +52,9 @@ class LRScheduler:
             )
         self.base_lrs = [float(g.setdefault("initial_lr", float(g["lr"]))) for g in optimizer.param_groups]
         self.last_epoch = last_epoch
-        self._start()
+        self._initial_step()
 
-    def _start(self) -> None:
+    def _initial_step(self) -> None:
         self._is_initial = True
         try:
             self.step()
@@ -59,7 +65,7 @@ class LRScheduler:
         """Each group's rate, from `base_lrs` and `last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr().")
 
-    def _closed_form(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         """The rates at `last_epoch`, found without those of the step before."""
         return self.get_lr()
 
@@ -73,7 +79,7 @@ class LRScheduler:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._step_count += 1
         try:
-            self._set_rates(self.get_lr() if epoch is None else self._closed_form())
+            self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
         except Exception:
             self.last_epoch, self._step_count = before
             raise
@@ -95,7 +101,10 @@ class LRScheduler:
             require_range(type(self).__name__, "its first rate", rate)
         self._last_lr = list(map(float, rates))
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
-            group["lr"] = rate
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate)
+            else:
+                group["lr"] = rate
         self._set_others()
 
     def _set_others(self) -> None:
@@ -107,11 +116,15 @@ class LRScheduler:
         return state | {"_group_lrs": self._rates()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Resume, and give the groups their rates back, so the optimizer may be loaded before or after."""
+        """Resume. The rates come back with the optimizer's state: load that too, once the schedule is built."""
         self._check_state(state_dict)
         self._restore(state_dict)
-        self._set_rates(state_dict.get("_group_lrs", state_dict["_last_lr"]))
-        self._last_lr = list(state_dict["_last_lr"])
+        saved = list(state_dict.get("_group_lrs", self._rates()))
+        if self.optimizer._was_loaded and saved != self._rates():
+            warn(
+                f"The optimizer keeps its rates of {self._rates()}, although this schedule was saved at {saved}. "
+                "Building a schedule sets the rates, so build it before you load the optimizer."
+            )
 
     def _check_state(self, state: Mapping[str, Any]) -> None:
         owner, count = type(self).__name__, len(self.optimizer.param_groups)

@@ -92,10 +92,10 @@ class CosineAnnealingLR(_CosineLR):
             return self._rates()
         before, now = cosine((self.last_epoch - 1) / self.T_max), cosine(self.last_epoch / self.T_max)
         if not before:
-            return self._closed_form()
+            return self._get_closed_form_lr()
         return [self.eta_min + (rate - self.eta_min) * (now / before) for rate in self._rates()]
 
-    def _closed_form(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         return self._annealed(self.last_epoch / self.T_max)
 
 

@@ -27,7 +27,7 @@ class _FactorLR(LRScheduler):
         change = self._change(self.last_epoch) if self.last_epoch else self._factor(0)
         return [rate * change for rate in self._rates()]
 
-    def _closed_form(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         return [base * self._factor(self.last_epoch) for base in self.base_lrs]
 
 

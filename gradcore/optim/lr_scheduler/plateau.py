@@ -42,19 +42,28 @@ class ReduceLROnPlateau(LRScheduler):
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
         self._last_lr = self._rates()
 
-    def _improves(self, metric: float) -> bool:
+    # Subclasses written for PyTorch extend these two.
+
+    def _is_better(self, metric: float, best: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        bar = best * (1 + margin) if self.threshold_mode == "rel" else best + margin
         return metric < bar if self.mode == "min" else metric > bar
+
+    def _reduce_lr(self, epoch: int) -> None:
+        rates = self._rates()
+        lowered = [max(rate * self.factor, floor) for rate, floor in zip(rates, self.min_lrs, strict=True)]
+        self._set_rates([new if old - new > self.eps else old for old, new in zip(rates, lowered, strict=True)])
+
+    def _floors(self) -> list[float]:
+        if len(self.min_lrs) != len(self.optimizer.param_groups) and self.default_min_lr is not None:
+            return per_group(self, "min_lr", self.default_min_lr, self.optimizer)
+        return per_group(self, "min_lr", self.min_lrs, self.optimizer)
 
     def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
         """Take the latest value of the metric."""
-        metric, rates = float(metrics), self._rates()
-        floors = per_group(
-            self, "min_lr", self.min_lrs if self.default_min_lr is None else self.default_min_lr, self.optimizer
-        )
+        metric, self.min_lrs = float(metrics), self._floors()
         self.last_epoch += 1
-        if self._improves(metric):
+        if self._is_better(metric, self.best):
             self.best, self.num_bad_epochs = metric, 0
         else:
             self.num_bad_epochs += 1
@@ -62,6 +71,5 @@ class ReduceLROnPlateau(LRScheduler):
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-            lowered = [max(rate * self.factor, floor) for rate, floor in zip(rates, floors, strict=True)]
-            rates = [new if old - new > self.eps else old for old, new in zip(rates, lowered, strict=True)]
-        self._set_rates(rates)
+            self._reduce_lr(self.last_epoch)
+        self._last_lr = self._rates()

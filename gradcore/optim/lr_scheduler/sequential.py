@@ -46,13 +46,9 @@ class SequentialLR(LRScheduler):
         if epoch is None and self.last_epoch != start:
             scheduler.step()
         else:
-            for group in self.optimizer.param_groups:
-                group["lr"] = group["initial_lr"]
+            self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
             scheduler.step(self.last_epoch - start)
         self._last_lr = scheduler.get_last_lr()
-
-    def _set_others(self) -> None:
-        self._current()[0]._set_others()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
