@@ -91,6 +91,26 @@ def view_of(x: Tensor, view: View) -> Tensor:
     return result
 
 
+def set_hooks(x: Tensor, edge: Edge, hooks: Sequence[Callable[[Tensor], Tensor]]) -> None:
+    """Say what the gradient passes through at the edge of `x`."""
+    if isinstance(edge, GradNode):
+        # No known backward pass has them, and the node may be on another thread's tape.
+        (x._storage.tape or tapes.on[x._backend]).opaque = tapes.on[x._backend].opaque = True
+    edge._hooks = tuple(hooks)
+
+
+def rebase(x: Tensor, node: GradNode | None) -> None:
+    """Give a tensor another history. A retained gradient is that of its latest values, so its hook moves too."""
+    if x._hooks:
+        if x._node is not None:
+            x._node._hooks = tuple([hook for hook in x._node._hooks if hook not in x._hooks])
+        if x._node is None or node is None:
+            x._hooks = ()
+        else:
+            set_hooks(x, node, (*node._hooks, *x._hooks))
+    x._node, x._requires_grad = node, node is not None
+
+
 def edge_of(x: Tensor) -> Edge | None:
     """Where a tensor's gradient goes: to the node that made it, to the tensor if it is a leaf, or nowhere."""
     base = x._base
@@ -100,6 +120,6 @@ def edge_of(x: Tensor) -> Edge | None:
         for view in x._form.views[len(form.views) :]:
             form = viewed(form, view)
             edge = None if edge is None else ViewNode(form, edge)
-        x._node, x._base_node = edge if isinstance(edge, GradNode) else None, base._node
-        x._requires_grad = x._node is not None
+        rebase(x, edge if isinstance(edge, GradNode) else None)
+        x._base_node = base._node
     return x._node or (x if x._requires_grad else None)

@@ -68,7 +68,7 @@ class TensorBase(Elements):
     #: For a view that tracks gradients: the tensor that it shows, and that tensor's node when `_node` was made.
     _base: Tensor | None
     _base_node: GradNode | None
-    #: For a leaf: what its gradient passes through before it is stored.
+    #: For a leaf: what its gradient passes through before it is stored. For others: the hook of `retain_grad`.
     _hooks: Sequence[Callable[[Tensor], Tensor]]
     _grad: Tensor | None
     #: The memory of the last gradient.

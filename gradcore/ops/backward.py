@@ -8,8 +8,7 @@ from collections.abc import Callable
 from gradcore.core import autograd
 from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError
-from gradcore.core.history import GradNode, edge_of
-from gradcore.core.tape import tapes
+from gradcore.core.history import Edge, GradNode, edge_of, set_hooks
 from gradcore.core.tensor import Tensor
 
 Hook = Callable[[Tensor], Tensor]
@@ -26,18 +25,21 @@ def backward(
     autograd.backward(self, gradient, bool(retain_graph))
 
 
+def _tracked_edge(name: str, x: Tensor) -> Edge:
+    edge = edge_of(x)
+    if edge is None:
+        raise AutogradError(f"{name} needs a tensor that requires gradients.")
+    return edge
+
+
 class GradientHook:
     """Keeps a hook on a node or a leaf until `remove()`."""
 
-    def __init__(self, name: str, x: Tensor, hook: Hook) -> None:
-        edge = edge_of(x)
-        if edge is None:
-            raise AutogradError(f"{name} needs a tensor that requires gradients.")
-        if isinstance(edge, GradNode):
-            # The node may be on another thread's tape.
-            (x._storage.tape or tapes.on[x._backend]).opaque = tapes.on[x._backend].opaque = True
-        self._edge, self._hook = edge, hook
-        edge._hooks = (*edge._hooks, hook)
+    def __init__(self, x: Tensor, hook: Hook) -> None:
+        self._edge, self._hook = _tracked_edge("register_hook", x), hook
+        # A retained gradient is what the other hooks have made of it.
+        last = () if self._edge is x else x._hooks
+        set_hooks(x, self._edge, (*[other for other in self._edge._hooks if other not in last], hook, *last))
 
     def remove(self) -> None:
         self._edge._hooks = tuple([hook for hook in self._edge._hooks if hook is not self._hook])
@@ -59,26 +61,27 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Grad
             raise AutogradError(f"A hook must return None, or a {dtype.name} tensor {shape} on {backend.device}.")
         return result.detach().clone()
 
-    return GradientHook("register_hook", self, checked)
+    return GradientHook(self, checked)
 
 
 def retain_grad(self: Tensor) -> None:
     """Have `backward` fill in this tensor's `grad`, although it is not a leaf."""
-    reference, edge = weakref.ref(self), edge_of(self)
+    reference, edge = weakref.ref(self), _tracked_edge("retain_grad", self)
 
     def retain(grad: Tensor) -> Tensor:
         if (x := reference()) is not None:
             autograd.store_gradients([(x, grad)])
         return grad
 
-    retain.retains = reference  # type: ignore[attr-defined]
-    retained = any(getattr(hook, "retains", None) is reference for hook in getattr(edge, "_hooks", ()))
-    if edge is not self and not retained:
-        GradientHook("retain_grad", self, retain)
+    if edge is not self and not self._hooks:
+        self._hooks = (retain,)
+        set_hooks(self, edge, (*edge._hooks, retain))
 
 
 def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history, making it a leaf that requires no gradient."""
+    if not self.is_leaf:
+        self._hooks = ()
     self._node = self._base = self._base_node = None
     self._requires_grad = False
     return self

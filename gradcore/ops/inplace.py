@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from gradcore.core.checks import broadcast_shapes
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
-from gradcore.core.history import edge_of
+from gradcore.core.history import edge_of, rebase
 from gradcore.core.parts import OverwriteNode
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, clone, move
@@ -44,7 +44,7 @@ def assign(name: str, target: Tensor, value: Tensor) -> Tensor:
     edges = [edge_of(base), edge_of(value)]
     target._write(value)
     if target.dtype.is_floating_point:
-        base._node, base._requires_grad = OverwriteNode(base, target, edges), True
+        rebase(base, OverwriteNode(base, target, edges))
     edge_of(target)
     return target
 

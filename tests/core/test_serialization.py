@@ -1,3 +1,4 @@
+import contextlib
 import math
 import os
 import pickle
@@ -7,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 import gradcore
+from tests import needs
 
 
 def test_nested_state_comes_back_whole(tmp_path, device):
@@ -52,3 +54,39 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         gradcore.save({"epoch": 2}, tmp_path / "state")
     assert (gradcore.load(tmp_path / "state"), os.listdir(tmp_path)) == ({"epoch": 1}, ["state"])
+
+
+def test_no_flipped_bit_changes_what_is_loaded(tmp_path):
+    gradcore.save({"w": gradcore.ones(2), "epoch": 3}, tmp_path / "whole")
+    whole, harmless = (tmp_path / "whole").read_bytes(), []
+    for bit in range(8 * len(whole)):
+        (tmp_path / "bad").write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        with contextlib.suppress(gradcore.DataError):
+            harmless.append(repr(gradcore.load(tmp_path / "bad")))
+    assert set(harmless) <= {repr(gradcore.load(tmp_path / "whole"))}
+
+
+def test_narrow_floats_load_with_their_values(tmp_path, torch):
+    values = torch.tensor([[1.5, -3e-5], [math.inf, 300.0]])
+    theirs = {"brain": values.bfloat16(), "half": values.half(), "one": values[0, 0].bfloat16(), "count": torch.ones(1)}
+    needs.module("safetensors.torch").save_file(theirs, tmp_path / "theirs")
+    loaded = gradcore.load(tmp_path / "theirs")
+    assert {name: (x.dtype, x.tolist()) for name, x in loaded.items()} == {
+        name: (gradcore.float32, x.tolist()) for name, x in theirs.items()
+    }
+
+
+def test_a_dtype_that_cannot_be_read_is_named(tmp_path):
+    safetensors.numpy.save_file({"w": np.ones(2, np.uint64)}, tmp_path / "theirs")
+    with pytest.raises(gradcore.DataError, match="'w' as U64"):
+        gradcore.load(tmp_path / "theirs")
+
+
+def test_a_loaded_tensor_is_still_trained_and_tied(tmp_path):
+    weight, free = gradcore.nn.Parameter(gradcore.ones(2)), gradcore.ones(2, requires_grad=True)
+    gradcore.save([weight, weight.detach(), free], tmp_path / "state")
+    weight, tied, free = gradcore.load(tmp_path / "state")
+    assert [type(x) is gradcore.nn.Parameter for x in (weight, tied, free)] == [True, False, False]
+    assert [x.requires_grad for x in (weight, tied, free)] == [True, False, True]
+    tied.add_(1)
+    assert (weight.tolist(), free.tolist()) == ([2, 2], [1, 1])

@@ -159,3 +159,41 @@ def test_layouts_agree_with_numpy(data, shape):
         if candidate is not None:
             found = [candidate.offset + np.dot(at, candidate.strides) for at in np.ndindex(candidate.shape)]
             assert found == expected.ravel().tolist()
+
+
+@pytest.mark.parametrize("wrap", [gradcore.tensor, gradcore.asarray, gradcore.as_tensor, gradcore.Tensor])
+def test_layers_take_what_was_made_from_a_pytorch_tensor(wrap, torch):
+    theirs = torch.ones(2, requires_grad=True)
+    ours = wrap(theirs)
+    assert gradcore.nn.Linear(2, 1)(ours).shape == (1,)
+    ours.add_(1)
+    assert theirs.tolist() == ([2, 2] if wrap in (gradcore.asarray, gradcore.as_tensor) else [1, 1])
+
+
+def test_a_list_of_pytorch_tensors_is_read(torch):
+    assert gradcore.tensor([torch.ones(2), torch.zeros(2)]).tolist() == [[1, 1], [0, 0]]
+
+
+def test_a_negative_stride_is_never_exported(torch):
+    backwards = gradcore.from_numpy(np.arange(3.0)[::-1])
+    assert np.from_dlpack(backwards).strides == (8,)  # PyTorch would abort on another.
+    assert torch.from_dlpack(backwards).tolist() == [2, 1, 0]
+    with pytest.raises(BufferError, match="negative stride"):
+        backwards.__dlpack__(copy=False)
+
+
+def test_a_temporary_refuses_an_export_that_may_not_copy():
+    with gradcore.Arena(1 << 10).scope():
+        temporary = gradcore.ones(2) + 1
+        with pytest.raises(BufferError, match="arena"):
+            temporary.__dlpack__(copy=False)
+        with pytest.raises(ValueError, match="arena"):
+            np.asarray(temporary, copy=False)
+        assert np.from_dlpack(temporary).tolist() == [2, 2]
+
+
+def test_the_array_of_a_diagonal_or_of_windows_shares_memory():
+    x = gradcore.zeros(3, 3)
+    x.t()[1:].diagonal().numpy()[:] = 1
+    assert x.tolist() == [[0, 1, 0], [0, 0, 1], [0, 0, 0]]
+    assert np.shares_memory(x.t().unfold(0, 2, 1).numpy(), x.numpy())

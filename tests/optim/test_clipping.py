@@ -60,3 +60,11 @@ def test_mistakes_are_named_before_any_change():
     with pytest.raises(gradcore.DTypeError, match=r"model.parameters\(\)"):
         clip_grad_value_(gradcore.nn.Linear(1, 1), 1)
     assert p.grad.tolist() == [math.inf, 1]
+
+
+@pytest.mark.parametrize("name", ["clip_grad_norm_", "clip_grad_value_"])
+def test_a_generator_that_is_used_up_warns(name):
+    parameters = gradcore.nn.Linear(1, 1).parameters()
+    gradcore.optim.SGD(parameters)
+    with pytest.warns(UserWarning, match="empty generator"):
+        getattr(gradcore.nn.utils, name)(parameters, 1.0)

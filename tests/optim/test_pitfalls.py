@@ -161,3 +161,11 @@ def test_warm_restarts_are_on_time():
     jumping = lr_scheduler.CosineAnnealingWarmRestarts(sgd(1.0), 1, 3)
     jumping.step(121)
     assert jumping.get_last_lr() == [1]
+
+
+def test_a_group_that_keeps_another_optimizers_defaults_says_so():
+    groups = [{"params": [gradcore.ones(1)], "weight_decay": 0.5}]
+    optim.AdamW(groups, lr=0.1)
+    optim.AdamW(groups, lr=0.1, weight_decay=0)
+    with pytest.warns(gradcore.GradcoreWarning, match="takes lr from another optimizer"):
+        assert optim.AdamW(groups, lr=0.2).param_groups[0]["lr"] == 0.1

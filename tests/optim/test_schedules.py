@@ -84,9 +84,9 @@ def test_resumes_from_a_file(name, at, optimizer_first, tmp_path):
     gradcore.save([schedule.optimizer.state_dict(), schedule.state_dict()], tmp_path / "state")
     optimizer_state, state = gradcore.load(tmp_path / "state")
     optimizer = two_groups()
+    resumed = SCHEDULES[name](lr_scheduler, optimizer)
     if optimizer_first:
         optimizer.load_state_dict(optimizer_state)
-    resumed = SCHEDULES[name](lr_scheduler, optimizer)
     resumed.load_state_dict(state)
     if not optimizer_first:
         optimizer.load_state_dict(optimizer_state)
@@ -97,8 +97,30 @@ def test_resumes_from_a_file(name, at, optimizer_first, tmp_path):
 def test_continues_from_pytorchs_state(name, torch):
     ours, theirs = build(name), build(name, torch)
     follow(theirs, 12)
+    ours.optimizer.load_state_dict(theirs.optimizer.state_dict())
     ours.load_state_dict(theirs.state_dict())
     np.testing.assert_allclose(follow(ours, 60), follow(theirs, 60), rtol=1e-9, atol=1e-15)
+
+
+@each_schedule
+def test_loading_a_schedule_alone_leaves_the_rates_as_in_pytorch(name, torch):
+    def rates(lib):
+        saved, resumed = build(name, lib), build(name, lib)
+        follow(saved, 12)
+        resumed.load_state_dict(saved.state_dict())
+        first = [group["lr"] for group in resumed.optimizer.param_groups]
+        advance(resumed)
+        return [*first, *follow(resumed, 20).flat]
+
+    np.testing.assert_allclose(rates(gradcore), rates(torch), rtol=1e-9, atol=1e-15)
+
+
+def test_a_schedule_that_was_built_over_a_loaded_optimizer_says_so():
+    saved, optimizer = build("LinearLR"), two_groups()
+    follow(saved, 3)
+    optimizer.load_state_dict(saved.optimizer.state_dict())
+    with pytest.warns(gradcore.GradcoreWarning, match="build it before you load the optimizer"):
+        SCHEDULES["LinearLR"](lr_scheduler, optimizer).load_state_dict(saved.state_dict())
 
 
 @each_schedule
