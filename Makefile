@@ -7,7 +7,7 @@ CUDA ?= $(or $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\
 GPU_EXTRA = $(if $(filter cuda%,$(DEVICE)),$(VENV)/has-$(CUDA))
 TEST_ARGS ?= -m "not slow"
 
-.PHONY: train test lint bench reference
+.PHONY: train test lint bench reference porting
 
 train: $(VENV)/has-sklearn $(GPU_EXTRA)
 	$(BIN)/gradcore train digits --device $(DEVICE)
@@ -26,6 +26,10 @@ bench: $(VENV)/has-bench $(GPU_EXTRA)
 
 reference: $(VENV)/has-sklearn
 	$(BIN)/python -m docs.generate_reference
+
+# It needs the PyTorch and expecttest of ci/peers.txt.
+porting: $(VENV)/has-test
+	$(BIN)/python -m tests.oracle --write
 
 # Installs gradcore with the extra of that name.
 $(VENV)/has-%: pyproject.toml | $(BIN)/python

@@ -8,7 +8,6 @@ A name that PyTorch has keeps its arguments, defaults, `state_dict` keys and num
 - Losses have `reduction`, and no `size_average` or `reduce`. Arguments that follow those two in PyTorch are keywords.
 - Softmax needs its `dim` beyond two dimensions, and `Dropout2d` takes four dimensions. Neither guesses.
 - `Embedding`'s `max_norm`, `scale_grad_by_freq` and `sparse` raise.
-- A NaN given to `BCELoss` shows in the loss, and does not raise.
 - In a BatchNorm's state, `num_batches_tracked` is required like any other key.
 - Not offered: backward and state-dict hooks, `load_state_dict(assign=True)`, `half()`, None in a `ModuleList`,
   recurrent layers, `MultiheadAttention` and the `Transformer` modules. The GPT in docs/examples.md builds its own

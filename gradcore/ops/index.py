@@ -2,7 +2,8 @@
 
 `x[key]` and `x[key] = value` take integers, slices with a positive step, None, `...`, lists, index tensors and boolean
 masks, in any mix. Without lists, masks or index tensors that have dimensions, the result is a view. An index out of
-range raises. Repeated indices add up their gradients, and in an assignment the last one wins.
+range raises, and so does one that NumPy and PyTorch read differently: `uint8`, or a short list of lists or tensors.
+Repeated indices add up their gradients, and in an assignment the last one wins.
 """
 
 from __future__ import annotations

@@ -21,11 +21,11 @@ PyTorch ignores `fully_decoupled`. To keep the same decay there, divide `weight_
 ## Differences from PyTorch
 
 - A parameter that is listed twice raises.
-- `state[p]["step"]` is float64, and SGD with momentum has one. Adagrad too makes its state at the first update.
-- Muon iterates in the parameter's dtype, so it agrees with PyTorch's only as far as bfloat16 does.
-- Centered RMSprop holds its variance at 0 or more, so rounding cannot make it NaN.
-- Loading a schedule's state restores the groups' rates.
-- `CosineAnnealingWarmRestarts.step(epoch)` counts whole periods, so it cannot miss a restart.
+- So does an `initial_accumulator_value` in one of Adagrad's groups, which PyTorch passes over.
+- SGD with momentum has a `state[p]["step"]` too, and Adagrad makes its state at the first update.
+- There is less rounding in four places. `step` is float64. Muon iterates in the parameter's dtype, not bfloat16.
+  Centered RMSprop's variance cannot round below 0. `CosineAnnealingWarmRestarts.step(epoch)` takes no logarithm,
+  which can round to the wrong side of a restart.
 - Classes are imported from `gradcore.optim` itself: there is no `optim.adamw`.
 - Not offered: `differentiable=True`, hooks, `swa_utils`, and other optimizers and schedules. Subclass `Optimizer`, or
   use `LambdaLR`. In place of `ChainedScheduler`, step each schedule.

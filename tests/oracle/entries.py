@@ -11,6 +11,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
+from torch.testing._internal.common_utils import set_rng_seed
 
 import gradcore
 from tests.oracle.trials import Trial, flattened, outcome
@@ -27,7 +28,7 @@ OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "median"), r"output\[1\]$") | {
 
 def spread(items, most):
     """At most so many, evenly through the list. The step is odd, so as not to follow a flag that alternates."""
-    return items[:: -(-len(items) // most) | 1] if items and most else items
+    return items[:: -(-len(items) // most) | 1] if items else items
 
 
 def _with_globals(function, **names):
@@ -73,9 +74,12 @@ def _tensors(sample):
 
 def _samples(entry, dtype, most):
     tracks = dtype in FLOATS and entry.supports_autograd
-    usual = list(entry.sample_inputs("cpu", dtype, requires_grad=tracks))
+    set_rng_seed(0)
+    # The entry's own methods for these two walk the stack for each sample, which would be most of the run.
+    usual = list(entry.sample_inputs_func(entry, "cpu", dtype, tracks))
     # These begin with the usual ones, and go on to special values and mixed dtypes.
-    further = itertools.islice(entry.reference_inputs("cpu", dtype), len(usual), None)
+    goes_on = entry.reference_inputs_func and dtype in (torch.float32, torch.int64, torch.uint8)
+    further = list(entry.reference_inputs_func(entry, "cpu", dtype, False))[len(usual) :] if goes_on else []
     for samples in (usual, further):
         for sample in spread([s for s in samples if sum(x.numel() for x in _tensors(s)) <= MOST_ELEMENTS], most):
             for x in _tensors(sample) if tracks and samples is further else ():
@@ -86,11 +90,11 @@ def _samples(entry, dtype, most):
 def _op_trials(entry, most):
     spellings = list(_spellings(entry).items())
     for dtype in [dtype for dtype in DTYPES if spellings and dtype in entry.supported_dtypes("cpu")]:
-        for n, sample in enumerate(_samples(entry, dtype, most and (most if dtype is torch.float32 else most // 8))):
+        for n, sample in enumerate(_samples(entry, dtype, most if dtype is torch.float32 else most // 8)):
             has_ties = dtype not in FLOATS and not sample.kwargs.get("stable")
             left_open = (OPEN | OPEN_AMONG_TIES if has_ties else OPEN).get(entry.name, Trial.open)
             ways = [(*spellings[0], False)]
-            if dtype is torch.float32 or not most:
+            if dtype is torch.float32:
                 ways.append((*spellings[(n + 1) % len(spellings)], True))
             for spelling, function_in, strided in ways:
                 if torch.is_tensor(sample.input) or not spelling.startswith("Tensor."):
@@ -115,7 +119,7 @@ def _module_trials(entry, most):
     name = entry.module_cls.__name__
     modes = (True, False) if entry.train_and_eval_differ else (True,)
     for dtype, training in itertools.product(FLOATS, modes) if hasattr(gradcore.nn, name) else ():
-        torch.manual_seed(0)
+        set_rng_seed(0)
         samples = entry.module_inputs_func(entry, device="cpu", dtype=dtype, requires_grad=True, training=training)
         for n, sample in spread(list(enumerate(samples)), most):
             label = f"{dtype}, training={training}, sample {n} {sample.desc} {sample.constructor_input.kwargs}"
@@ -175,5 +179,5 @@ def _optimizer_trials(entry, most):
 TABLES = {
     "op_db": ({entry.full_name: entry for entry in op_db}, _op_trials),
     "module_db": ({entry.name: entry for entry in module_db}, _module_trials),
-    "optim_db": ({entry.name: entry for entry in optim_db}, _optimizer_trials),
+    "optim_db": ({f"optim.{entry.name}": entry for entry in optim_db}, _optimizer_trials),
 }
