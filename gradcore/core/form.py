@@ -63,6 +63,11 @@ class Form:
         """The form of the storage."""
         return self if self.base is None else self.base.whole
 
+    @property
+    def dense(self) -> Form:
+        """The form of a row-major copy."""
+        return form_of(self.backend, self.shape, self.dtype)
+
     @cached_property
     def may_overlap(self) -> bool:
         """Whether it may show some element twice."""

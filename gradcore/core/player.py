@@ -12,7 +12,7 @@ from gradcore.core.backend import Backend, CannotCompile
 from gradcore.core.context import Hint
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import ArgumentError, OutOfRangeError, warn
-from gradcore.core.form import Form, form_of
+from gradcore.core.form import Form
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Compiled, Operand, Route, Step, schedule
 from gradcore.core.views import read_through
@@ -73,7 +73,11 @@ class Player:
         self._mode = "0" if hint.only_on_request and hint.programs is None else compile_mode()
         if self._mode == "0":
             return None
-        if route.refused or not (route.due or self._is_due(route, hint)):
+        if hint.chooses is not None and hint.programs is not None:
+            if route.refused or not ((route.due or _schedule_of(route)) and hint.chooses(route)):
+                self._mode = "0"
+                return None
+        elif route.refused or not (route.due or self._is_due(route, hint)):
             return None
         if route.compiled is None:
             steps = [step for step, _ in _schedule_of(route)]
@@ -236,7 +240,7 @@ class Player:
             return None
         if outline.compiled is None and not outline.refused:
             operands = [
-                Operand(~at, form_of(self.backend, kind.shape, kind.dtype) if not operation.writes else kind)
+                Operand(~at, kind if operation.writes else kind.dense)
                 if type(kind) is Form
                 else Operand(where if kind is None else at, kind)
                 for at, (where, kind) in enumerate(step.operands)

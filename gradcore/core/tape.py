@@ -38,7 +38,7 @@ LOOP_STEPS = 256
 MOST_COPIED_BYTES = 4 << 20
 #: The trie is cut back to its compiled paths when it has gained this many steps.
 MOST_NEW_STEPS = 1 << 15
-MOST_OUTLINES = 1 << 11
+MOST_OUTLINES = 1 << 13
 #: Integers from here on would lose digits among the tape's numbers, so they are part of its structure.
 _EXACT = 1 << 53
 
@@ -143,6 +143,10 @@ class Tape:
     ) -> None:
         """Ask for an operation that writes in place, once on each row of operands followed by the `shared` ones."""
         counts = not rows[0][operation.writes[0]]._is_data
+        if not counts:
+            for row in rows:
+                for position in operation.writes:
+                    row[position]._storage.hidden_writes += 1
         while self.backend.defers:
             try:
                 with self.lock:
@@ -298,6 +302,8 @@ class Tape:
         return step
 
     def _outline(self, operation: Operation, operands: list[Operand], options: Mapping[str, Any]) -> Outline:
+        if not operation.writes:  # Its results do not depend on how its operands lie in memory.
+            operands = [Operand(x.where, x.kind.dense) if type(x.kind) is Form else x for x in operands]
         kinds = tuple([operand if operand.kind is None else operand.kind for operand in operands])
         key = operation, tuple(options.items()), kinds
         if key in self._outlines:
