@@ -7,8 +7,9 @@ None is left alone; any other is stepped, even if it is frozen or its gradient i
 "L2" means that `weight_decay * w` joins the gradient. All but Muon and LBFGS ignore `foreach`, `fused` and
 `capturable`.
 
-A run resumes from its `state_dict`s, and with the same bits if its step is under `gradcore.compile`. To copy a model
-and its optimizer, give both to one call of `copy.deepcopy` or `pickle`, so that the copies share their parameters.
+To resume a run, build the optimizer and its schedule, and then load their `state_dict`s, in either order. It goes on
+with the same bits if its step is under `gradcore.compile`. To copy a model and its optimizer, give both to one call of
+`copy.deepcopy` or `pickle`, so that the copies share their parameters.
 
 ## To and from PyTorch
 

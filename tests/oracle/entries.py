@@ -77,9 +77,10 @@ def _samples(entry, dtype, most):
     set_rng_seed(0)
     # The entry's own methods for these two walk the stack for each sample, which would be most of the run.
     usual = list(entry.sample_inputs_func(entry, "cpu", dtype, tracks))
-    # These begin with the usual ones, and go on to special values and mixed dtypes.
-    goes_on = entry.reference_inputs_func and dtype in (torch.float32, torch.int64, torch.uint8)
-    further = list(entry.reference_inputs_func(entry, "cpu", dtype, False))[len(usual) :] if goes_on else []
+    # These begin with the usual ones, and go on to special values, mixed dtypes, and cases with no true gradient.
+    make_all = entry.reference_inputs_func or entry.sample_inputs_func
+    goes_on = dtype is torch.float32 or (entry.reference_inputs_func and dtype in (torch.int64, torch.uint8))
+    further = list(make_all(entry, "cpu", dtype, False))[len(usual) :] if goes_on else []
     for samples in (usual, further):
         for sample in spread([s for s in samples if sum(x.numel() for x in _tensors(s)) <= MOST_ELEMENTS], most):
             for x in _tensors(sample) if tracks and samples is further else ():
