@@ -5,11 +5,11 @@ from __future__ import annotations
 import weakref
 from functools import cached_property, lru_cache
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gradcore.core.dtypes import dtype
 from gradcore.core.layout import Layout, Shape, dense
-from gradcore.core.views import Index, Repeating, View
+from gradcore.core.views import Index, Repeating, Reshape, View
 
 if TYPE_CHECKING:
     from gradcore.core.backend import Backend
@@ -51,6 +51,8 @@ class Form:
     def __init__(self, backend: Backend, dtype: dtype, layout: Layout, base: Form | None, view: View | None) -> None:
         self.backend, self.dtype, self.layout = backend, dtype, layout
         self.shape = Size(layout.shape)
+        #: The shape as a plain tuple, which is quicker to index, for the checks that every step makes.
+        self.sizes = tuple(layout.shape)
         self.nbytes = layout.size * dtype.itemsize
         self.views: tuple[View, ...] = () if base is None or view is None else (*base.views, view)
         #: The form before the last view.
@@ -93,5 +95,5 @@ def form_of(backend: Backend, shape: Shape, dtype: dtype, strides: Shape | None 
 
 @lru_cache(maxsize=4096, typed=True)
 def viewed(form: Form, view: View) -> Form:
-    layout = view.layout(form.layout) or dense(view[0])
+    layout = view.layout(form.layout) or dense(cast(Reshape, view).shape)
     return _forms.setdefault((form, type(view), view), Form(form.backend, form.dtype, layout, form, view))

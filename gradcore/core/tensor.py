@@ -250,7 +250,7 @@ class TensorBase(Elements):
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the extent of one dimension."""
-        return self.shape if dim is None else self.shape[checked_axis("size", dim, self.ndim)]
+        return self.shape if dim is None else self._form.sizes[checked_axis("size", dim, self.ndim)]
 
     def is_contiguous(self) -> bool:
         """Whether the elements lie in row-major order, with no gaps."""
@@ -263,7 +263,7 @@ class TensorBase(Elements):
     def __len__(self) -> int:
         if not self.shape:
             raise DTypeError("A 0-d tensor has no length. Read it with item().")
-        return self.shape[0]
+        return self._form.sizes[0]
 
     # Autograd
 

@@ -171,7 +171,7 @@ class Module(Tree):
             raise DTypeError(f"A module converts to float32 or float64, not {dtype.name}.")
 
         def converted(x: Tensor) -> Tensor:
-            return x.to(device=backend and backend.device, dtype=dtype if x.is_floating_point() else None)
+            return x.to(device=None if backend is None else backend.device, dtype=dtype if x.is_floating_point() else None)
 
         with no_grad():
             # All are converted before any is replaced, so running out of memory leaves the model as it was.

@@ -85,7 +85,7 @@ class _BatchNorm(_Norm):
     def _check_input_dim(self, input: Tensor) -> None:
         name = type(self).__name__
         require_tensor(name, input)
-        if len(input.shape) not in self._layouts or input.shape[1] != self.num_features:
+        if len(input.shape) not in self._layouts or input._form.sizes[1] != self.num_features:
             layouts = " or ".join(self._layouts.values()).format(self.num_features)
             raise ShapeError(f"{name} takes {layouts}, not {input.shape}.")
 

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gradcore.core.arena import outside_arenas
+from gradcore.core.backend import HostArray
 from gradcore.core.errors import GradcoreError, StateError, warn
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.nn.tree import Tree
-from gradcore.ops.create import asarray, tensor
+from gradcore.ops.create import tensor
 
 if TYPE_CHECKING:
     from gradcore.nn.module import Module
@@ -72,11 +73,14 @@ def _apart_from(targets: Mapping[str, Tensor], given: Mapping[str, Any]) -> dict
 
 
 def _warn_of_untied_values(owner: str, targets: Mapping[str, Tensor], given: Mapping[str, Any]) -> None:
+    def values(key: str) -> HostArray:
+        return tensor(given[key]).numpy()
+
     keys = [key for key in targets if key in given]
     last_key = {id(targets[key]): key for key in keys}
     for key in keys:
         last = last_key[id(targets[key])]
-        if last != key and not np.array_equal(*(asarray(given[k]).numpy() for k in (key, last)), equal_nan=True):
+        if last != key and not np.array_equal(values(key), values(last), equal_nan=True):
             warn(f"{key} and {last} are one tensor in this {owner}, but differ in the state. It takes {last}.")
 
 

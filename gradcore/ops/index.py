@@ -195,13 +195,13 @@ def _as_rows(selection: _Selection) -> _Rows:
 
 def _getitem(self: Tensor, key: Any) -> Tensor:
     # Rows are what training loops ask for, and need none of the general analysis.
-    if self.shape:
+    if sizes := self._form.sizes:
         if type(key) is slice:
-            return view_of(self, Index.of((_bounded(key, self.shape[0]),)))
-        if type(key) is int and -self.shape[0] <= key < self.shape[0]:
+            return view_of(self, Index.of((_bounded(key, sizes[0]),)))
+        if type(key) is int and -sizes[0] <= key < sizes[0]:
             return view_of(self, Index((key,)))
         if isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
-            return take_rows(self, checked_index(key, self.shape[0], "For dimension 0, index", negative=True))
+            return take_rows(self, checked_index(key, sizes[0], "For dimension 0, index", negative=True))
     selection = _select(self, key)
     if not selection.indices:
         return selection.view

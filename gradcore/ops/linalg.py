@@ -27,17 +27,18 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     require_tensor("matmul", input, other)
     if input.dtype is not other.dtype or input.dtype.category == 0:
         raise DTypeError(f"matmul got {input.dtype.name} and {other.dtype.name}. Convert both to one numeric dtype.")
-    if not input.shape or not other.shape or input.shape[-1] != other.shape[-min(other.ndim, 2)]:
+    left, right = input._form.sizes, other._form.sizes
+    if not left or not right or left[-1] != right[-min(len(right), 2)]:
         raise ShapeError(
             f"matmul cannot multiply {input.shape} by {other.shape}: the first's columns must match the second's rows."
         )
-    batch = broadcast_shapes("matmul", input.shape[:-2], other.shape[:-2])
-    shape = (*batch, *input.shape[-2:-1], *(other.shape[-1:] if other.ndim > 1 else ()))
+    batch = broadcast_shapes("matmul", left[:-2], right[:-2])
+    shape = (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
     if other.ndim == 1:
         other = unsqueeze(other, 1)
     if input.ndim == 1 or (input.ndim > 2 and other.ndim == 2):
         # One tall product is faster than many small ones, and its gradient needs no sum over the batch.
-        input = reshape(input, prod(input.shape[:-1]), input.shape[-1])
+        input = reshape(input, prod(left[:-1]), left[-1])
     product = _matmul(input, other)
     return product if product.shape == shape else reshape(product, shape)
 
@@ -92,12 +93,13 @@ _linear.gradient("bias")(lambda xp, grad: xp.sum(_rows(xp, grad), axis=0))
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last dimension."""
     require_floating("linear", input, weight, bias)
-    if weight.ndim != 2 or input.shape[-1:] != weight.shape[1:]:
+    sizes = weight._form.sizes
+    if len(sizes) != 2 or input._form.sizes[-1:] != sizes[1:]:
         raise ShapeError(
             f"linear got an input {input.shape} and a weight {weight.shape}. "
             "The input's last dimension must equal in_features, the weight's second."
         )
-    if bias is not None and bias.shape != weight.shape[:1]:
+    if bias is not None and bias.shape != sizes[:1]:
         raise ShapeError(f"linear got a bias {bias.shape} for a weight {weight.shape}; it needs {weight.shape[:1]}.")
     return _linear(input, weight, bias)
 

@@ -155,7 +155,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 def part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return view_of(x, Index((*map(range, x.shape[:axis]), range(start, stop) if start < stop else range(0))))
+    return view_of(x, Index((*map(range, x._form.sizes[:axis]), range(start, stop) if start < stop else range(0))))
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:

@@ -22,7 +22,7 @@ class _Members(list[Any]):
 
 def note_defaults(owner: str, group: dict[str, Any], given: Group, defaults: Group) -> None:
     """A dict that served another optimizer has that one's defaults, which now override this one's."""
-    earlier = getattr(given["params"], "defaulted", frozenset())
+    earlier: frozenset[str] = getattr(given["params"], "defaulted", frozenset())
     stated = [name for name, value in defaults.items() if name in earlier and value is not None]
     if stale := [name for name in stated if repr(group[name]) != repr(defaults[name])]:
         warn(f"{owner} takes {', '.join(stale)} from another optimizer that used this group. Make a new dict.")

@@ -80,8 +80,8 @@ def batch_norm(
         if running_mean is None or running_var is None:
             raise ArgumentError("batch_norm needs running_mean and running_var when training is False.")
         return _batch_norm(input, weight, bias, running_mean, running_var, None, eps=float(eps))
-    count = input.shape[0] * prod(input.shape[2:])
-    if count < 2:
+    batch, _, *positions = input.shape
+    if batch * prod(positions) < 2:
         raise ShapeError(
             f"batch_norm needs more than one value per channel to train, and got shape {input.shape}. "
             "Use drop_last=True in the DataLoader, or call eval() to predict."

@@ -17,6 +17,7 @@ def require_channels(name: str, input: Tensor, *vectors: Tensor | None) -> None:
     require_floating(name, input, *vectors)
     if len(input.shape) < 2:
         raise ShapeError(f"{name} takes (batch, channels, ...), not {input.shape}. Add a batch with unsqueeze(0).")
+    channels = input._form.sizes[1:2]
     for given in vectors:
-        if given is not None and given.shape != input.shape[1:2]:
+        if given is not None and given.shape != channels:
             raise ShapeError(f"{name} got an input {input.shape} and {given.shape} values. Give one per channel.")

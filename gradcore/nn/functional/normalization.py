@@ -61,7 +61,7 @@ def checked_normalized_shape(name: str, normalized_shape: int | Sequence[int]) -
 def _last_axes(name: str, input: Tensor, normalized_shape: int | Sequence[int], *affine: Tensor | None) -> Shape:
     require_floating(name, input, *affine)
     shape = checked_normalized_shape(name, normalized_shape)
-    if input.shape[-len(shape) :] != shape:
+    if input._form.sizes[-len(shape) :] != shape:
         raise ShapeError(f"{name} got an input {input.shape}, which must end in normalized_shape, {shape}.")
     for given in affine:
         if given is not None and given.shape != shape:

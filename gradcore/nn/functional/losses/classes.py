@@ -122,7 +122,7 @@ def _require_classes(
     require_choice(name, "reduction", reduction, *REDUCTIONS)
     require_floating(name, input, weight)
     require_tensor(name, target)
-    classes = input.shape[1:2] or input.shape
+    classes = input._form.sizes[1:2] or input.shape
     if classes in ((), (0,)):
         raise ShapeError(f"{name} takes scores of shape (batch, classes, ...) or (classes,), not {input.shape}.")
     if weight is not None and weight.shape != classes:
@@ -133,7 +133,8 @@ def _with_labels(
     loss: Op, input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, **options: float
 ) -> Tensor:
     name = loss.name
-    expected = () if len(input.shape) == 1 else (input.shape[0], *input.shape[2:])
+    sizes = input._form.sizes
+    expected = () if len(sizes) == 1 else (sizes[0], *sizes[2:])
     if target.shape != expected:
         repair = "Reshape the labels."
         if target.shape == input.shape:

@@ -158,22 +158,23 @@ def convolve(
     require_spatial(name, input, rank)
     require_floating(name, input, weight, bias)
     require_sizes(name, groups=groups)
-    if weight.ndim != rank + 2 or 0 in weight.shape or weight.shape[0] % groups:
+    given, filters = input._form.sizes, weight._form.sizes
+    if len(filters) != rank + 2 or 0 in filters or filters[0] % groups:
         raise ShapeError(
             f"{name} needs a weight of (out_channels, in_channels / groups) and {rank} kernel sizes, with out_channels "
             f"a multiple of groups={groups}, not {weight.shape}."
         )
-    if input.shape[-rank - 1] != weight.shape[1] * groups:
+    if given[-rank - 1] != filters[1] * groups:
         raise ShapeError(
             f"{name} got an input {input.shape} with {input.shape[-rank - 1]} channels, but its weight {weight.shape} "
             f"in {groups} group(s) takes {weight.shape[1] * groups}. Channels come before positions; permute if not."
         )
-    if bias is not None and bias.shape != weight.shape[:1]:
+    if bias is not None and bias.shape != filters[:1]:
         raise ShapeError(f"{name} got a bias {bias.shape} for a weight {weight.shape}; it needs {weight.shape[:1]}.")
-    sizes = weight.shape[2:]
+    sizes = filters[2:]
     steps, dilations = per_axis(name, "stride", stride, rank), per_axis(name, "dilation", dilation, rank)
     margins = margins_for(name, padding, sizes, steps, dilations)
-    slides = plan_slides(name, input.shape[-rank:], sizes, steps, dilations, margins)
+    slides = plan_slides(name, given[-rank:], sizes, steps, dilations, margins)
     return batched(lambda x: _convolution(x, weight, bias, slides=slides, groups=int(groups)), input, rank)
 
 

@@ -78,7 +78,7 @@ def plan_slides(
 
 def require_spatial(owner: str, input: Tensor, rank: int) -> None:
     require_floating(owner, input)
-    if input.ndim - rank not in (1, 2) or 0 in input.shape[-rank - 1 :]:
+    if input.ndim - rank not in (1, 2) or 0 in input._form.sizes[-rank - 1 :]:
         each = f"channels, {_POSITIONS[rank]}"
         raise ShapeError(f"{owner} takes (batch, {each}) or ({each}), empty only in the batch, not {input.shape}.")
 

@@ -35,7 +35,7 @@ def refuse_indices(owner: str, return_indices: bool) -> None:
 def _slides(name: str, rank: int, input: Tensor, ceil_mode: bool, *window: Sizes | None) -> tuple[Slide, ...]:
     require_spatial(name, input, rank)
     sizes, steps, pads, dilations = checked_window(name, rank, *window)  # type: ignore[arg-type]
-    return plan_slides(name, input.shape[-rank:], sizes, steps, dilations, [(n, n) for n in pads], ceil_mode)
+    return plan_slides(name, input._form.sizes[-rank:], sizes, steps, dilations, [(n, n) for n in pads], ceil_mode)
 
 
 def max_pool1d(
