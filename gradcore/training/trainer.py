@@ -286,7 +286,7 @@ class Trainer:
             "data": _fingerprint(examples, held_out),
             "model": {
                 "layers": [type(module).__name__ for module in self.model.modules()],
-                "shapes": {name: tensor.shape for name, tensor in self.model.state_dict().items()},
+                "shapes": {name: getattr(value, "shape", None) for name, value in self.model.state_dict().items()},
             },
             "settings": {
                 **settings,

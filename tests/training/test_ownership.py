@@ -232,3 +232,32 @@ def test_an_override_of_train_that_freezes_a_part_is_called_before_the_first_ste
     model = Freezing(nn.BatchNorm1d(2), nn.Linear(2, 1))
     Trainer(model, epochs=2).fit(X, Y, validation=(X, Y))
     assert model[0].num_batches_tracked.item() == 0
+
+
+def test_a_layers_extra_state_is_saved_with_the_best_epoch(tmp_path):
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += self.training
+            return super().forward(x)
+
+        def get_extra_state(self):
+            return {"calls": self.calls}
+
+        def set_extra_state(self, state):
+            self.calls = state["calls"]
+
+    model = Counting(2, 1).double()
+    trainer = Trainer(
+        model,
+        F.mse_loss,
+        optim.SGD(model.parameters()),
+        epochs=3,
+        batch_size=4,
+        metrics=lambda *_: {"score": abs(len(trainer.history) - 1)},
+        monitor="score",
+        maximize=False,
+    )
+    trainer.fit(X, Y, validation=(X, Y), out=tmp_path)
+    assert model.calls == gradcore.load(tmp_path / "model.safetensors")["_extra_state"]["calls"] == 6
