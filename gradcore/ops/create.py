@@ -86,11 +86,14 @@ def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, req
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """Wrap an array without a copy; the tensor computes in that array's library. Anything else is copied.
 
-    A PyTorch tensor or JAX array goes through `from_dlpack`. Writes made directly to the array are not seen by
-    autograd's check for in-place changes.
+    A PyTorch tensor or JAX array goes through `from_dlpack`, and PyTorch's 16-bit floats are copied as `float32`.
+    Writes made directly to the array are not seen by autograd's check for in-place changes.
     """
-    if is_torch_array(obj) or is_jax_array(obj):
-        obj = from_dlpack(obj.detach() if is_torch_array(obj) else obj)
+    if is_torch_array(obj):
+        is_narrow = obj.is_floating_point() and obj.element_size() < 4
+        obj = from_dlpack(obj.detach().float() if is_narrow else obj.detach())
+    elif is_jax_array(obj):
+        obj = from_dlpack(obj)
     if not isinstance(obj, Tensor):
         if not is_array(obj) or isinstance(obj, np.generic):
             return tensor(obj, dtype=dtype, device=device)

@@ -170,6 +170,12 @@ def test_layers_take_what_was_made_from_a_pytorch_tensor(wrap, torch):
     assert theirs.tolist() == ([2, 2] if wrap in (gradcore.asarray, gradcore.as_tensor) else [1, 1])
 
 
+def test_a_state_of_pytorchs_narrow_floats_loads(torch):
+    layer = gradcore.nn.LayerNorm(1)
+    layer.load_state_dict({"weight": torch.full((1,), 1.5).bfloat16(), "bias": torch.full((1,), 2.5).half()})
+    assert (layer.weight.item(), layer.bias.item()) == (1.5, 2.5)
+
+
 def test_a_list_of_pytorch_tensors_is_read(torch):
     assert gradcore.tensor([torch.ones(2), torch.zeros(2)]).tolist() == [[1, 1], [0, 0]]
 
