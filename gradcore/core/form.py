@@ -5,20 +5,37 @@ from __future__ import annotations
 import weakref
 from functools import cached_property, lru_cache
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gradcore.core.dtypes import dtype
 from gradcore.core.layout import Layout, Shape, dense
-from gradcore.core.views import Index, View
+from gradcore.core.views import Index, Repeating, Reshape, View
 
 if TYPE_CHECKING:
     from gradcore.core.backend import Backend
 
 
+_item = tuple.__getitem__
+
+
 class Size(tuple[int, ...]):
-    """A tensor's shape: a tuple that `Tensor(...)` can tell from data."""
+    """A tensor's shape: a tuple that `Tensor(...)` can tell from data. So are its slices, sums and multiples."""
 
     __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return Size(_item(self, key)) if type(key) is slice else _item(self, key)
+
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, times: Any) -> Size:
+        return Size(tuple(self) * times)
+
+    __rmul__ = __mul__
 
     def numel(self) -> int:
         """The number of elements."""
@@ -34,6 +51,8 @@ class Form:
     def __init__(self, backend: Backend, dtype: dtype, layout: Layout, base: Form | None, view: View | None) -> None:
         self.backend, self.dtype, self.layout = backend, dtype, layout
         self.shape = Size(layout.shape)
+        #: The shape as a plain tuple, which is quicker to index, for the checks that every step makes.
+        self.sizes = tuple(layout.shape)
         self.nbytes = layout.size * dtype.itemsize
         self.views: tuple[View, ...] = () if base is None or view is None else (*base.views, view)
         #: The form before the last view.
@@ -50,6 +69,11 @@ class Form:
     def dense(self) -> Form:
         """The form of a row-major copy."""
         return form_of(self.backend, self.shape, self.dtype)
+
+    @cached_property
+    def may_overlap(self) -> bool:
+        """Whether it may show some element twice."""
+        return any(isinstance(view, Repeating) for view in self.views) and self.layout.may_overlap
 
     @cached_property
     def window(self) -> Form | None:
@@ -71,5 +95,5 @@ def form_of(backend: Backend, shape: Shape, dtype: dtype, strides: Shape | None 
 
 @lru_cache(maxsize=4096, typed=True)
 def viewed(form: Form, view: View) -> Form:
-    layout = view.layout(form.layout) or dense(view[0])
+    layout = view.layout(form.layout) or dense(cast(Reshape, view).shape)
     return _forms.setdefault((form, type(view), view), Form(form.backend, form.dtype, layout, form, view))

@@ -2,7 +2,8 @@
 
 `x[key]` and `x[key] = value` take integers, slices with a positive step, None, `...`, lists, index tensors and boolean
 masks, in any mix. Without lists, masks or index tensors that have dimensions, the result is a view. An index out of
-range raises. Repeated indices add up their gradients, and in an assignment the last one wins.
+range raises, and so does one that NumPy and PyTorch read differently: `uint8`, or a short list of lists or tensors.
+Repeated indices add up their gradients, and in an assignment the last one wins.
 """
 
 from __future__ import annotations
@@ -101,17 +102,13 @@ def _as_item(x: Tensor, item: Any) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
-    if _is_position(item):
-        return int(item)
-    if isinstance(item, Tensor):
-        return move(item, x._backend)
-    if isinstance(item, list | tuple | range) or is_array(item):
-        return tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
-    raise DTypeError(f"A tensor is indexed by integers, slices, None, ... and index tensors, not {item!r}.")
-
-
-def _is_position(item: Any) -> bool:
-    return isinstance(item, Tensor) and not item.shape and item.dtype.category == 1
+    if not isinstance(item, Tensor):
+        if not isinstance(item, list | tuple | range) and not is_array(item):
+            raise DTypeError(f"A tensor is indexed by integers, slices, None, ... and index tensors, not {item!r}.")
+        item = tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
+    if item.dtype is dtypes.uint8:
+        raise DTypeError("A uint8 index could be a mask or positions. Say which, with .bool() or .long().")
+    return int(item) if not item.shape and item.dtype.category == 1 else move(item, x._backend)
 
 
 def _is_mask(item: Any) -> bool:
@@ -132,6 +129,9 @@ def _mask_positions(mask: Tensor, shape: Shape) -> list[Tensor]:
 
 
 def _select(x: Tensor, key: Any) -> _Selection:
+    # PyTorch reads a short list of anything but numbers as a tuple, and NumPy as one index.
+    if isinstance(key, list) and len(key) < 32 and not all(isinstance(item, int | np.generic) for item in key):
+        raise DTypeError("A list of indices could be for one dimension or several. Write tensor(key) or tuple(key).")
     items = [_as_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     named = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
     if named > x.ndim or sum(item is ... for item in items) > 1:
@@ -195,13 +195,13 @@ def _as_rows(selection: _Selection) -> _Rows:
 
 def _getitem(self: Tensor, key: Any) -> Tensor:
     # Rows are what training loops ask for, and need none of the general analysis.
-    if self.shape:
+    if sizes := self._form.sizes:
         if type(key) is slice:
-            return view_of(self, Index.of((_bounded(key, self.shape[0]),)))
-        if type(key) is int and -self.shape[0] <= key < self.shape[0]:
+            return view_of(self, Index.of((_bounded(key, sizes[0]),)))
+        if type(key) is int and -sizes[0] <= key < sizes[0]:
             return view_of(self, Index((key,)))
         if isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
-            return take_rows(self, checked_index(key, self.shape[0], "For dimension 0, index", negative=True))
+            return take_rows(self, checked_index(key, sizes[0], "For dimension 0, index", negative=True))
     selection = _select(self, key)
     if not selection.indices:
         return selection.view
@@ -220,9 +220,9 @@ def _setitem(self: Tensor, key: Any, value: Any) -> None:
         update("setitem", self, lambda old, new: where(mask, new, old), value)
         return
     selection = _select(self, key)
+    while value.shape and value.shape[0] == 1:
+        value = value[0]
     if not selection.indices:
-        while value.ndim > selection.view.ndim and value.shape[0] == 1:
-            value = value[0]
         assign("setitem", selection.view, value)
         return
     moved, shape, index, order = _as_rows(selection)
@@ -290,6 +290,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     require_ndim("take_along_dim", indices, input.ndim)
     shape = list(broadcast_tensors(input.narrow(axis, 0, 0), indices.narrow(axis, 0, 0))[0].shape)
     shape[axis] = -1
+    indices = checked_index(indices, input.shape[axis], "take_along_dim's index", negative=True)
     return gather(input.expand(shape), axis, indices.expand(shape))
 
 

@@ -256,3 +256,32 @@ def test_state_that_is_no_tensor_is_restored_and_resumed(tmp_path):
         trainer = Trainer(model, None, optim.SGD(model.parameters(), lr=0), epochs=3, batch_size=8, seed=0)
         trainer.fit(X, Y, validation=(X, Y), out=tmp_path, resume=True)
         assert model.notes == gradcore.load(tmp_path / "model.safetensors")["notes"] == {"rows": [8, 4]}
+
+
+def test_a_layers_extra_state_is_saved_with_the_best_epoch(tmp_path):
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += self.training
+            return super().forward(x)
+
+        def get_extra_state(self):
+            return {"calls": self.calls}
+
+        def set_extra_state(self, state):
+            self.calls = state["calls"]
+
+    model = Counting(2, 1).double()
+    trainer = Trainer(
+        model,
+        F.mse_loss,
+        optim.SGD(model.parameters()),
+        epochs=3,
+        batch_size=4,
+        metrics=lambda *_: {"score": abs(len(trainer.history) - 1)},
+        monitor="score",
+        maximize=False,
+    )
+    trainer.fit(X, Y, validation=(X, Y), out=tmp_path)
+    assert model.calls == gradcore.load(tmp_path / "model.safetensors")["_extra_state"]["calls"] == 6
