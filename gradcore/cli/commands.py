@@ -36,9 +36,12 @@ app = typer.Typer(
 
 _TRAIN = options.DATA | options.RECIPE
 _SWEEP = _TRAIN | options.AXES
-_NOT_CSV = {".xlsx", ".xls", ".ods", ".parquet", ".pq", ".tsv", ".json", ".gz", ".zip", ".npy", ".npz", *SUFFIXES}
+_NOT_CSV = {".xlsx", ".xls", ".ods", ".parquet", ".pq", ".tsv", ".json", ".jsonl", ".npy", ".npz", *SUFFIXES}
+_NOT_CSV |= {".gz", ".bz2", ".xz", ".zip"}
 
-Source = Annotated[str, typer.Argument(metavar="DATA", help="A table, images, or a data set's name, such as digits.")]
+Source = Annotated[
+    str, typer.Argument(metavar="DATA", help="A table, images, or a data set's name. - is standard input.")
+]
 Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N, or auto for a GPU if any.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the work that is in the folder.")]
@@ -122,11 +125,11 @@ def predict(
         if distributed.init().rank:
             return
         reading = DataOptions(**options.given(options.READING, typed))
-        columns = predict_with_run(RunFolder(run), data, reading, _device(device), probabilities, output.note)
+        columns, places = predict_with_run(RunFolder(run), data, reading, _device(device), probabilities, output.note)
         if out is None:
-            output.table(columns)
+            output.table(columns, places)
         else:
-            save_columns(out, columns)
+            save_columns(out, columns, places)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from gradcore.distributed import World
 
 
 def _numbered(parent: str, source: str) -> Iterator[Path]:
-    name = re.sub(r"[^\w-]+", "_", Path(source).absolute().name.lstrip(".").partition(".")[0]) or "data"
+    name = re.sub(r"[^\w-]+", "_", Path(source).absolute().name.lstrip(".").partition(".")[0]).lstrip("-") or "data"
     return (Path(parent, name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
 
 

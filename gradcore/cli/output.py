@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gradcore import distributed
+from gradcore.core.backend import HostArray
 from gradcore.core.errors import GradcoreError, GradcoreWarning
 from gradcore.training import DivergenceError
 from gradcore.training.report import write_columns
@@ -42,14 +43,14 @@ def scores(values: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:{',.0f' if 1e4 <= value < 1e15 else '.4g'}}" for name, value in values.items())
 
 
-def table(columns: Mapping[str, Any]) -> None:
+def table(columns: Mapping[str, Any], places: HostArray | None) -> None:
     """CSV on stdout: exact UTF-8 for a file or a pipe, and without control codes for a terminal."""
     if sys.stdout.isatty():
-        write_columns(lambda line: sys.stdout.write(_printable(line)), columns)
+        write_columns(lambda line: sys.stdout.write(_printable(line)), columns, places)
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        write_columns(sys.stdout.write, columns)
+        write_columns(sys.stdout.write, columns, places)
     sys.stdout.flush()
 
 

@@ -50,6 +50,8 @@ class Queries:
     #: Columns to write before the predictions, such as the names of image files.
     names: Columns = field(default_factory=dict)
     notes: Sequence[str] = ()
+    #: Each row's line below the source's header, from 0. The lines between them are not data.
+    places: HostArray | None = None
 
 
 class Problem(ABC):

@@ -11,12 +11,14 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from gradcore.core.backend import HostArray
 from gradcore.core.files import replacing
 
 _FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
@@ -31,19 +33,28 @@ def _cells(column: Any) -> Iterable[Any]:
     return map(str, column) if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" else map(_cell, column)
 
 
-def write_columns(write: Callable[[str], object], columns: Mapping[str, Any]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+def write_columns(write: Callable[[str], object], columns: Mapping[str, Any], places: HostArray | None = None) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it.
+
+    `places` are the rows' lines below the header, from 0. The other lines are empty, and readers of CSV pass them over.
+    """
     # Older Pythons quote a cell that holds a carriage return only if lines end with one.
     writer = csv.writer(SimpleNamespace(write=lambda line: write(f"{line[:-2]}\n")), lineterminator="\r\n")
     writer.writerow(map(_cell, columns))
-    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+    rows, done = zip(*map(_cells, columns.values()), strict=True), 0
+    empty_lines = np.diff([] if places is None else places, prepend=-1) - 1
+    for row in np.flatnonzero(empty_lines).tolist():
+        writer.writerows(islice(rows, row - done))
+        write("\n" * empty_lines[row])
+        done = row
+    writer.writerows(rows)
 
 
-def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
+def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any], places: HostArray | None = None) -> None:
     # A pipe or a device is written to, not replaced.
     destination = nullcontext(Path(path)) if Path(path).exists() and not Path(path).is_file() else replacing(path)
     with destination as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        write_columns(file.write, columns)
+        write_columns(file.write, columns, places)
 
 
 def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from gradcore import nn, optim
+from gradcore.core.backend import HostArray
 from gradcore.core.checks import require_choice
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DataError
@@ -188,7 +189,8 @@ def train_run(
 
 def predict_with_run(
     folder: RunFolder, source: str, options: DataOptions, device: DeviceLike, probabilities: bool, note: Note
-) -> Columns:
+) -> tuple[Columns, HostArray | None]:
+    """The columns to write, and the line that each row belongs in."""
     stored = folder.description()
     if "problem" not in stored:
         raise DataError(f"{folder.path} was written by Trainer.fit. Load its model.safetensors with gradcore.load.")
@@ -203,4 +205,4 @@ def predict_with_run(
         note(line)
     predictions = problem.decode(trainer.predict(queries.inputs), probabilities)
     names = {f"{name} (input)" if name in predictions else name: values for name, values in queries.names.items()}
-    return {**names, **predictions}
+    return {**names, **predictions}, queries.places

@@ -34,12 +34,13 @@ _NEEDS = {
 class DataOptions(Format):
     """How to read and split the data. None leaves it to the data."""
 
-    target: Annotated[tuple[str, ...], "The column to predict.", "COL"] = ()
+    target: Annotated[tuple[str, ...], "The column to predict, of a table or of images' labels.", "COL"] = ()
     task: Annotated[str | None, "regression or classification.", "TASK"] = None
     drop: Annotated[tuple[str, ...], "A column to leave out.", "COL"] = ()
     categorical: Annotated[tuple[str, ...], "A column to read as categories.", "COL"] = ()
     numeric: Annotated[tuple[str, ...], "A column to read as numbers.", "COL"] = ()
     augment: Annotated[bool | None, "Mirror and shift training images at random."] = None
+    image_size: Annotated[str | None, "The size that images are fitted to: a side, or WIDTHxHEIGHT.", "PIXELS"] = None
     validation: Annotated[float | None, "The share of rows to set aside for validation.", "SHARE"] = None
     seed: Annotated[int, "Decides the split, the first weights, the order of rows and dropout. By default 0.", "N"] = 0
 

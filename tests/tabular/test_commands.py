@@ -104,3 +104,15 @@ def test_a_public_table(name, tmp_path, compiler):
     names = {kind: features["name"][features["kind"] == kind].tolist() for kind in ("number", "date", "category")}
     assert (len(names["number"]), names["date"], names["category"]) == (numbers, dates, categories)
     assert len(gradcore("predict", tmp_path, path).stdout.splitlines()) == rows + 1
+
+
+def test_standard_input_and_predictions_that_line_up_with_it(tmp_path):
+    def piped(text, *arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), input=text, env={"GRADCORE_COMPILE": "0"})
+        assert result.exit_code == 0, result.stderr
+        return result.stdout
+
+    piped(with_column("red", "blue"), "train", "-", "--target=y", "--epochs=1", "--out", tmp_path)
+    lines = piped("a,b\nred,1\n\n,\nTotal,\nred,1\n\n", "predict", tmp_path, "-").splitlines()
+    assert [bool(line) for line in lines] == [True, True, False, True, False, True]
+    assert float(lines[1]) == pytest.approx(float(lines[5]))

@@ -1,11 +1,12 @@
 import gzip
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from gradcore import DataError
-from gradcore.data.tables import layout, limits
+from gradcore.data.tables import layout, limits, reading
 from tests import needs
 from tests.tabular.samples import feature, said, with_column
 
@@ -33,7 +34,7 @@ def test_bytes_are_counted_after_decompression(read, tmp_path, monkeypatch):
 
 def test_too_many_cells_are_not_parsed(read, monkeypatch):
     monkeypatch.setattr(limits, "CELLS", 60)
-    monkeypatch.setattr(layout.SheetLayout, "__init__", None)
+    monkeypatch.setattr(reading, "Header", None)
     with pytest.raises(DataError, match="more than 60 cells"):
         read.train(with_column(1, 2))
 
@@ -65,3 +66,26 @@ def test_a_table_that_is_read_in_parts(read, monkeypatch):
     whole = read.train(text)
     monkeypatch.setattr(layout, "_CELLS_AT_A_TIME", 0)
     np.testing.assert_array_equal(read.train(text).train.inputs, whole.train.inputs)
+
+
+def test_a_cell_that_is_too_long(read):
+    with pytest.raises(DataError, match=r"line 3: a cell has more than 131,072 characters, which is the limit\.$"):
+        read.train(with_column("a", "b" * 140_000, rows=2))
+
+
+@pytest.mark.parametrize(("block", "message"), [(b"1,2\n", "4,000,000 cells"), (b"7777", "bytes in a line")])
+def test_a_compressed_file_past_a_limit_is_never_held(read, tmp_path, monkeypatch, block, message):
+    monkeypatch.setattr(limits, "CELLS", 4_000_000)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"a,y\n" * 60) + gzip.compress(block * 2**18) * 200)
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataError, match=message):
+            read.train(tmp_path / "a.gz")
+        assert tracemalloc.get_traced_memory()[1] < 40 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_line_ends_within_cells_are_not_rows(read, monkeypatch):
+    monkeypatch.setattr(limits, "CELLS", 100)
+    assert read.train(with_column('"a\nb\nc"', "d")).rows == 30

@@ -1,9 +1,13 @@
 """One table, saved in many ways. Each gives the same numbers as the DataFrame, in training and in prediction."""
 
+import bz2
 import csv
 import gzip
+import io
+import lzma
 import os
 import unicodedata
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 
@@ -18,6 +22,7 @@ from tests.tabular.samples import Reader, homes, kinds, said, with_column
 HOMES = homes()
 TEXT = HOMES.to_csv(index=False, lineterminator="\n")
 HEADER, BODY = TEXT.split("\n", 1)
+KEYS = ",".join(f'"{{""ImportId"":""Q{number}""}}"' for number in range(7))
 
 
 def saved(frame=HOMES, **options):
@@ -72,11 +77,27 @@ FORMS = {
     "a row of groups": "Sale,,Home,,,,Money\n" + TEXT,
     "a row of units": f"{HEADER}\n,,,m2,EUR,,EUR\n{BODY}",
     "a row of dashes": f"{HEADER}\n,,,-,-,,-\n{BODY}",
-    "empty rows": TEXT.replace("\nA1005", "\n\n  \n,,,,,,\nA1005") + ",,,,,,\n\n",
+    "empty rows": TEXT.replace("\nA1005", "\n\n  \nA1005") + ",,,,,,\n,,,,,,\n\n",
     "a repeated header": TEXT.replace("\nA1020", f"\n{HEADER}\nA1020"),
     "a total": TEXT + "Total,,,1,2,,3\n",
     "a total without a label": TEXT + f",,,{HOMES['Floor area'].sum():.1f},,,{HOMES['Price'].sum()}\n",
     "a remark": TEXT + "\nSource: the land registry\n",
+    "a remark with a comma": TEXT + "\nSource: the land registry, 2024\n",
+    "the title of a section": TEXT.replace("\nA1020", "\nSecond quarter\nA1020"),
+    "a survey's questions and keys": "\n".join([HEADER, "No.,When?,Where?,Size?,Debt?,Green?,Paid?", KEYS, BODY]),
+    "R's row names": saved(index=True, index_label=False, sep="\t"),
+    "aligned columns": spelled("City", '"{}"'.format, sep="\t", na_rep="NA", quoting=csv.QUOTE_NONE)
+    .replace("Order ID\tSale date", '"Order ID"\t"Sale date"')
+    .replace("Floor area", '"Floor area"')
+    .replace("\t", "    "),
+    "single quotes": saved(quotechar="'", quoting=csv.QUOTE_NONNUMERIC),
+    "escaped separators": saved(quoting=csv.QUOTE_NONE, escapechar="\\"),
+    "a copy of a column": saved(HOMES[[*HOMES, "Balance"]]),
+    "JSON Lines": HOMES.to_json(orient="records", lines=True, date_format="iso"),
+    "a JSON array": HOMES.to_json(orient="records", indent=2, date_format="iso").encode("utf-8-sig"),
+    "UTF-16 without its mark": saved(sep="\t").encode("utf-16-le"),
+    "accountants' dollars": spelled("Balance", lambda x: f" $({-x:,.2f})" if x < 0 else f" ${x:,.2f} "),
+    "kroner": spelled("Balance", lambda x: f"kr. {in_german(x)}", sep=";", decimal=","),
     "names in capitals": saved(HOMES.rename(columns=str.upper)),
     "names in snake case": saved(HOMES.rename(columns=lambda name: name.lower().replace(" ", "_"))),
     "columns reversed": saved(HOMES.iloc[:, ::-1]),
@@ -145,13 +166,30 @@ def test_a_unit_in_the_cells(read, clean):
     np.testing.assert_array_equal(read.predict(data, TEXT).inputs, clean[1].inputs)
 
 
-def test_gzip(read, clean, tmp_path):
-    path, packed = tmp_path / "homes.TSV.GZ", gzip.compress(FORMS["tabs"].encode())
+def zipped(data, names=("export/homes.tsv", "__MACOSX/export/._homes.tsv", "README.txt")):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, data if "homes" in name else "other")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"), [(".GZ", gzip.compress), (".bz2", bz2.compress), (".xz", lzma.compress), (".zip", zipped)]
+)
+def test_compressed(read, clean, tmp_path, suffix, pack):
+    path, packed = tmp_path / f"homes.TSV{suffix}", pack(FORMS["tabs"].encode())
     path.write_bytes(packed)
     assert_same(read, path, clean)
     path.write_bytes(packed[:-30])
-    with pytest.raises(DataError, match="not a whole gzip file"):
+    with pytest.raises(DataError, match=f"not a whole {suffix.lower()} file"):
         read.train(path, "Price")
+
+
+def test_an_archive_of_several_tables_needs_a_choice(read, clean, tmp_path):
+    (path := tmp_path / "all.zip").write_bytes(zipped(TEXT, ["shops.csv", "homes.csv"]))
+    with pytest.raises(DataError, match=r"'shops.csv', 'homes.csv'.*--sheet"):
+        read.train(path, "Price")
+    assert_same(read, path, clean, sheet="homes.csv")
 
 
 def test_a_table_in_the_middle_of_a_later_sheet(read, clean, tmp_path):
@@ -201,7 +239,8 @@ def test_what_was_decided_is_said(read, form, note):
         (TEXT.replace("A1007,", ""), "Row 9 has 6 cells"),
         (TEXT.replace("A1007", '"A1007'), "starts in line 9.*quote left open"),
         (TEXT + "A2000,2024-01", "Row 42 has 2 cells"),
-        (TEXT.replace("Garden", "City"), "2 columns are named 'City'"),
+        ("<html><table><tr><td>Price", "is a web page"),
+        ('{"Price": 1}\n{"Price": 2,}\n', "Line 2 of .* is not JSON"),
         (bytes(range(256)) * 20, "does not look like text"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 60 else "",
@@ -213,15 +252,18 @@ def test_a_broken_file_is_refused(read, clean, content, message):
         read.predict(clean[0], content)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("a.xlsx", "not a workbook"), ("a.gz", "gzip"), ("a.parquet", "Parquet|pyarrow")]
-)
-def test_a_file_of_another_kind_than_its_name(read, tmp_path, name, message):
-    with pytest.raises(DataError, match=r"Cannot read|pyarrow"):
+@pytest.mark.parametrize("name", ["a.xls", "a.xlsx", "a.parquet", "a"])
+def test_text_is_text_whatever_its_name(read, clean, tmp_path, name):
+    with pytest.raises(DataError, match="Cannot read"):
         read.train(tmp_path / name)
-    (tmp_path / name).write_text(TEXT, encoding="utf-8")
+    (tmp_path / name).write_text(FORMS["tabs"], encoding="utf-8")
+    assert_same(read, tmp_path / name, clean)
+
+
+@pytest.mark.parametrize(("start", "message"), [(b"PK\3\4", "not a workbook"), (b"PAR1", "Parquet|pyarrow")])
+def test_a_file_that_is_cut_short(read, start, message):
     with pytest.raises(DataError, match=message):
-        read.train(tmp_path / name)
+        read.train(start + bytes(100))
 
 
 def test_a_wrong_encoding_is_named(read, clean):
@@ -269,16 +311,6 @@ class TestRowsThatLookLikeTrimmings:
     def test_a_level_that_only_the_last_rows_have_is_not_a_total(self, read):
         assert read.train(with_column(*["good"] * 110, *["average"] * 10, rows=120)).rows == 120
 
-    def test_a_skipped_row_that_moves_the_predictions_is_named(self, read):
-        data = read.train(self.GRADED)
-        assert "Row 3 gets no prediction" in said(read.predict(data, "a,b\ngood,1\n,\npoor,2\n"))
-        assert "no prediction" not in said(read.predict(data, "a,b\ngood,1\nNA,\npoor,2\n\n"))
-
-
-def test_a_class_that_is_spelled_like_a_gap_is_named(read):
-    assert "'NA' in row 4, which counts as no value" in said(read.train(with_column("EU", "AS", "NA"), "a"))
-    assert "counts as no value" not in said(read.train(with_column("EU", "AS", ""), "a"))
-
 
 @pytest.mark.parametrize("kind", [Decimal, np.float32])
 def test_typed_numbers_have_no_doubtful_mark(read, kind):
@@ -304,11 +336,3 @@ def test_the_index_that_pandas_stores_in_parquet_is_not_a_feature(read, clean, t
     needs.module("pyarrow")
     HOMES.set_axis([row * row for row in range(len(HOMES))]).to_parquet(tmp_path / "homes.parquet")
     assert_same(read, tmp_path / "homes.parquet", clean)
-
-
-def test_a_sheet_that_could_have_been_meant_is_named(read, clean, tmp_path):
-    needs.module("openpyxl")
-    with pd.ExcelWriter(tmp_path / "homes.xlsx") as workbook:
-        HOMES.to_excel(workbook, sheet_name="Sold", index=False)
-        HOMES[:3].to_excel(workbook, sheet_name="New", index=False)
-    assert "such a header: sheet 'New'" in said(read.predict(clean[0], tmp_path / "homes.xlsx"))

@@ -114,14 +114,7 @@ def test_an_unreadable_image_is_named(tmp_path, kept):
     write_pictures(tmp_path, COLOUR, LABELS)
     broken = tmp_path / "tea pot" / "002.png"
     broken.write_bytes(broken.read_bytes()[:kept])
-    with pytest.raises(DataError, match=r"tea pot.002\.png cannot be read as an image"):
-        read_sets(str(tmp_path))
-
-
-def test_an_image_of_another_size_is_named(tmp_path):
-    write_pictures(tmp_path, COLOUR, LABELS)
-    picture(noise(3, 9, 8)).save(tmp_path / "train" / "odd.jpg")
-    with pytest.raises(DataError, match=r"odd\.jpg is 8×9 colour, but .*000\.png is 7×5 colour"):
+    with pytest.raises(DataError, match=r"tea pot.002\.png: "):
         read_sets(str(tmp_path))
 
 
@@ -137,13 +130,13 @@ def test_images_without_classes_can_be_predicted_but_not_trained_on(tmp_path, pl
 
 def test_a_folder_without_images_says_what_it_holds(tmp_path):
     (tmp_path / "table.csv").touch()
-    with pytest.raises(DataError, match=r"holds no PNG or JPEG .* table\.csv"):
+    with pytest.raises(DataError, match=r"holds no image files.* table\.csv"):
         read_sets(str(tmp_path))
 
 
 def test_two_levels_that_could_each_be_the_classes_are_refused(tmp_path):
-    write_pictures(tmp_path / "a", COLOUR, ["seg_test/cat", "seg_test/dog", "seg_train/cat", "seg_train/dog"])
-    with pytest.raises(DataError, match="could be seg_test, seg_train or cat, dog"):
+    write_pictures(tmp_path / "a", COLOUR, ["day/cat", "day/dog", "night/cat", "night/dog"])
+    with pytest.raises(DataError, match="could be day, night or cat, dog"):
         read_sets(str(tmp_path / "a"))
     write_pictures(tmp_path / "b", COLOUR, ["cat/images", "cat/tabby", "dog/images", "dog/pug"])
     assert read_sets(str(tmp_path / "b")).train.labels.tolist() == ["cat", "cat", "dog", "dog"]
@@ -155,10 +148,3 @@ def test_the_plots_of_a_run_inside_the_data_are_not_images(tmp_path):
     (tmp_path / "runs/first/run.json").touch()
     assert read_sets(str(tmp_path)).train.labels.tolist() == LABELS
     assert len(read_unlabelled(str(tmp_path)).pixels) == len(LABELS)
-
-
-def test_images_of_a_kind_that_is_not_read_are_told_from_strays(tmp_path):
-    write_pictures(tmp_path, COLOUR, LABELS)
-    for name in ("a.txt", "b.TIF"):
-        (tmp_path / "007" / name).touch()
-    assert f"1 image(s) such as {tmp_path / '007/b.TIF'}" in read_sets(str(tmp_path)).notes[-1]

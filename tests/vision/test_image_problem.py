@@ -44,7 +44,7 @@ def test_the_model_normalizes_by_the_training_images_alone(read):
 
 
 def test_a_channel_that_never_changes_is_not_divided_by_zero(read):
-    assert read(x_train=np.full_like(IMAGES, 255)).problem.std == [1, 1, 1]
+    assert read(x_train=IMAGES * np.uint8([1, 0, 0])[:, None, None]).problem.std[1:] == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def test_predictions_are_the_users_labels(read):
     np.testing.assert_allclose(columns["probability_10"], [0.8, 0.1])
 
 
-def test_images_to_predict_take_the_models_channels_but_must_have_its_size(read, tmp_path):
+def test_images_to_predict_take_the_models_channels_and_size(read, tmp_path):
     colour, grey = read().problem, read(x_train=IMAGES[:, 0], x_test=IMAGES[:3, 0]).problem
-    write_pictures(tmp_path, [IMAGES[0], IMAGES[0, :1], noise(3, 4, 4)], ["colour", "grey", "small"])
+    write_pictures(tmp_path, [IMAGES[0], IMAGES[0, :1], np.full((3, 4, 4), 77, np.uint8)], ["colour", "grey", "small"])
     queries = colour.read_queries(str(tmp_path / "grey"), DataOptions())
     assert queries.names == {"file": ["001.png"]}
     np.testing.assert_array_equal(queries.inputs[0], IMAGES[0, [0, 0, 0]])
@@ -93,8 +93,10 @@ def test_images_to_predict_take_the_models_channels_but_must_have_its_size(read,
     np.testing.assert_allclose(
         grey.read_queries(str(tmp_path / "colour"), DataOptions()).inputs[0, 0], expected, atol=1
     )
-    with pytest.raises(DataError, match="are 4×4 colour, but the training images are 8×8 colour"):
-        colour.read_queries(str(tmp_path / "small"), DataOptions())
+    np.save(tmp_path / "small.npy", np.full((1, 3, 4, 4), 77, np.uint8))
+    for small in ("small", "small.npy"):
+        fitted = colour.read_queries(str(tmp_path / small), DataOptions()).inputs
+        np.testing.assert_array_equal(fitted, np.full((1, 3, 8, 8), 77, np.uint8), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,7 @@ def test_images_to_predict_take_the_models_channels_but_must_have_its_size(read,
     [
         ({"y_test": [2, 3, 10]}, "test images .* class 3, which no training image has"),
         ({"x_test": IMAGES[:3, 0]}, "test images .* 8×8 grey, but the training images are 8×8 colour"),
+        ({"x_train": IMAGES * 0}, "look the same"),
         ({"y_train": np.full(40, 2)}, "of the class 2. Two classes"),
     ],
 )

@@ -55,7 +55,7 @@ def read_npz(path: Path) -> ImageSets:
         sets = {_PARTS[part]: archive.images(part) for part in parts}
         if unused := archive.names.keys() - {f"{side}_{part}" for part in parts for side in "xy"}:
             archive.notes.append(f"Passed over {', '.join(sorted(unused))} in {path}.")
-        return ImageSets(**sets, notes=archive.notes)
+        return ImageSets.of(sets, notes=archive.notes)
 
 
 def read_npz_pixels(path: Path, notes: list[str]) -> HostArray:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,19 @@ class ImageSets:
     validation: Images | None = None
     test: Images | None = None
     notes: Sequence[str] = field(default_factory=list)
+    #: The values that are black and white in image files of more than 8 bits.
+    tones: Sequence[float] | None = None
+    #: The labels came from a table.
+    has_table: bool = False
+
+    @classmethod
+    def of(cls, parts: Mapping[str, Images], **others: Any) -> ImageSets:
+        return cls(parts["train"], parts.get("validation"), parts.get("test"), **others)
+
+    @property
+    def parts(self) -> dict[str, Images]:
+        named = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: part for name, part in named.items() if part is not None}
 
 
 def describe(shape: Sequence[int]) -> str:

@@ -7,11 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
 from gradcore.data import downloads
-from gradcore.data.images import arrays, cifar, folders, idx, pictures
-from gradcore.data.images.sets import ImageSets, reading
+from gradcore.data.images import arrays, cifar, folders, idx, layouts, pictures
+from gradcore.data.images.pictures import UNDECIDED, Fitting, Tracker
+from gradcore.data.images.sets import Images, ImageSets, reading
+from gradcore.data.tables.format import Format
 
 _NAMED = ("mnist", "fashion-mnist", "cifar10")
 _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz")
@@ -50,7 +54,8 @@ def _unwrapped(folder: Path) -> Path:
     """Unpacking an archive often leaves the data a level or two down."""
     inside = folders.entries(folder)
     below = [path for path in inside if path.is_dir()]
-    if len(below) != 1 or below[0].is_symlink() or any(idx.is_idx(path) or cifar.is_batch(path) for path in inside):
+    has_data = any(idx.is_idx(path) or cifar.is_batch(path) or _ends(path, *layouts.TABLES) for path in inside)
+    if len(below) != 1 or below[0].is_symlink() or (has_data and not _packed_reader(below[0])):
         return folder
     is_class = all(path.is_file() for path in folders.entries(below[0])) and not _packed_reader(below[0])
     return folder if is_class else _unwrapped(below[0])
@@ -66,15 +71,37 @@ def _packed_reader(path: Path) -> Callable[[Path], ImageSets] | None:
     return cifar.read_cifar if any(map(cifar.is_batch, inside)) else None
 
 
-def read_sets(source: str) -> ImageSets:
-    """The labelled images to train on, with any validation and test images that come with them."""
+def read_sets(
+    source: str,
+    fitting: Fitting = UNDECIDED,
+    track: Tracker | None = None,
+    target: str | None = None,
+    format: Format | None = None,
+) -> ImageSets:
+    """The labelled images to train on, with any validation and test images that come with them.
+
+    `target` and `format` are for a table of labels.
+    """
     path = _existing(source)
-    if path.is_dir():
-        path = _unwrapped(path)
-        return (_packed_reader(path) or folders.read_class_folders)(path)
+    path = _unwrapped(path) if path.is_dir() else path
     if reader := _packed_reader(path):
-        return reader(path)
-    raise DataError(f"{path} alone is not a labelled data set. Give the data set's folder, or an .npz with labels.")
+        packed = reader(path)
+        parts = {name: Images(pictures.resized(x.pixels, fitting.size), x.labels) for name, x in packed.parts.items()}
+        return ImageSets.of(parts, notes=packed.notes)
+    if not path.is_dir():
+        raise DataError(f"{path} alone is not a labelled data set. Give the data set's folder, or an .npz with labels.")
+    files = list(folders.files_below(path))
+    layout = layouts.labelled(path, files, target, format or Format())
+    used = [file for part in layout.parts.values() for file in part]
+    # All parts are decoded together, so that they agree in size, channels and range.
+    read = pictures.read_pictures(used, fitting, track, training=len(layout.parts["train"]))
+    stacks = np.split(read.pixels, np.cumsum(list(map(len, layout.parts.values())))[:-1])
+    sets = {
+        part: Images(pixels, np.array(list(labels.values())))
+        for (part, labels), pixels in zip(layout.parts.items(), stacks, strict=True)
+    }
+    notes = [*layout.notes, *folders.passed_over(files, [*used, *layout.explained]), *read.notes]
+    return ImageSets.of(sets, notes=notes, tones=read.tones, has_table=layout.has_table)
 
 
 class Unlabelled(NamedTuple):
@@ -84,7 +111,7 @@ class Unlabelled(NamedTuple):
     notes: list[str]
 
 
-def read_unlabelled(source: str) -> Unlabelled:
+def read_unlabelled(source: str, fitting: Fitting = UNDECIDED, track: Tracker | None = None) -> Unlabelled:
     """The images to predict: every image file below a folder, or a packed data set's test images."""
     path = _existing(source)
     notes: list[str] = []
@@ -99,9 +126,8 @@ def read_unlabelled(source: str) -> Unlabelled:
         return Unlabelled((sets.test or sets.train).pixels, None, [f"Predicting the {part} images of {source}."])
     if idx.is_idx(path) or cifar.is_batch(path):
         return Unlabelled((idx.read_idx_pixels if idx.is_idx(path) else cifar.read_batch_pixels)(path), None, notes)
-    if path.is_file():
-        return Unlabelled(pictures.read_pictures([path]), [folders.as_text(path.name)], notes)
-    files = list(folders.files_below(path))
-    used = folders.pictures_among(path, files)
-    names = [folders.as_text(file.relative_to(path).as_posix()) for file in used]
-    return Unlabelled(pictures.read_pictures(used), names, folders.passed_over(files, used))
+    folder, files = (path.parent, [path]) if path.is_file() else (path, list(folders.files_below(path)))
+    used = files if path.is_file() else folders.pictures_among(path, files)
+    names = [folders.as_text(file.relative_to(folder).as_posix()) for file in used]
+    read = pictures.read_pictures(used, fitting, track)
+    return Unlabelled(read.pixels, names, [*folders.passed_over(files, used), *read.notes])

@@ -1,8 +1,9 @@
-"""A column as moments, in days since 1970 (UTC where it names a zone). A time of day alone falls on day 0."""
+"""A column as moments, in days since 1970. A time of day alone falls on day 0."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
+from datetime import timedelta, timezone, tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -10,145 +11,214 @@ import pandas as pd
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
+from gradcore.data.tables import zones
+from gradcore.data.tables.moments import Moments, read_moments
 from gradcore.data.tables.numbers import Quantities
 from gradcore.data.tables.table import MISSING_QUANTITY, Column, Table
-from gradcore.data.tables.words import fold, quoted, words
+from gradcore.data.tables.words import listed, quoted, words
 
-_CLOCK = (
-    r"(?P<hour>[01]?\d|2[0-4])[:.](?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<side>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
-)
-_DAY = (
-    r"\d{1,4}[-/.] ?\d\d?[-/.] ?\d{1,4}|\d{4}[-/]\d\d|\d\d?/\d{4}"
-    r"|(?:\d\d?[-/. ]+)?[a-z]{3,9}[-/. ]+(?:\d\d?[-/., ]+\d\d|\d\d?[-/., ]+\d{4}|\d{4})"
-    r"|\d\d?[-/. ]+[a-z]{3,9}[-/. ]+\d\d"
-)
-_MOMENT = re.compile(rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{_DAY})(?:(?:t|,? +){_CLOCK})?$")
-_TIME_OF_DAY = re.compile(rf"^(?!\d+\.\d+$){_CLOCK}$")
-_NAMED_MONTH = ("%d {} %Y", "{} %d %Y", "%d {} %y", "{} %d %y", "{} %Y")
-_CERTAIN = ("%Y %m %d", "%Y %m", "%m %Y", *(form.format(month) for form in _NAMED_MONTH for month in ("%b", "%B")))
-_ORDERS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y")}
-_FLOURISH = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|(?<=\bsep)t\b|[年月日]")
 _DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "dob"}
 _SPREADSHEET_1970 = 25569
 
 
 class Dates(NamedTuple):
     days: Quantities
-    #: "day-first" or "month-first", if the spelling has such an order.
+    #: One of the `ORDERS`, if the spelling leaves a choice.
     order: str | None = None
+    #: The hours by which the column's zones are ahead of UTC. With any, `days` are in UTC, and otherwise as written.
+    offsets: Sequence[float] | None = ()
+
+
+class Trained(NamedTuple):
+    """What a column of dates was like in training."""
+
+    order: str | None
+    #: None in a run of format 1, which took any time without a zone for UTC.
+    offsets: Sequence[float] | None
+    has_hours: bool
 
 
 def looks_like_dates(column: Column) -> bool:
     """A quick look at some values, which spares free text the full reading."""
-    if _names_a_date(column.name) and _numbered_days(column) is not None:
+    if _names_a_date(column.name) and _numbered_days(column, latest=60_000) is not None:
         return True
-    present = column.values[~column.among(MISSING_QUANTITY)] if column.is_text else column.values[:0]
-    sample = list(map(_plain, present[:: len(present) // 100 + 1].tolist()))
-    return 2 * sum(bool(_MOMENT.match(text) or _TIME_OF_DAY.match(text)) for text in sample) > len(sample)
+    if not column.is_text:
+        return False
+    present = column.values[~column.among(MISSING_QUANTITY)]
+    if 2 * column.numerals.valid.sum() > len(present) and not column.numerals.units:
+        return False
+    sample = present[:: len(present) // 100 + 1].tolist()
+    return bool(2 * _moments(sample).valid.sum() > len(sample)) and not _lacks_years(sample)
 
 
-def read_dates(table: Table, column: Column, usual_order: str | None = None) -> Dates:
+def _lacks_years(texts: list[str]) -> bool:
+    """`May-24` is a month of 2024, but not among `May-01` and `May-31`. Nor is `Set 10` a September among sets."""
+    parts = pd.Series(texts).str.extract(r"^(\D+)(\d\d?)$")
+    ends = parts[1].astype(float)
+    return bool(parts[0].nunique() == 1 or (ends.min() <= 3 and 27 <= ends.max() <= 31))
+
+
+def read_dates(table: Table, column: Column, trained: Trained | None = None) -> Dates:
     if (numbered := _numbered_days(column)) is not None:
         table.note(f"Column {quoted(column.name)} holds dates as numbers. If it does not, train with --numeric.")
         return Dates(Quantities.of(column, numbered))
-    texts = _plain_texts(column)
-    parts = texts.str.extract(_MOMENT)
-    certain, readings = _days(parts["day"], _CERTAIN), _readings(parts["day"])
-    order = _order(table, column, readings, usual_order)
-    days = np.where(np.isnan(certain), readings[order or "day-first"], certain) + np.nan_to_num(_clock(parts))
-    # 18.00.00 is a time, though 10.10.10 in the same column could be a date.
-    times = _clock(texts.str.extract(_TIME_OF_DAY)) if np.isnan(days).mean() > 0.1 else days
-    if np.isnan(times).sum() < np.isnan(days).sum():
-        return Dates(Quantities.of(column, times))
-    return Dates(Quantities.of(column, days), order)
+    moments = _moments(column.texts.tolist())
+    if moments.doubtful_month:
+        raise DataError(
+            f"Column {quoted(column.name)} has the month {quoted(moments.doubtful_month)}, which is not the same month "
+            "in every language, and the other dates do not show the language. Write dates as 2024-01-31."
+        )
+    order = _order(table, column, moments, trained and trained.order)
+    written = moments.days[order or "day-first"] + np.nan_to_num(moments.clock)
+    days, offsets = _in_one_zone(table, column, moments, written, trained)
+    return Dates(Quantities.of(column, days), order, offsets)
+
+
+def _moments(texts: list[str]) -> Moments:
+    """18.00.00 is a time, though 10.10.10 in the same column could be a date."""
+    dates = read_moments(texts)
+    if dates.valid.sum() >= 0.9 * len(texts):
+        return dates
+    return max(dates, read_moments(texts, dotted_clock=True), key=lambda moments: moments.valid.sum())
 
 
 def _names_a_date(name: str) -> bool:
     """Only under a name such as `order_date` or `Sold on` are bare numbers suspected of being dates."""
     parts = words(name)
+    if len(parts) > 2 and " to date" in " ".join(parts):
+        return False
     return bool(_DATE_WORDS.intersection(parts)) or (len(parts) > 1 and parts[-1] in ("on", "at"))
 
 
-def _plain(text: str) -> str:
-    """`Sept 3rd` as `sep 3`, and `2024年1月3日` as `2024-1-3`."""
-    return _FLOURISH.sub(lambda found: "-" if found[0] in "年月" else "", fold(text))
-
-
-def _plain_texts(column: Column) -> pd.Series[str]:
-    return pd.Series(list(map(_plain, column.texts.tolist())), dtype=object)
-
-
-def _numbered_days(column: Column) -> HostArray | None:
-    """A spreadsheet's serial numbers, or numbers such as 20240131."""
+def _numbered_days(column: Column, latest: int = 80_000) -> HostArray | None:
+    """A spreadsheet's serial numbers, or numbers such as 20240131 and 20240131093000."""
     numbers = np.fmin(column.numerals.point, column.numerals.comma)
     known = numbers[~np.isnan(numbers)]
-    if 2 * len(known) <= (~column.among(MISSING_QUANTITY)).sum():
+    if 2 * len(known) <= (~column.among(MISSING_QUANTITY)).sum() or column.numerals.units:
         return None
-    if known.min() >= 10_000 and known.max() < 80_000:
+    if known.min() >= 10_000 and known.max() < latest:
         return np.asarray(numbers - _SPREADSHEET_1970)
-    if known.min() >= 1800_00_00 and known.max() < 2200_00_00:
-        return _days(pd.Series(np.nan_to_num(numbers).astype(np.int64).astype(str)), ("%Y%m%d",))
+    for scale, spelling in ((1, "%Y%m%d"), (10**6, "%Y%m%d%H%M%S")):
+        if known.min() >= 1800_00_00 * scale and known.max() < 2200_00_00 * scale:
+            parsed = pd.to_datetime(
+                np.nan_to_num(numbers).astype(np.int64).astype(str), format=spelling, errors="coerce"
+            )
+            return np.asarray((parsed - pd.Timestamp(0)) / pd.Timedelta(days=1))
     return None
 
 
-def _days(texts: pd.Series[str], formats: tuple[str, ...]) -> HostArray:
-    """Each text's day, by the first format that fits it."""
-    codes, distinct = pd.factorize(texts)
-    spaced = pd.Series([re.sub(r"[-/., ]+", " ", text) for text in distinct], dtype=object)
-    days = np.full(len(distinct) + 1, np.nan)
-    for format in formats:
-        left = np.flatnonzero(np.isnan(days[:-1]))
-        parsed = pd.to_datetime(spaced.iloc[left], format=format, errors="coerce").to_numpy("datetime64[D]")
-        days[left] = np.where(np.isnat(parsed), np.nan, parsed.astype(np.int64))
-    return days[codes]
+def _possible_orders(texts: HostArray, moments: Moments) -> set[str]:
+    """The orders that a column's own cells leave. There are none if no cell depends on the order."""
+    readings = np.array(list(moments.days.values()))
+    depends = moments.valid & ~(readings == readings[0]).all(axis=0)
+    days = {order: found[depends] for order, found in moments.days.items()}
+    fitting = {order: ~np.isnan(found) for order, found in days.items()}
+    year_last = fitting["day-first"] | fitting["month-first"]
+    if fitting["year-first"].all() and not year_last.all():
+        return {"year-first"}
+    orders = {order for order in ("day-first", "month-first") if fitting[order][year_last].all() and year_last.any()}
+    if year_last.any() and not orders:
+        return {"day-first", "month-first", "both"}
+    if orders and fitting["year-first"].all():
+        # 31/01/24 could be in 2031. But years are fewer than the days of a month, and seldom come before a slash.
+        usual, unusual = (len(np.unique(days[order] // 365.2425)) for order in (min(orders), "year-first"))
+        if unusual < usual or (unusual == usual and (np.strings.find(texts[depends], "-") >= 0).all()):
+            orders.add("year-first")
+    return orders
 
 
-def _readings(texts: pd.Series[str]) -> dict[str, HostArray]:
-    return {order: _days(texts, formats) for order, formats in _ORDERS.items()}
-
-
-def _orders_shown(readings: dict[str, HostArray]) -> set[str]:
-    """The orders that some date cannot do without."""
-    alone = np.isnan(readings["day-first"]) != np.isnan(readings["month-first"])
-    return {order for order, days in readings.items() if (alone & ~np.isnan(days)).any()}
-
-
-def _order(table: Table, column: Column, readings: dict[str, HostArray], usual: str | None) -> str | None:
-    """What settles 01/02/2024: the user, the column's other cells, the other columns, or the training file."""
-    shown = _orders_shown(readings)
-    ambiguous = np.abs(readings["day-first"] - readings["month-first"]) > 0
-    if not shown and not ambiguous.any():
-        return None
-    if table.format.dates:
-        return table.format.dates
-    if not shown and (np.strings.count(column.texts[ambiguous], ".") >= 2).all():
-        return "day-first"
-    for other in table.columns if not shown else ():
-        if other is not column and other.is_text and looks_like_dates(other):
-            days = _plain_texts(other).str.extract(_MOMENT)["day"]
-            shown |= _orders_shown(_readings(days[days.str.contains(r"[-/]", na=False)]))
-    if len(shown) == 1:
-        return min(shown)
-    if usual and not shown:
-        table.note(f"Dates in {quoted(column.name)} were read {usual}, as in training. If they are not, pass --dates.")
-        return usual
-    where = ambiguous if ambiguous.any() else ~np.isnan(readings["month-first"])
+def _order(table: Table, column: Column, moments: Moments, usual: str | None) -> str | None:
+    """What settles 01/02/03: the user, the column's other cells, the other columns, or the training file."""
+    orders = _possible_orders(column.texts, moments)
+    if not orders or table.format.dates:
+        return table.format.dates if orders else None
+    usual = usual or table.habits.dates
+    if usual == "year-first" and (~np.isnan(moments.days[usual]) == moments.valid).all():
+        orders = {usual}
+    elif usual and len(orders) > 1:
+        orders.discard("year-first")
+    readings = np.array([moments.days[order] for order in sorted(orders - {"both"})])
+    differs = moments.valid & ~(readings == readings[0]).all(axis=0)
+    if not differs.any():
+        return min(orders) if len(orders) == 1 else None
+    if "both" not in orders:
+        dotted = (np.strings.count(column.texts[differs], ".") >= 2).all()
+        if dotted and orders == {"day-first", "month-first"} and usual != "month-first":
+            return "day-first"
+        if len(shown := orders & _shown_elsewhere(table, column)) == 1:
+            return min(shown)
+        if usual in orders and not shown:
+            table.note(
+                f"Dates in {quoted(column.name)} were read {usual}, as in training. If they are not, pass --dates."
+            )
+            return usual
+    choices = " or ".join(f"--dates {order}" for order in sorted(orders - {"both"}))
     raise DataError(
-        f"Column {quoted(column.name)} has {table.cite(column, where[column.codes])}, and the other dates "
-        f"{'have both orders' if shown else 'do not show the order'} of day and month. "
-        "Pass --dates day-first or --dates month-first, or write dates as 2024-01-31."
+        f"Column {quoted(column.name)} has {table.cite(column, differs[column.codes])}, and the other dates "
+        f"{'have both orders' if 'both' in orders else 'do not show the order'} of its parts. "
+        f"Pass {choices}, or write dates as 2024-01-31."
     )
 
 
-def _clock(parts: pd.DataFrame) -> HostArray:
-    """The share of a day that has passed."""
-    hour, minute, second, zone_hour, zone_minute = (
-        parts[name].astype(float).to_numpy() for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
-    )
-    hour = np.where(parts["half"].notna(), hour % 12 + 12 * parts["half"].isin(["pm"]), hour)
-    zone = np.nan_to_num(zone_hour + np.nan_to_num(zone_minute) / 60) * np.where(parts["side"].isin(["-"]), -1, 1)
-    return np.asarray((hour - zone + minute / 60 + np.nan_to_num(second) / 3600) / 24)
+def _shown_elsewhere(table: Table, column: Column) -> set[str]:
+    shown = set()
+    for other in table.columns:
+        if other is not column and other.is_text and looks_like_dates(other):
+            texts = other.values[np.strings.count(other.values, ".") < 2]
+            orders = _possible_orders(texts, read_moments(texts.tolist())) if len(texts) else set()
+            shown |= orders if len(orders) == 1 else set()
+    return shown
+
+
+def _hours_ahead(zone: tzinfo, days: HostArray, *, of_utc: bool = False) -> HostArray:
+    """A zone's offset at its own times, or at times in UTC."""
+    times = pd.DatetimeIndex(np.clip(np.nan_to_num(days) * 86400, -9e9, 9e9).astype(np.int64).astype("datetime64[s]"))
+    if of_utc:
+        placed = times.tz_localize("UTC").tz_convert(zone)
+    else:
+        placed = times.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward")
+    return np.asarray((placed.tz_localize(None) - placed.tz_convert(None)) / pd.Timedelta(hours=1))
+
+
+def _in_one_zone(
+    table: Table, column: Column, moments: Moments, written: HostArray, trained: Trained | None
+) -> tuple[HostArray, Sequence[float] | None]:
+    """Times in UTC if any in training had a zone, and otherwise by the clocks that training's were read from."""
+    name = table.format.time_zone or table.habits.time_zone
+    home, offset = name and zones.zone_named(name), moments.offset.copy()
+    for word, positions in moments.zones.items():
+        at, zone = np.concatenate(positions), zones.zone_named(word)
+        if zone and not (home and word in zones.SHARED):
+            offset[at] = _hours_ahead(zone, written[at])
+            if word in zones.SHARED:
+                table.note(f"{word.upper()} was read as {zone}. If it is another zone, pass --time-zone.")
+    zoned = ~np.isnan(offset) & ~np.isnan(written)
+    offsets = trained.offsets if trained else np.unique(offset[zoned]).tolist()
+    in_utc, bare = written - np.nan_to_num(offset) / 24, ~zoned & ~np.isnan(written)
+
+    def unsettled(where: HostArray, cause: str) -> DataError:
+        return DataError(
+            f"Column {quoted(column.name)} has {table.cite(column, where[column.codes])}, and {cause}. "
+            "Name the zone of the times that have none with --time-zone, such as Europe/Paris or -06:00."
+        )
+
+    if offsets is None or not (bare if offsets else zoned).any():
+        return in_utc, offsets
+    if offsets:
+        if not home:
+            seen = [timezone(timedelta(hours=hours)) for hours in offsets]
+            if len(seen) > 1 and (timed := bare & ~np.isnan(moments.clock)).any():
+                raise unsettled(
+                    timed, f"{'in training it had' if trained else 'also'} times in {listed(map(str, seen), 3)}"
+                )
+            home = seen[0]
+            table.note(f"Times without a zone in {quoted(column.name)} were read as {home}, like its others.")
+        return np.where(bare, written - _hours_ahead(home, written) / 24, in_utc), offsets
+    if home:
+        return np.where(zoned, in_utc + _hours_ahead(home, in_utc, of_utc=True) / 24, written), offsets
+    if trained and trained.has_hours and (shifted := zoned & (offset != 0)).any():
+        raise unsettled(shifted, "its times had no zone in training")
+    return np.where(zoned & (offset != 0), np.floor(written), written), offsets
 
 
 def date_parts(days: HostArray) -> dict[str, HostArray]:

@@ -35,16 +35,21 @@ class Encoder:
         *,
         categorical: Collection[Column] = (),
         numeric: Collection[Column] = (),
+        targets: HostArray | None = None,
     ) -> Encoder:
         """Learn from some rows of some columns, and add what was decided to the table's notes."""
         decided: dict[Column, Feature | str] = {}
         for column in columns:
             if not column.name:
                 decided[column] = "no name"
-            elif table[column.name] in categorical:
+            elif table[column.name] is not column:
+                decided[column] = "a copy"
+            elif column in categorical:
                 decided[column] = inference.as_category(table, column, rows, forced=True)
+            elif column in numeric:
+                decided[column] = inference.as_number(table, column, rows)
             else:
-                decided[column] = (inference.as_number if column in numeric else inference.infer)(table, column, rows)
+                decided[column] = inference.infer(table, column, rows, targets)
         features = [feature for feature in decided.values() if not isinstance(feature, str)]
         left_out = [
             f"{column.name or f'column {table.columns.index(column) + 1}'} ({reason})"

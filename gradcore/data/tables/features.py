@@ -9,9 +9,11 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
-from gradcore.data.tables.dates import date_parts, read_dates
-from gradcore.data.tables.levels import level_codes
-from gradcore.data.tables.numbers import Quantities, in_unit, read_numbers
+from gradcore.data.tables.dates import Trained, date_parts, read_dates
+from gradcore.data.tables.encodings import other_readings
+from gradcore.data.tables.levels import level_codes, truth
+from gradcore.data.tables.numbers import DURATIONS, Quantities, in_unit, read_durations, read_numbers, units
+from gradcore.data.tables.numerals import is_currency
 from gradcore.data.tables.scaling import scaled
 from gradcore.data.tables.table import MISSING, Column, Table
 from gradcore.data.tables.words import counted, quoted
@@ -60,11 +62,46 @@ class Number:
 
     def encode(self, table: Table) -> list[HostArray]:
         column = table[self.name]
-        found = in_unit(column, read_numbers(table, column), self.unit)
+        found = self._read(table, column)
         values = _readable(table, column, found, f"numbers in {self.unit}" if self.unit else "numbers", self.strays)
         if not self.has_gaps:
             _report_new_gaps(table, column, np.isnan(values) & ~found.unreadable, "get the training rows' median")
         return [scaled(values, *self.scale), np.isnan(values)][: self.width]
+
+    def _read(self, table: Table, column: Column) -> Quantities:
+        """A workbook stores bare numbers where its CSV shows `$5` and `5%`, and 1 and 0 may come as True and False."""
+        if self.unit in DURATIONS:
+            return read_durations(column, self.unit)
+        found, shown = read_numbers(table, column), list(units(column))
+        if not column.numerals.valid.any() and 0 <= self.scale[0] <= 1 >= self.scale[1] and not self.unit:
+            truths = np.array([truth(text) for text in column.texts.tolist()], float)
+            return Quantities.of(column, truths)
+        if not self.unit and len(shown) == 1 and is_currency(shown[0]) and not any(shown[0] in s for s in self.strays):
+            return in_unit(column, found, shown[0])
+        if not self.unit and shown == ["%"] and not any("%" in stray for stray in self.strays):
+            is_fraction = abs(self.scale[0]) + self.scale[1] / 2 <= 1
+            return self._rescaled(
+                table, column, in_unit(column, found, "%"), *((0.01, 1) if is_fraction else (1, 0.01))
+            )
+        if self.unit == "%" and not shown and table.origin.is_workbook:
+            return self._rescaled(table, column, found, 100, 1)
+        return in_unit(column, found, self.unit)
+
+    def _rescaled(self, table: Table, column: Column, found: Quantities, factor: float, other: float) -> Quantities:
+        """Percentages as fractions or the reverse, by the likelier factor, unless the other fits training better."""
+        sizes = np.abs(found.values[np.abs(found.values) > 0])
+        if len(sizes):
+            usual = abs(self.scale[0]) + self.scale[1] / 2
+            if abs(np.log(np.median(sizes) * other / usual)) + 1 < abs(np.log(np.median(sizes) * factor / usual)):
+                raise DataError(
+                    f"Column {quoted(self.name)} held numbers of about {usual:.2g}{self.unit} in training, and here "
+                    f"has {table.cite(column, np.abs(found.values) > 0)}, which could be meant as a fraction or as "
+                    "per cent. Write it as it was in training."
+                )
+        table.note(
+            f"Column {quoted(self.name)} was read as in training, where 5% is {0.05 if factor < 1 else 5}{self.unit}."
+        )
+        return Quantities(found.values * factor, found.unreadable)
 
 
 @dataclass(frozen=True)
@@ -75,6 +112,8 @@ class Date:
     has_gaps: bool
     order: str | None
     strays: Sequence[str]
+    #: The hours by which its zones were ahead of UTC. Format 1 did not store them.
+    offsets: Sequence[float] | None = None
 
     @property
     def width(self) -> int:
@@ -82,7 +121,7 @@ class Date:
 
     def encode(self, table: Table) -> list[HostArray]:
         column = table[self.name]
-        found = read_dates(table, column, self.order).days
+        found = read_dates(table, column, Trained(self.order, self.offsets, "hour" in self.scales)).days
         days = _readable(table, column, found, "dates", self.strays)
         if not self.has_gaps:
             _report_new_gaps(table, column, np.isnan(days) & ~found.unreadable, "get the training rows' median")
@@ -102,14 +141,27 @@ class Category:
         column = table[self.name]
         codes = level_codes(column, self.levels) + 1
         blank = column.among(MISSING)[column.codes]
+        if (
+            table.habits.encoding
+            and table.habits.encoding_is_guessed
+            and table.origin.encoding != table.habits.encoding
+        ):
+            codes = np.where(codes == 0, self._codes_as_meant(column, table.habits.encoding), codes)
         _report_new_gaps(table, column, (codes == 0) & blank, "count as an unknown level")
         unknown = (codes == 0) & ~blank
         if unknown.any():
+            if table.origin.encoding != table.habits.encoding and not table.habits.first_format:
+                table.require_sure_letters(column, unknown)
             table.note(
                 f"Column {quoted(self.name)} has a level that is rare or absent in the training rows in "
                 f"{counted(int(unknown.sum()), 'row')}, such as {table.cite(column, unknown)}; these count as unknown."
             )
         return [codes]
+
+    def _codes_as_meant(self, column: Column, guess: str) -> HostArray:
+        """The levels' letters were a guess, and this file may have the true ones."""
+        meant = {text: code for code, level in enumerate(self.levels, 1) for text in other_readings(level, guess)}
+        return np.asarray(np.array([meant.get(text, 0) for text in column.texts.tolist()])[column.codes])
 
 
 Feature = Number | Date | Category

@@ -1,130 +1,73 @@
-"""The rows of text in a delimited file or a workbook."""
+"""A table's bytes: from a file, an archive or a pipe, decompressed as they are read."""
 
 from __future__ import annotations
 
-import codecs
-import csv
+import bz2
 import gzip
-import io
-import re
+import lzma
+import sys
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
-import charset_normalizer
-import clevercsv
-from python_calamine import CalamineError, CalamineWorkbook
-
-from gradcore.core.errors import ArgumentError, DataError
+from gradcore.core.errors import DataError
 from gradcore.data.tables import limits
-from gradcore.data.tables.format import Format
-from gradcore.data.tables.table import as_text
-from gradcore.data.tables.words import quoted
+from gradcore.data.tables.words import listed, quoted
 
-_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
-#: What spreadsheets write. Among all the encodings there are, a few accents fit dozens equally well.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
-
-
-class Sheet(NamedTuple):
-    rows: Iterator[list[str]]
-    #: None in a workbook.
-    separator: str | None
-    #: How it was read, in words.
-    description: str
+STANDARD_INPUT = Path("-")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_BLOCK = 1 << 20
 
 
-def workbook_sheets(path: Path) -> Iterator[Sheet]:
+@contextmanager
+def opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+    """A stream that can be rewound. `member` chooses among the files of a zip archive."""
+    suffix = path.suffix.lower()
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                limits.require_at_most(limits.BYTES, sum(item.file_size for item in archive.infolist()), "bytes")
-        with path.open("rb") as file:
-            workbook = CalamineWorkbook.from_filelike(file)
-        for name in workbook.sheet_names:
-            sheet = workbook.get_sheet_by_name(name)
-            limits.require_size(sheet.total_height + 1, sheet.total_width + 1)
-            rows = (list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False))
-            yield Sheet(rows, None, f"sheet {quoted(name)}")
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise DataError(f"{path} is not a workbook that can be read ({error}). Save it again.") from None
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
+            if path != STANDARD_INPUT and path.is_file():
+                limits.require_at_most(limits.BYTES, path.stat().st_size, "bytes")
+            else:
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+                file.writelines(blocks(pipe))
+                file.seek(0)
+            if suffix == ".zip":
+                file = stack.enter_context(_unzipped(path, zipfile.ZipFile(file), member))
+            elif suffix in _DECOMPRESSORS:
+                file = stack.enter_context(_DECOMPRESSORS[suffix](file))
+            yield file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+        raise DataError(f"{path} is not a whole {suffix or 'compressed'} file ({error}). Get it again.") from None
 
 
-def text_sheet(path: Path, format: Format) -> Sheet:
-    data = _bytes(path)
-    encoding = _encoding(path, data, format.encoding)
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
-    separator = _separator(lines) if format.sep is None else _SEPARATOR_NAMES.get(format.sep, format.sep)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise ArgumentError(f"--sep is one character, such as ';', or the word tab, not {format.sep!r}.")
-    limits.require_at_most(limits.CELLS, data.count(separator.encode()), "cells")
-    lines.seek(0)
-    description = f"separator {separator!r}"
-    if encoding not in ("ascii", "utf-8"):
-        description += f", encoding {encoding}" + ("" if format.encoding else ", a guess that --encoding overrules")
-    return Sheet(_rows(lines, separator), separator, description)
+def blocks(file: IO[bytes]) -> Iterator[bytes]:
+    """The rest of a stream, which is refused as soon as it passes the limit."""
+    size = 0
+    for block in iter(partial(file.read, _BLOCK), b""):
+        size += len(block)
+        limits.require_at_most(limits.BYTES, size, "bytes")
+        yield block
 
 
-def _bytes(path: Path) -> bytes:
-    limits.require_at_most(limits.BYTES, path.stat().st_size, "bytes")
-    if path.suffix.lower() != ".gz":
-        return path.read_bytes()
-    data = io.BytesIO()
+def _unzipped(path: Path, archive: zipfile.ZipFile, member: str | None) -> IO[bytes]:
+    names = [name for name in archive.namelist() if name[-1:] != "/" and not PurePosixPath(name).name.startswith(".")]
+    tables = [name for name in names if name.lower().endswith(SUFFIXES)] or names
+    named = [name for name in names if member in (name, PurePosixPath(name).name, PurePosixPath(name).stem)]
+    if len(chosen := named or tables) != 1:
+        raise DataError(f"{path} holds {listed(map(quoted, names)) or 'nothing'}. Name the table with --sheet.")
+    if member is not None and not named and ".xls" not in chosen[0].lower():
+        raise DataError(f"{path} has no file {quoted(member)}. It holds {listed(map(quoted, names))}.")
+    limits.require_at_most(limits.BYTES, archive.getinfo(chosen[0]).file_size, "bytes")
     try:
-        with gzip.open(path) as file:
-            while block := file.read(1 << 24):
-                limits.require_at_most(limits.BYTES, data.tell() + data.write(block), "bytes")
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} is not a whole gzip file ({error}). Get it again.") from None
-    return data.getvalue()
-
-
-def _encoding(path: Path, data: bytes, given: str | None) -> str:
-    if given is None:
-        best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-        if best is None:
-            raise DataError(f"{path} does not look like text. If it is, name its encoding with --encoding.")
-        given = best.encoding
-    try:
-        data.decode(given)
-    except LookupError:
-        raise ArgumentError(f"{given!r} is not an encoding. --encoding takes names such as utf-8 or cp1252.") from None
-    except UnicodeError as error:
-        raise DataError(f"{path} is not {given} text: {error}. Name another encoding with --encoding.") from None
-    return codecs.lookup(given).name
-
-
-def _separator(lines: io.TextIOWrapper) -> str:
-    sample = "".join(islice(io.StringIO(lines.read(1 << 14).replace("\0", ""), newline=None), 60))
-    if declared := re.match(r'"?sep=(.)"?\n', sample):
-        return declared[1]
-    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample.strip() else None
-    return str(dialect.delimiter) if dialect and dialect.delimiter else ","
-
-
-def _rows(lines: io.TextIOWrapper, separator: str) -> Iterator[list[str]]:
-    record: list[str] = []
-
-    def recorded() -> Iterator[str]:
-        for line in lines:
-            # Exports of fixed width pad their cells with NULs.
-            record.append(line.replace("\0", ""))
-            yield record[-1]
-
-    # The csv module, unlike pandas, tells a row that is short from one that ends in blanks.
-    parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    reader = parse(recorded())
-    try:
-        for row in reader:
-            # A stray quote is harmless within a line. Across lines, it would swallow the rows up to the next one.
-            if len(record) > 1:
-                next(parse(record, strict=True))
-            record.clear()
-            yield row
-    except csv.Error as error:
-        first = reader.line_num - len(record) + 1
-        raise DataError(f"Cannot read the row that starts in line {first}: {error}. Is a quote left open?") from None
+        return archive.open(chosen[0])
+    except RuntimeError:
+        raise DataError(f"{path} has a password, or is packed in a way that cannot be read. Unpack it.") from None

@@ -8,6 +8,10 @@ from gradcore.core.errors import DataError
 BYTES = 2 << 30
 CELLS = 100_000_000
 COLUMNS = 5_000
+LINE_BYTES = 16 << 20
+CELL_CHARACTERS = 131_072
+#: Of a sheet that is nearly all empty. A workbook's reader takes memory for each cell up to the last that is filled.
+SPARSE_CELLS = 5_000_000
 CLASSES = 1_000
 #: Of one column. Rarer levels share the code of the unknown ones.
 LEVELS = 10_000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -9,8 +10,13 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
+from gradcore.data.tables.numerals import is_currency
 from gradcore.data.tables.table import MISSING_QUANTITY, Column, Table
 from gradcore.data.tables.words import quoted
+
+#: The units of a column of durations, which say what two parts are. Its numbers are seconds.
+DURATIONS = ("h:mm:ss", "m:ss")
+_DURATION = re.compile(r"(-)?(?:(\d{1,6}) days?,? )?(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 
 
 class Quantities(NamedTuple):
@@ -37,14 +43,14 @@ def read_numbers(table: Table, column: Column) -> Quantities:
 
 
 def _decimal_mark(table: Table, column: Column) -> str:
-    """What settles `1,234`: the user, the column's other cells, the other columns, or the training file."""
+    """What settles `1,234`: the user, the column's other cells, the other columns, the training file, or custom."""
     if table.format.decimal:
         return table.format.decimal
     ambiguous = column.numerals.ambiguous
-    has_commas = (np.strings.find(column.values[ambiguous], ",") >= 0).any()
-    # Semicolons are the separator of the countries that write a thousand as 1.000.
-    plain = set() if has_commas or table.separator == ";" else {"."}
-    marks = column.numerals.marks or table.decimal_marks or set(table.usual_decimal or plain)
+    has_commas = bool((np.strings.find(column.values[ambiguous], ",") >= 0).any())
+    marks = (
+        column.numerals.marks or table.decimal_marks or set(table.habits.decimal or _custom(table, column, has_commas))
+    )
     example = table.cite(column, ambiguous[column.codes])
     if len(marks) != 1 or (not column.numerals.marks and _groups_thousands(column, min(marks))):
         raise DataError(
@@ -53,7 +59,20 @@ def _decimal_mark(table: Table, column: Column) -> str:
         )
     if has_commas and marks == {"."}:
         table.note("Commas in numbers separate thousands: 1,234 is 1234. If not, pass --decimal ,")
+    table.settled_marks.add(min(marks))
     return min(marks)
+
+
+def _custom(table: Table, column: Column, has_commas: bool) -> str:
+    """The mark that the file's separator or the column's currency goes with, if any."""
+    separator, money = table.origin.separator, set(filter(is_currency, column.numerals.units.values()))
+    if has_commas:
+        is_grouped = bool(money) or _groups_thousands(column, ",")
+        return "." if (separator == "," and is_grouped) or (money and money <= {"$", "£", "¥", "₹", "Rs"}) else ""
+    if table.habits.first_format:
+        return "." if separator != ";" else ""
+    # Where a thousand is written 1.000, commas are decimal marks and so are not separators.
+    return "." if (separator in (",", " ") or not table.origin.is_sheet) and money <= {"$", "£"} else ""
 
 
 def _groups_thousands(column: Column, mark: str) -> bool:
@@ -79,3 +98,31 @@ def in_unit(column: Column, numbers: Quantities, unit: str) -> Quantities:
     foreign[list(column.numerals.units)] = [own.lower() != unit.lower() for own in column.numerals.units.values()]
     foreign = foreign[column.codes] & ~np.isnan(numbers.values)
     return Quantities(np.where(foreign, np.nan, numbers.values), numbers.unreadable | foreign)
+
+
+def read_durations(column: Column, unit: str) -> Quantities:
+    seconds = np.full(len(column.values), np.nan) if column.is_text else column.values
+    for position, text in enumerate(column.values.tolist() if column.is_text else ()):
+        if found := _DURATION.fullmatch(text):
+            days, first, second, third = (float(part or 0) for part in found.groups()[1:])
+            size = 60 * first + second if found[5] is None and unit == "m:ss" else 3600 * first + 60 * second + third
+            seconds[position] = (86400 * days + size) * (-1 if found[1] else 1)
+    return Quantities.of(column, seconds)
+
+
+def duration_unit(column: Column) -> str | None:
+    """One of the `DURATIONS`, if the column holds times such as 26:30:00, which no clock shows."""
+    if (
+        not column.is_text
+        or 2 * (np.strings.find(column.values, ":") > 0).sum() <= (~column.among(MISSING_QUANTITY)).sum()
+    ):
+        return None
+    sample = column.values[:: len(column.values) // 100 + 1].tolist()
+    if not any(map(_DURATION.fullmatch, sample)):
+        return None
+    found = list(filter(None, map(_DURATION.fullmatch, column.values.tolist())))
+    beyond = sum(bool(parts[1] or parts[2]) or (int(parts[3]), int(parts[4])) > (24, 0) for parts in found)
+    if not beyond:
+        return None
+    # 59:30 beside 1:02:10 is minutes and seconds.
+    return DURATIONS[len({parts[5] is None for parts in found}) == 2]

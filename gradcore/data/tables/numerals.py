@@ -11,17 +11,29 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺]|(?:USD|EUR|GBP|CHF)(?= ))"
-_DECORATED = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<currency>{_CURRENCY})? ?(?P<late_sign>[-+])?"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]{0,40}\d)?\.?)(?P<exponent>[eE][-+]?\d+)?(?P<minus>-)?"
-    rf" ?(?P<unit>{_CURRENCY}|[%‰]|°?[^\W\d_]{{1,8}}[23]?(?:/[^\W\d_]{{1,4}}[23]?)?|°)?(?(open)\))"
+_SIGNS = "$¢£¤¥֏؋৳฿៛\u20a0-\u20c0"
+#: Letters before a number mostly make a code, such as `PC 17599`, so only these are currencies.
+_CURRENCY_CODES = (
+    "USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|NZD|SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|RSD|RUB|UAH|KZT|TRY|TL|ILS|NIS|"
+    "AED|SAR|QAR|KWD|EGP|MAD|ZAR|NGN|KES|GHS|BRL|MXN|ARS|CLP|COP|PEN|UYU|KRW|HKD|TWD|SGD|MYR|THB|IDR|PHP|VND|PKR|BDT|LKR|"
+    "NPR|RM|R|Ft|Kč|zł|lei|лв|грн|руб|Bs|Gs|Tk|din|kn"
 )
+_CURRENCY_MARKS = rf"[A-Z]{{0,3}}[{_SIGNS}]|[DNS]?[Kk]r|Rs|Rp|S?[Ff]r|[KTU][Ss]h|S/"
+_CURRENCY = rf"(?:{_CURRENCY_MARKS})(?:(?<=[a-z/])\.)?|(?:{_CURRENCY_CODES})\.?(?= |\d+[.,])"
+_UNIT = rf"{_CURRENCY}|[%‰]|°?[^\W\d_]{{1,8}}[23]?\.?(?:/[^\W\d_]{{1,4}}[23]?)?|°"
+_DECORATED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+])? *(?P<currency>{_CURRENCY}|%)? *(?P<late_open>\()?(?P<late_sign>[-+])? ?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]{0,40}\d)?)(?:[.,]--?|\.)?(?P<exponent>[eE][-+]?\d+)?(?P<minus>-)?"
+    rf"(?P<close>\))? *(?P<unit>{_UNIT})?(?P<late_minus>-)?(?P<late_close>\))?"
+)
+_IS_CURRENCY = re.compile(rf"{_CURRENCY_MARKS}|{_CURRENCY_CODES}|[円元원]")
+#: How a spreadsheet's accounting format shows zero.
+_ACCOUNTING_ZERO = re.compile(rf"([A-Z]{{0,3}}[{_SIGNS}]) *-|- *([{_SIGNS}])")
 # Digits are grouped in threes, or in twos before the last three as in India.
 _GROUPED = r"(?:\d*|[1-9]\d{{0,2}}([{0}' ])(?:\d{{3}}\1)*\d{{3}}|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}})(?:{1}\d*)?"
 _WITH_POINT = re.compile(_GROUPED.format(",", r"\."))
 _WITH_COMMA = re.compile(_GROUPED.format(r"\.", ","))
-_TYPOGRAPHY = str.maketrans("−–’", "--'")
+_TYPOGRAPHY = str.maketrans("−–‐△▲’٫٬", "-----'.,", "\u200e\u200f\u061c")
 
 
 class Numerals(NamedTuple):
@@ -49,21 +61,30 @@ class Numerals(NamedTuple):
 
 def read_numeral(text: str) -> tuple[float, float, str]:
     """One text's value with a decimal point, its value with a decimal comma, and its unit."""
-    found = len(text) < 64 and _DECORATED.fullmatch(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY))
-    if not found:
+    text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY) if len(text) < 64 else ""
+    if not (found := _DECORATED.fullmatch(text)):
+        zero = text[-1:] and not text[-1].isalnum() and _ACCOUNTING_ZERO.fullmatch(text)
+        return (0.0, 0.0, zero[1] or zero[2]) if zero else (math.nan, math.nan, "")
+    opened, closed = (bool(found[side] or found[f"late_{side}"]) for side in ("open", "close"))
+    if opened != closed:
         return math.nan, math.nan, ""
-    sign = -1 if found["open"] or "-" in (found["sign"], found["late_sign"], found["minus"]) else 1
+    sign = -1 if opened or "-" in found.group("sign", "late_sign", "minus", "late_minus") else 1
+    digits = found["digits"] if found["digits"].isascii() else re.sub(r"\d", lambda d: str(int(d[0])), found["digits"])
 
     def value(spelling: re.Pattern[str], mark: str) -> float:
-        if not spelling.fullmatch(found["digits"]):
+        if not spelling.fullmatch(digits):
             return math.nan
-        number = float(re.sub(rf"[^\d{mark}]", "", found["digits"]).replace(mark, ".") + (found["exponent"] or ""))
+        number = float(re.sub(rf"[^\d{mark}]", "", digits).replace(mark, ".") + (found["exponent"] or ""))
         return sign * number if math.isfinite(number) else math.nan
 
     # Nobody groups the digits before an exponent.
-    point = math.nan if found["exponent"] and "," in found["digits"] else value(_WITH_POINT, ".")
-    comma = math.nan if found["exponent"] and "." in found["digits"] else value(_WITH_COMMA, ",")
-    return point, comma, (found["currency"] or "") + (found["unit"] or "")
+    point = math.nan if found["exponent"] and "," in digits else value(_WITH_POINT, ".")
+    comma = math.nan if found["exponent"] and "." in digits else value(_WITH_COMMA, ",")
+    return point, comma, (found["currency"] or "").rstrip(".") + (found["unit"] or "").rstrip(".")
+
+
+def is_currency(unit: str) -> bool:
+    return bool(_IS_CURRENCY.fullmatch(unit))
 
 
 def is_number(text: str) -> bool:
@@ -89,6 +110,6 @@ def read_numerals(texts: HostArray) -> Numerals:
     units = {}
     for position, text in zip(left.tolist(), texts[left].tolist(), strict=True):
         point[position], comma[position], unit = read_numeral(text)
-        if unit:
+        if unit and not (math.isnan(point[position]) and math.isnan(comma[position])):
             units[position] = unit
     return Numerals(point, comma, units)

@@ -7,23 +7,21 @@ import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 import pandas as pd
 
-from gradcore.core.errors import DataError
+from gradcore.core.errors import ArgumentError, DataError
 from gradcore.data import downloads
-from gradcore.data.tables import limits
-from gradcore.data.tables.files import text_sheet, workbook_sheets
-from gradcore.data.tables.format import Format
-from gradcore.data.tables.layout import Levels, SheetLayout
-from gradcore.data.tables.table import Column, Table, as_text
+from gradcore.data.tables import files, frames, workbooks
+from gradcore.data.tables.format import Expected, Format
+from gradcore.data.tables.header import Header
+from gradcore.data.tables.layout import table_below
+from gradcore.data.tables.table import Sheet, Table
+from gradcore.data.tables.text import text_sheet
 from gradcore.data.tables.words import counted, listed
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
-
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def located(source: Source) -> tuple[Source, tuple[str, ...]]:
@@ -47,75 +45,59 @@ def digest(source: Source, table: Table) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def read_table(source: Source, names: Sequence[str], format: Format, levels: Levels | None = None) -> Table:
-    """The table whose header holds the most of `names`. No row that holds one of the `levels` is skipped."""
+def read_table(source: Source, expected: Expected | Sequence[str], format: Format) -> Table:
+    """The table whose header holds the most of the `expected` names."""
+    expected = expected if isinstance(expected, Expected) else Expected(expected)
     if isinstance(source, pd.DataFrame):
-        table = _from_frame(source, format)
+        table = frames.frame_table(source, format)
     else:
-        table = _from_file(Path(source), names, format, levels or {})
+        table = _from_file(Path(source), expected, format)
+    table.habits = expected.habits
     for marker in format.missing:
         table.columns = [column.without(marker) for column in table.columns]
     return table
 
 
-def _from_file(path: Path, names: Sequence[str], format: Format, levels: Levels) -> Table:
-    suffix = path.suffix.lower()
-    try:
-        if suffix in (".parquet", ".pq"):
-            return _from_frame(_read_parquet(path), format)
-        sheets = workbook_sheets(path) if suffix in _WORKBOOKS else [text_sheet(path, format)]
-        layouts = [SheetLayout(sheet, names, format) for sheet in sheets]
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
-    if not any(layout.height for layout in layouts):
-        raise DataError(f"{path} is empty.")
-    best = max(layouts, key=lambda layout: (layout.matches, layout.height))
-    if names and format.header and not best.matches:
-        raise best.no_header_found()
-    table = best.table(levels)
-    if alike := [other for other in layouts if other is not best and other.matches == best.matches > 0]:
-        table.note(
-            f"Did not read {counted(len(alike), 'other sheet')} with such a header: "
-            f"{listed(other.sheet.description for other in alike)}. To read one, save it as a file of its own."
+def _from_file(path: Path, expected: Expected, format: Format) -> Table:
+    name = "Standard input" if path == files.STANDARD_INPUT else str(path)
+    with files.opened(path, format.sheet) as file:
+        start = file.read(256)
+        file.seek(0)
+        if start.startswith(workbooks.SIGNATURES):
+            sheets = workbooks.workbook_sheets(file, path, format, expected)
+        elif format.sheet is not None and path.suffix.lower() != ".zip":
+            raise ArgumentError(f"--sheet is for workbooks and zip archives, and {path} is neither. Leave it out.")
+        elif start.startswith(frames.PARQUET):
+            return frames.parquet_table(file, name, format)
+        elif frames.JSON.match(start):
+            return frames.json_table(file, name, format, expected)
+        elif start.lstrip().lower().startswith((b"<html", b"<!doctype", b"<table", b"<?xml")):
+            raise DataError(f"{name} is a web page or XML. Open it in a spreadsheet, and save it as .xlsx or .csv.")
+        else:
+            sheets = [text_sheet(file, name, format, expected)]
+        return table_below(_best_header(sheets, name, expected, format), expected)
+
+
+def _best_header(sheets: Sequence[Sheet], name: str, expected: Expected, format: Format) -> Header:
+    """A sheet that cannot be read stands in the way only if no other has the table."""
+    headers, errors = [], []
+    for sheet in sheets:
+        try:
+            headers.append(Header(sheet, expected.names, format))
+        except DataError as error:
+            errors.append(error)
+    best = max(headers, key=lambda header: (header.matches, len(header.top)), default=None)
+    if errors and (best is None or best.matches < max(len(expected.names), 1)):
+        raise errors[0]
+    if best is None or not best.top:
+        raise DataError(f"{name} is empty.")
+    if expected.names and format.header and not best.matches:
+        raise best.not_found()
+    # Notes about a table may mention its columns, but are not as wide.
+    alike = [other for other in headers if other.matches == best.matches and 2 * other.width > best.width]
+    if len(alike := [other for other in alike if len(other.top) > 1]) > 1 and not expected.habits.first_format:
+        raise DataError(
+            f"{name} has {counted(len(alike), 'sheet')} that could be the table: "
+            f"{listed(other.sheet.origin.description for other in alike)}. Choose one with --sheet."
         )
-    return table
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    if importlib.util.find_spec("pyarrow") is None:
-        raise DataError(f"Reading {path} needs pyarrow: pip install 'gradcore[parquet]'.")
-    arrow, parquet = importlib.import_module("pyarrow"), importlib.import_module("pyarrow.parquet")
-    try:
-        with path.open("rb") as file:
-            stored = parquet.ParquetFile(file)
-            limits.require_size(stored.metadata.num_rows, stored.metadata.num_columns)
-            frame: pd.DataFrame = stored.read().to_pandas(ignore_metadata=True)
-    except arrow.ArrowException as error:
-        raise DataError(f"{path} is not a Parquet file that can be read ({error}).") from None
-    # pandas stores an unnamed index, as a filtered table has, under such a name.
-    return frame.rename(columns=lambda name: "" if name.startswith("__index_level_") else name)
-
-
-def _from_frame(frame: pd.DataFrame, format: Format) -> Table:
-    limits.require_size(*frame.shape)
-    if frame.empty:
-        raise DataError(f"The table is empty: its shape is {frame.shape}.")
-    names = [str(name).strip() if format.header else str(number) for number, name in enumerate(frame.columns, 1)]
-    columns = [_from_series(name, series) for name, (_, series) in zip(names, frame.items(), strict=True)]
-    return Table(columns, np.arange(1, len(frame) + 1), format, notes=[f"Read {counted(len(frame), 'row')}."])
-
-
-def _from_series(name: str, series: pd.Series[Any]) -> Column:
-    if series.dtype.kind == "m":
-        series = series.dt.total_seconds()
-    if series.dtype.kind in "iuf":
-        values = series.to_numpy(np.float64, na_value=np.nan)
-        # Longer integers are codes, and float64 would merge them.
-        if series.dtype.kind == "f" or not (np.abs(values) >= 2**53).any():
-            return Column(name, np.arange(len(values), dtype=np.int32), values)
-    if series.dtype == object:
-        series = series.map(as_text, na_action="ignore")
-    codes, distinct = pd.factorize(series)
-    # A missing cell has the code -1, which picks the blank at the end.
-    texts = Column.of_text(name, np.array([*map(as_text, distinct), ""], dtype=object))
-    return Column(name, texts.codes[codes], texts.values)
+    return best

@@ -11,7 +11,8 @@ from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.data.tables import limits
 from gradcore.data.tables.inference import FEW, holds_numbers, read_in_own_unit, report_merged, zero_padded
-from gradcore.data.tables.levels import find_levels, level_codes, level_key
+from gradcore.data.tables.levels import find_levels, level_codes, level_key, na_level
+from gradcore.data.tables.numbers import duration_unit
 from gradcore.data.tables.numerals import read_numeral
 from gradcore.data.tables.table import MISSING, MISSING_QUANTITY, Column, Table
 from gradcore.data.tables.words import listed, quoted, words
@@ -45,8 +46,13 @@ class Label:
 
     @classmethod
     def fit(cls, table: Table, column: Column) -> Label:
-        tally = column.tally(np.flatnonzero(~_has_no_label(column)))
-        counts, merged = find_levels(tally.head(4 * limits.CLASSES))
+        labelled, na = ~_has_no_label(column), na_level(table, column, is_target=True)
+        table.require_sure_letters(column, labelled)
+        if na:
+            labelled |= (column.values == na)[column.codes]
+            table.note(f"{na} is a class of {quoted(column.name)}. If it marks rows without one, pass --missing {na}.")
+        tally = column.tally(np.flatnonzero(labelled))
+        counts, merged = find_levels(tally.head(4 * limits.CLASSES), na)
         if len(counts) > limits.CLASSES or len(counts) > max(2 * FEW, tally.sum() / 2):
             raise DataError(
                 f"The target {quoted(column.name)} has {len(tally):,} different values in {tally.sum():,} rows, such "
@@ -65,7 +71,7 @@ class Label:
 
 
 def _numbers_first(label: str) -> tuple[float, str]:
-    return float(np.nan_to_num(np.fmin(*read_numeral(label)[:2]), nan=np.inf)), level_key(label)
+    return float(np.nan_to_num(np.fmin(*read_numeral(label)[:2]), nan=np.inf)), level_key(label) or label.lower()
 
 
 def _has_no_label(column: Column) -> HostArray:
@@ -110,7 +116,11 @@ def _mostly_numbers(column: Column, rows: HostArray) -> bool:
     bare = column.numerals.valid
     bare[list(column.numerals.units)] = False
     share = bare[column.codes][~_has_no_label(column)].mean()
-    return holds_numbers(column, rows) or bool(share >= 0.9 and not zero_padded(column).any())
+    return (
+        bool(duration_unit(column))
+        or holds_numbers(column, rows)
+        or bool(share >= 0.9 and not zero_padded(column).any())
+    )
 
 
 def _numbers_classes(table: Table, column: Column) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from math import prod
 from typing import Any, Self
@@ -15,15 +15,19 @@ from gradcore import models, nn
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.data.images import Images, holds_images, read_sets, read_unlabelled
-from gradcore.data.images.pictures import with_channels
+from gradcore.data.images.pictures import Fitting, resized, with_channels
 from gradcore.data.images.sets import describe
 from gradcore.data.splits import split_rows
+from gradcore.data.tables.format import Format
 from gradcore.models.preparation import PrepareImages
+from gradcore.training import report
 from gradcore.training.examples import Rows
 from gradcore.training.images.defaults import VALIDATION, default_recipe
 from gradcore.training.metrics import log_softmax
 from gradcore.training.problem import Columns, Data, Problem, Queries, fingerprint
 from gradcore.training.settings import DataOptions, TrainingRecipe
+
+_LONGEST_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class ImageProblem(Problem):
     mean: list[float]
     std: list[float]
     augment: bool
+    #: The values that are black and white in image files of more than 8 bits, if training had any.
+    tones: list[float] | None
+    #: Whatever is transparent is white, even behind white shapes. Format 1 read images so.
+    always_on_white: bool
 
     @classmethod
     def accepts(cls, source: str) -> bool:
@@ -42,11 +50,20 @@ class ImageProblem(Problem):
 
     @classmethod
     def read(cls, source: str, options: DataOptions, learned: Self | None = None) -> Data:
-        _refuse_table_options(options)
-        sets = read_sets(source)
+        _refuse_table_options(options, "target", *(field.name for field in fields(Format)))
+        if len(options.target) > 1:
+            raise ArgumentError("Images are trained on one label. Give --target once.")
+        fitting = learned._fitting if learned else Fitting(_size(options.image_size))
+        sets = read_sets(source, fitting, _tracked, next(iter(options.target), None), options)
+        if not sets.has_table:
+            _refuse_table_options(options)
         train, validation = sets.train, sets.validation
         if len(classes := np.unique(train.labels).tolist()) < 2:
             raise DataError(f"All training images in {source} are of the class {classes[0]!r}. Two classes are needed.")
+        if all(np.array_equal(image, train.pixels[0]) for image in train.pixels):
+            raise DataError(
+                f"All training images in {source} look the same once they are read, so nothing tells the classes apart."
+            )
         if validation is None:
             share = VALIDATION if options.validation is None else options.validation
             parts = split_rows(len(train.labels), share, options.seed, train.labels)
@@ -55,8 +72,10 @@ class ImageProblem(Problem):
             raise ArgumentError(f"{source} comes with its own validation images. Leave out --validation.")
         # Grey data sets are mostly of digits or letters, whose meaning a mirror changes.
         augment = train.pixels.shape[1] == 3 if options.augment is None else options.augment
-        problem = learned or cls(classes, list(train.pixels.shape[1:]), *_channel_statistics(train.pixels), augment)
-        given = [part for part in (sets.train, sets.validation, sets.test) if part is not None]
+        tones = None if sets.tones is None else list(sets.tones)
+        problem = learned or cls(
+            classes, list(train.pixels.shape[1:]), *_channel_statistics(train.pixels), augment, tones, False
+        )
         return Data(
             problem=problem,
             train=problem._rows(train, f"training images of {source}"),
@@ -64,7 +83,7 @@ class ImageProblem(Problem):
             test=None if sets.test is None else problem._rows(sets.test, f"test images of {source}"),
             recipe=default_recipe(len(train.labels), problem.augment),
             fingerprint=fingerprint(
-                *[x for part in given for x in (part.pixels, json.dumps(part.labels.tolist()).encode())]
+                *[x for part in sets.parts.values() for x in (part.pixels, json.dumps(part.labels.tolist()).encode())]
             ),
             notes=[*sets.notes, *problem._decisions()],
         )
@@ -77,9 +96,13 @@ class ImageProblem(Problem):
                 f"The {what} include the class {unknown[0]!r}, which no training image has. "
                 f"The training classes are {_listed(self.classes)}."
             )
-        return Rows(self._fitting(images.pixels, what), np.array([positions[label] for label in labels], np.int64))
+        return Rows(self._checked(images.pixels, what), np.array([positions[label] for label in labels], np.int64))
 
-    def _fitting(self, pixels: HostArray, what: str) -> HostArray:
+    @property
+    def _fitting(self) -> Fitting:
+        return Fitting((self.shape[2], self.shape[1]), self.tones, self.always_on_white)
+
+    def _checked(self, pixels: HostArray, what: str) -> HostArray:
         if list(pixels.shape[1:]) != self.shape:
             raise DataError(
                 f"The {what} are {describe(pixels.shape)}, but the training images are {describe(self.shape)}. "
@@ -100,19 +123,24 @@ class ImageProblem(Problem):
 
     def read_queries(self, source: str, options: DataOptions) -> Queries:
         _refuse_table_options(options)
-        pixels, files, notes = read_unlabelled(source)
-        converted = with_channels(pixels, self.shape[0])
+        pixels, files, notes = read_unlabelled(source, self._fitting, _tracked)
+        converted = resized(with_channels(pixels, self.shape[0]), self._fitting.size)
+        if converted.shape[2:] != pixels.shape[2:]:
+            notes.append(
+                f"The images are {describe(pixels.shape)}, and were fitted to the size that the model learned from."
+            )
         if converted.shape[1] < pixels.shape[1]:
             notes.append("The model learned from grey images, so these were turned grey.")
         what = f"images of {source}" + (f", such as {files[0]}," if files and len(files) > 1 else "")
-        return Queries(self._fitting(converted, what), {"file": files} if files else {}, notes)
+        return Queries(self._checked(converted, what), {"file": files} if files else {}, notes)
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(**{field.name: state[field.name] for field in fields(cls)})
+        first_format = {"tones": [0, 1 << 16], "always_on_white": True}
+        return cls(**{**first_format, **state})
 
     def build_model(self, recipe: TrainingRecipe) -> nn.Module:
         return nn.Sequential(
@@ -147,12 +175,33 @@ class ImageProblem(Problem):
         return columns
 
 
-def _refuse_table_options(options: DataOptions) -> None:
-    allowed = DataOptions(validation=options.validation, seed=options.seed, augment=options.augment)
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    sides = re.fullmatch(r"(\d{1,9})(?: ?[x×X,] ?(\d{1,9}))?", str(text))
+    width, height = (int(sides[1]), int(sides[2] or sides[1])) if sides else (0, 0)
+    if not 0 < min(width, height) <= max(width, height) <= _LONGEST_SIDE:
+        raise ArgumentError(
+            f"--image-size is like 64 or 96x64, and the limit is {_LONGEST_SIDE:,} a side, not {text!r}."
+        )
+    return width, height
+
+
+def _tracked(images: Iterable[HostArray | None], total: int) -> Iterator[HostArray | None]:
+    with report.progress_bar(total, 0, total > 1) as show:
+        for done, image in enumerate(images, 1):
+            if show is not None:
+                show(done, f"read {done:,}/{total:,} images")
+            yield image
+
+
+def _refuse_table_options(options: DataOptions, *excepted: str) -> None:
+    kept = ("validation", "seed", "augment", "image_size", *excepted)
+    allowed = DataOptions(**{name: getattr(options, name) for name in kept})
     for field in fields(options):
         value = getattr(options, field.name)
         if value != getattr(allowed, field.name) and (field.name, value) != ("task", "classification"):
-            flag = f"--no-{field.name}" if value is False else f"--{field.name}"
+            flag = f"--{'no-' * (value is False)}{field.name.replace('_', '-')}"
             raise ArgumentError(
                 f"{flag} is for tables, but this data is taken for images, to be classified, as any folder is. "
                 "Leave it out, or name the table's file."

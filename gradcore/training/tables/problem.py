@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.data.splits import split_rows
 from gradcore.data.tables.encoder import Encoder
+from gradcore.data.tables.format import Expected, Format, Habits
+from gradcore.data.tables.layout import fill_groups
 from gradcore.data.tables.reading import Source, digest, located, read_table
 from gradcore.data.tables.table import Column, Table
 from gradcore.data.tables.targets import Label, Quantity, is_classification, read_quantity
@@ -35,11 +38,9 @@ class TableProblem(Problem):
     quantities: Sequence[Quantity]
     labels: Sequence[Label]
 
-    # How the training file was written, which settles what a file of a few rows cannot show.
+    #: The training file's columns, for a later file that has no header.
     names: Sequence[str]
-    header: bool
-    missing: Sequence[str]
-    decimal: str | None
+    habits: Habits
 
     @classmethod
     def accepts(cls, source: str) -> bool:
@@ -47,18 +48,25 @@ class TableProblem(Problem):
 
     @classmethod
     def read(cls, source: Source, options: DataOptions, learned: Self | None = None) -> Data:
-        if options.augment:
-            raise ArgumentError("--augment is for images, and this data is a table. Leave it out.")
+        for flag, given in (("--augment", options.augment), ("--image-size", options.image_size)):
+            if given:
+                raise ArgumentError(f"{flag} is for images, and this data is a table. Leave it out.")
         source, usual_target = located(source)
         targets = options.target or usual_target
-        table = read_table(source, targets, options)
+        # A resumed run must read its file as it did at first, and so takes no more hints than it had.
+        first_format = learned is not None and learned.habits.first_format
+        known = learned.encoder.levels if learned and first_format else {}
+        table = read_table(source, Expected(targets, known, Habits(first_format=first_format)), options)
         columns = _target_columns(table, targets)
+        dropped = {column for name in options.drop for column in table.all_named(name)}
+        table.number_twins([name for name, count in Counter(c.name for c in table.columns).items() if count > 1])
+        fill_groups(table, [column for column in table.columns if column not in dropped and column.name])
         labels = learned.labels if learned else _labels(table, columns, options.task)
         values = _target_values(table, columns, labels)
 
         train, validation = _split(table, values, options, stratified=bool(labels))
 
-        encoder = learned.encoder if learned else _encoder(table, columns, train, options)
+        encoder = learned.encoder if learned else _encoder(table, columns, dropped, train, values, options)
         inputs = encoder.encode(table)
         problem = learned or cls(
             encoder=encoder,
@@ -66,9 +74,7 @@ class TableProblem(Problem):
             quantities=[] if labels else [Quantity.fit(c.name, values[train, at]) for at, c in enumerate(columns)],
             labels=labels,
             names=[column.name for column in table.columns[: _filled_width(table)]],
-            header=options.header,
-            missing=list(options.missing),
-            decimal=options.decimal or (min(table.decimal_marks) if len(table.decimal_marks) == 1 else None),
+            habits=_habits(table),
         )
         return Data(
             problem=problem,
@@ -97,18 +103,27 @@ class TableProblem(Problem):
         return f"Predicting the class in {names}.{' For a quantity, pass --task regression.' * numbered}"
 
     def read_queries(self, source: Source, options: DataOptions) -> Queries:
-        header = self.header and options.header
-        format = replace(options, header=header, missing=(*self.missing, *options.missing))
-        table = read_table(located(source)[0], self.encoder.names, format, self.encoder.levels)
-        table.usual_decimal = self.decimal
+        habits = self.habits
+        header = habits.header and options.header
+        format = replace(options, header=header, missing=(*habits.missing, *options.missing))
+        expected = Expected(self.encoder.names, self.encoder.levels, habits, keeps_gaps=True)
+        table = read_table(located(source)[0], expected, format)
         if not header:
             self._name_by_position(table)
+        table.number_twins([name for name in self.names if f"{name} (2)" in self.names])
+        whole = [name for name, levels in self.encoder.levels.items() if "" not in levels]
+        fill_groups(table, [table[name] for name in dict.fromkeys([*whole, *habits.grouped]) if name in table])
         inputs = self.encoder.encode(table)
-        if len(breaks := np.flatnonzero(np.diff(table.row_numbers) > 1)):
-            skipped = table.row_numbers[breaks[0]] + 1
-            table.note(f"Row {skipped} gets no prediction, so those after it do not line up with the file's rows.")
-        ids = {name: table[name].texts[table[name].codes].tolist() for name in self.encoder.ids if name in table}
-        return Queries(inputs, ids, table.notes)
+        ids = {name: table[name] for name in self.encoder.ids if name in table}
+        for column in ids.values():
+            table.require_sure_letters(column, np.ones(len(table), bool))
+        places = table.row_numbers - table.first_row if header else table.row_numbers - table.row_numbers[0]
+        if places[-1] >= len(table):
+            table.note(
+                "A row that is not data gets an empty line, so that the predictions line up with the file's rows."
+            )
+        names = {name: column.texts[column.codes].tolist() for name, column in ids.items()}
+        return Queries(inputs, names, table.notes, places)
 
     def _name_by_position(self, table: Table) -> None:
         targets = self._target_names
@@ -126,13 +141,19 @@ class TableProblem(Problem):
         del table.columns[len(fitting[0]) :]
         for column, name in zip(table.columns, fitting[0], strict=True):
             column.name = name
+        table.number_twins(())
 
     def state(self) -> dict[str, Any]:
         return {**asdict(self), "encoder": self.encoder.state(), "bends": self.bends._asdict()}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
+        if "habits" not in state:
+            older = {name: state[name] for name in ("header", "missing", "decimal")}
+            state = {name: state[name] for name in state.keys() - older} | {"habits": older | {"first_format": True}}
+        habits: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in state["habits"].items()}
         parts: dict[str, Any] = {
+            "habits": Habits(**habits),
             "encoder": Encoder.from_state(state["encoder"]),
             "bends": Bends(**state["bends"]),
             "quantities": [Quantity(**target) for target in state["quantities"]],
@@ -184,6 +205,21 @@ class TableProblem(Problem):
         return {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
 
 
+def _habits(table: Table) -> Habits:
+    """What the user said, and what the file showed. Which sheet it was says nothing about another file."""
+    marks = table.settled_marks or table.decimal_marks
+    said = {field.name: getattr(table.format, field.name) for field in fields(Format)}
+    return replace(
+        Habits(**said),
+        sheet=None,
+        sep=table.origin.separator,
+        decimal=table.format.decimal or (min(marks) if len(marks) == 1 else None),
+        encoding=table.origin.encoding,
+        encoding_is_guessed=table.origin.encoding_is_guessed,
+        grouped=tuple(table.grouped),
+    )
+
+
 def _filled_width(table: Table) -> int:
     """The number of columns up to the last that is not blank."""
     numbered = reversed(list(enumerate(table.columns, 1)))
@@ -211,7 +247,6 @@ def _target_values(table: Table, columns: Sequence[Column], labels: Sequence[Lab
 
 
 def _report_marked_gaps(table: Table, columns: Sequence[Column], codes: HostArray) -> None:
-    """`NA` may also be North America."""
     for column, gaps in zip(columns, np.isnan(codes).T, strict=True):
         if column.is_text and (marked := gaps & (column.values != "")[column.codes]).any():
             table.note(
@@ -230,10 +265,15 @@ def _split(table: Table, values: HostArray, options: DataOptions, *, stratified:
     return usable[train], usable[validation]
 
 
-def _encoder(table: Table, targets: Sequence[Column], rows: HostArray, options: DataOptions) -> Encoder:
-    dropped, categorical, numeric = (
-        {table[name] for name in names} for names in (options.drop, options.categorical, options.numeric)
-    )
+def _encoder(
+    table: Table,
+    targets: Sequence[Column],
+    dropped: set[Column],
+    rows: HostArray,
+    values: HostArray,
+    options: DataOptions,
+) -> Encoder:
+    categorical, numeric = ({table[name] for name in names} for names in (options.categorical, options.numeric))
     for clash, reason in (
         (dropped.intersection(targets), "a target and also dropped"),
         ((categorical | numeric).intersection(targets), "a target, whose kind --task sets"),
@@ -242,4 +282,4 @@ def _encoder(table: Table, targets: Sequence[Column], rows: HostArray, options: 
         if clash:
             raise ArgumentError(f"Column {min(quoted(column.name) for column in clash)} is {reason}.")
     columns = [column for column in table.columns if column not in dropped and column not in targets]
-    return Encoder.fit(table, columns, rows, categorical=categorical, numeric=numeric)
+    return Encoder.fit(table, columns, rows, categorical=categorical, numeric=numeric, targets=values)
