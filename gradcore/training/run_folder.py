@@ -17,7 +17,7 @@ from gradcore.distributed import World
 from gradcore.serialization import load, save
 from gradcore.training import report
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 F = TypeVar("F", bound=Callable[..., Any])
 
