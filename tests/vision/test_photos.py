@@ -132,9 +132,10 @@ class TestMoreThanEightBits:
             values = low + (high - low) * self.RAMP * (1 if label == "dog" else 0.5)
             picture(values.astype(dtype)).save(tmp_path / label / f"{number}.tif")
         problem = read(tmp_path).problem
-        for label, top in (("cat", 128), ("dog", 255)):
+        for label, share in (("cat", 0.5), ("dog", 1)):
+            values = (low + (high - low) * self.RAMP * share).astype(dtype).astype(float)
             pixels = problem.read_queries(str(tmp_path / label), DataOptions()).inputs
-            np.testing.assert_allclose(pixels[0], self.RAMP * top, atol=2)
+            np.testing.assert_allclose(pixels[0], (values - low) / (high - low) * 255, atol=1.5)
 
     def test_colour(self, tmp_path):
         def chunk(content):

@@ -228,7 +228,7 @@ def _tones(images: Sequence[HostArray]) -> tuple[float, float]:
     sample = np.concatenate([image.ravel() for image in images[:: len(images) // 500 + 1]])
     # A few hot pixels must not darken all the others.
     low, high = np.quantile(sample, [0.001, 0.999]).tolist()
-    low, high = (low, high) if high > low else (least, most)
+    low, high = (low, high) if 0 < high - low < (most - least) / 2 else (least, most)
     usual = float(1 if most <= 1 else 1 << max(int(most).bit_length(), 8))
     return (0.0, usual) if high == low or (least >= 0 and high - low > usual / 4) else (low, high)
 

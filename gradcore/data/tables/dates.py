@@ -42,11 +42,9 @@ def looks_like_dates(column: Column) -> bool:
     """A quick look at some values, which spares free text the full reading."""
     if _names_a_date(column.name) and _numbered_days(column, latest=60_000) is not None:
         return True
-    if not column.is_text:
+    if not column.is_text or column.is_mostly_numbers:
         return False
     present = column.values[~column.among(MISSING_QUANTITY)]
-    if 2 * column.numerals.valid.sum() > len(present) and not column.numerals.units:
-        return False
     sample = present[:: len(present) // 100 + 1].tolist()
     return bool(2 * _moments(sample).valid.sum() > len(sample)) and not _lacks_years(sample)
 

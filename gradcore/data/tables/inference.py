@@ -58,8 +58,10 @@ def zero_padded(column: Column) -> HostArray:
     """The rows that hold a code such as 007."""
     if not column.is_text:
         return np.zeros(len(column.codes), bool)
-    padded = np.strings.startswith(column.values, "0") & np.strings.isdecimal(column.values)
-    return np.asarray((padded & (np.strings.str_len(column.values) > 1))[column.codes])
+    padded = column.numerals.point % 1 == 0
+    texts = column.values[padded]
+    padded[padded] = np.strings.startswith(texts, "0") & np.strings.isdecimal(texts) & (np.strings.str_len(texts) > 1)
+    return np.asarray(padded[column.codes])
 
 
 def holds_numbers(column: Column, rows: HostArray) -> bool:

@@ -34,7 +34,7 @@ def table_below(header: Header, expected: Expected) -> Table:
     named = max(at for at, name in enumerate(names.own, 1) if name)
     known = [levels.get(name_key(name), set()) for name in names.own]
 
-    empty = _rows_where(table, [column.values == "" for column in columns])
+    empty = _rows_where(table, [column.is_blank for column in columns])
     data = ~empty & ~_repeats_of_header(table, header)
     if len(columns) > 1 and data.sum() > 1:
         rest = table.take(data)
@@ -61,7 +61,7 @@ def _columns(rows: Iterator[list[Any]], names: Names, origin: Origin) -> tuple[l
     cells: list[Any] = []
     done = 0
     while True:
-        batch = list(islice(rows, 500))
+        batch = list(islice(rows, 200))
         widths.append(np.fromiter(map(len, batch), np.int32, len(batch)))
         for at in np.flatnonzero(widths[-1] != width).tolist():
             if "".join(batch[at][width:]).strip():
@@ -138,12 +138,12 @@ def _remarks(table: Table, short: HostArray, known: Sequence[set[str]]) -> HostA
     """Words that stand alone in a row, such as the title of a section, or the source below the table."""
     counts = np.zeros(len(table), np.int16)
     for column in table.columns:
-        counts += (column.values != "")[column.codes]
+        counts += ~column.is_blank[column.codes]
     breaks = np.flatnonzero(np.diff(table.row_numbers) > 1) + 1
     footer = breaks[breaks >= len(table) - _FOOTER_ROWS]
     apart = np.arange(len(table)) >= (footer[0] if len(footer) else len(table))
     numeric = [column.is_mostly_numbers for column in table.columns]
-    margin = next(at for at, column in enumerate(table.columns) if (column.values != "").any())
+    margin = next(at for at, column in enumerate(table.columns) if not column.is_blank.all())
     lone, found = counts == 1, np.zeros(len(table), bool)
     for at, column in enumerate(table.columns):
         places = (lone & (short | numeric[at] | (apart & (at == margin)))) | (apart & short & (at == margin))
@@ -175,7 +175,7 @@ def fill_groups(table: Table, columns: Sequence[Column]) -> None:
     if wanted is False or not table.origin.is_sheet or table.habits.first_format:
         return
     for column in columns:
-        if not column.is_text or (filled := (column.values != "")[column.codes]).all() or not filled[0]:
+        if not column.is_text or (filled := ~column.is_blank[column.codes]).all() or not filled[0]:
             continue
         starts = np.flatnonzero(filled)
         sizes = np.diff(starts, append=len(table))

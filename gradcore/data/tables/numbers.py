@@ -112,17 +112,14 @@ def read_durations(column: Column, unit: str) -> Quantities:
 
 def duration_unit(column: Column) -> str | None:
     """One of the `DURATIONS`, if the column holds times such as 26:30:00, which no clock shows."""
-    if (
-        not column.is_text
-        or 2 * (np.strings.find(column.values, ":") > 0).sum() <= (~column.among(MISSING_QUANTITY)).sum()
-    ):
+    if not column.is_text or column.is_mostly_numbers:
         return None
     sample = column.values[:: len(column.values) // 100 + 1].tolist()
     if not any(map(_DURATION.fullmatch, sample)):
         return None
     found = list(filter(None, map(_DURATION.fullmatch, column.values.tolist())))
     beyond = sum(bool(parts[1] or parts[2]) or (int(parts[3]), int(parts[4])) > (24, 0) for parts in found)
-    if not beyond:
+    if not beyond or 2 * len(found) <= column.is_word.sum():
         return None
     # 59:30 beside 1:02:10 is minutes and seconds.
     return DURATIONS[len({parts[5] is None for parts in found}) == 2]

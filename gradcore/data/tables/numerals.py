@@ -33,6 +33,7 @@ _ACCOUNTING_ZERO = re.compile(rf"([A-Z]{{0,3}}[{_SIGNS}]) *-|- *([{_SIGNS}])")
 _GROUPED = r"(?:\d*|[1-9]\d{{0,2}}([{0}' ])(?:\d{{3}}\1)*\d{{3}}|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}})(?:{1}\d*)?"
 _WITH_POINT = re.compile(_GROUPED.format(",", r"\."))
 _WITH_COMMA = re.compile(_GROUPED.format(r"\.", ","))
+_TEXTS_AT_A_TIME, _LONGEST_BARE = 50_000, 24
 _TYPOGRAPHY = str.maketrans("−–‐△▲’٫٬", "-----'.,", "\u200e\u200f\u061c")
 
 
@@ -92,21 +93,34 @@ def is_number(text: str) -> bool:
     return not (math.isnan(point) and math.isnan(comma))
 
 
+def _read_bare(texts: HostArray, mark: str, own: HostArray, other: HostArray) -> None:
+    """Write the values of texts such as -12.5 into `own`, and into `other` what they are if `mark` groups digits."""
+    places = np.flatnonzero(np.strings.str_len(texts))
+    signed = texts[places]
+    unsigned = np.strings.lstrip(signed, "-")
+    length, at = np.strings.str_len(unsigned), np.strings.find(unsigned, mark)
+    letters = unsigned.view(np.uint32).reshape(len(unsigned), unsigned.itemsize // 4)
+    digits = (letters - ord("0") < 10).sum(axis=1)
+    bare = (digits > 0) & (digits + (at >= 0) == length) & (np.strings.str_len(signed) - length <= 1)
+    spelled = signed[bare].tolist()
+    numbers = np.fromiter(map(float, spelled if mark == "." else (text.replace(",", ".") for text in spelled)), float)
+    groups_thousands = (at >= 1) & (at <= 3) & (length - at == 4) & (letters[:, 0] != ord("0"))
+    own[places[bare]] = numbers
+    other[places[bare]] = np.select([at[bare] < 0, groups_thousands[bare]], [numbers, np.rint(numbers * 1e3)], np.nan)
+
+
 def read_numerals(texts: HostArray) -> Numerals:
     """Bare digits with at most one mark are read all at once, and whatever is left one by one."""
     point, comma = np.full(len(texts), np.nan), np.full(len(texts), np.nan)
-    left = np.flatnonzero(texts != "")
-    for mark, own, other in ((".", point, comma), (",", comma, point)):
-        signed = texts[left]
-        unsigned = np.strings.lstrip(signed, "-")
-        length, at = np.strings.str_len(unsigned), np.strings.find(unsigned, mark)
-        bare = np.strings.isdecimal(np.strings.replace(unsigned, mark, "", 1))
-        bare &= (length < 64) & (np.strings.str_len(signed) - length <= 1)
-        numbers = (signed[bare] if mark == "." else np.strings.replace(signed[bare], ",", ".")).astype(np.float64)
-        groups_thousands = (at >= 1) & (at <= 3) & (length - at == 4) & ~np.strings.startswith(unsigned, "0")
-        own[left[bare]] = numbers
-        other[left[bare]] = np.select([at[bare] < 0, groups_thousands[bare]], [numbers, np.rint(numbers * 1e3)], np.nan)
-        left = left[~bare]
+    lengths = np.strings.str_len(texts)
+    # NumPy is several times as fast on strings of a fixed width.
+    for start in range(0, len(texts), _TEXTS_AT_A_TIME):
+        part = slice(start, start + _TEXTS_AT_A_TIME)
+        fixed = texts[part].astype(f"U{np.clip(lengths[part].max(), 1, _LONGEST_BARE)}")
+        fixed[lengths[part] > _LONGEST_BARE] = ""
+        _read_bare(fixed, ".", point[part], comma[part])
+        _read_bare(np.where(np.isnan(point[part]), fixed, ""), ",", comma[part], point[part])
+    left = np.flatnonzero(np.isnan(point) & np.isnan(comma) & (lengths > 0))
     units = {}
     for position, text in zip(left.tolist(), texts[left].tolist(), strict=True):
         point[position], comma[position], unit = read_numeral(text)

@@ -94,7 +94,8 @@ class Column:
     @cached_property
     def _short_words(self) -> pd.Series[str]:
         """By position, the values that could be markers."""
-        short = np.flatnonzero(~self.numerals.valid & (np.strings.str_len(self.values) <= _MARKER_LENGTH))
+        others = np.flatnonzero(~self.numerals.valid)
+        short = others[np.strings.str_len(self.values[others]) <= _MARKER_LENGTH]
         return pd.Series([text.lower() for text in self.values[short].tolist()], short, object)
 
     def among(self, markers: frozenset[str]) -> HostArray:
@@ -104,6 +105,10 @@ class Column:
         found = np.zeros(len(self.values), bool)
         found[self._short_words.index[self._short_words.isin(markers)]] = True
         return found
+
+    @cached_property
+    def is_blank(self) -> HostArray:
+        return np.asarray(self.values == "" if self.is_text else np.isnan(self.values))
 
     @cached_property
     def is_word(self) -> HostArray:

@@ -24,7 +24,7 @@ from gradcore.data.tables.words import name_key
 
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 _SAMPLE_BYTES = 1 << 20
-_ROWS_AT_A_TIME = 500
+_ROWS_AT_A_TIME = 200
 
 
 class Text(NamedTuple):

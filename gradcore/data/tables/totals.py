@@ -66,7 +66,7 @@ class _Looks:
         self.singular = np.zeros(count, bool)
         plain = ~self.labels.any | self.labels.any.all()
         for column, own in zip(columns, each, strict=True):
-            blank, worded = (column.values == "")[column.codes], column.is_word[column.codes]
+            blank, worded = column.is_blank[column.codes], column.is_word[column.codes]
             self.words += worded & ~own.any
             self.misplaced |= worded & column.is_mostly_numbers
             self.gappy |= blank & (blank.mean() < 0.5)
@@ -126,8 +126,8 @@ def summary_rows(table: Table, known: Sequence[set[str]]) -> HostArray:
 
 def _labels(column: Column, known: set[str]) -> _Labels:
     kinds = np.zeros((4, len(column.values)), bool)
-    places = np.flatnonzero(~column.numerals.valid & (np.strings.str_len(column.values) <= 80))
-    texts = [text.lower() for text in column.values[places].tolist()]
+    places = np.flatnonzero(column.is_word)
+    texts = [text.lower() if len(text) <= 80 else "" for text in column.values[places].tolist()]
     labelled = [(place, text) for place, text in zip(places.tolist(), texts, strict=True) if _LABEL.search(text)]
     levels = {_FILLER.sub("", fold(text)) for text in column.values.tolist()} if labelled else set()
     for place, text in labelled:
@@ -136,7 +136,7 @@ def _labels(column: Column, known: set[str]) -> _Labels:
         alone = not _FILLER.sub("", _LABEL.sub("", text))
         if (alone or rest in levels) and level_key(text) not in known:
             kinds[:, place] = True, bool(label["total"]), not alone, bool(label["doubtful"])
-    return _Labels(*kinds[:, column.codes])
+    return _Labels(*(kinds[:, column.codes] if labelled else np.zeros((4, len(column.codes)), bool)))
 
 
 def _holds_a_level(columns: Sequence[Column], known: Sequence[set[str]]) -> HostArray:
