@@ -65,6 +65,12 @@ def test_months_in_a_code_page_are_asked_about(read):
         read.train(with_column(*(f"{day} мая 2024" for day in range(1, 31))).encode("cp1251"))
 
 
+@pytest.mark.parametrize(("encoding", "words"), [("utf-16", ["Тула", "Львов"]), ("cp932", ["ポ表", "ソ"])])
+def test_a_letters_bytes_are_not_taken_for_marks(read, encoding, words):
+    data = read.train(with_column(*words, name="ポ" if encoding == "cp932" else "a", sep="\t").encode(encoding), encoding=encoding)
+    assert set(data.problem.encoder.features[-1].levels) == set(words)
+
+
 def test_a_stray_byte_does_not_spoil_utf8(read):
     data = read.train(with_column("Århus", "Győr").encode() + b"Le\xf3n,1,2\n" * 2)
     assert {"Århus", "Győr"} < set(feature(data, "a").levels)

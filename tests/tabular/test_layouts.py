@@ -184,6 +184,9 @@ class TestLabelsInTheFirstRowOfAGroup:
         first_rows = "\n".join(self.SPARSE.splitlines()[:4])
         np.testing.assert_array_equal(read.predict(data, first_rows).inputs, read.predict(data, SALES[:3]).inputs)
 
+    def test_a_rare_reading_is_no_group(self, read):
+        assert kinds(read.train(with_column(7, "", "", "", 3, "", "", "")))["a"] == "Number"
+
     def test_an_occasional_flag_is_no_group(self, read):
         assert feature(read.train(with_column("x", "", "", "")), "a").levels == ["", "x"]
 

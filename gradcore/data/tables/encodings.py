@@ -36,7 +36,7 @@ def encoding_of(data: bytes, expected: Expected) -> tuple[Origin, list[str]]:
     from bs4 import UnicodeDammit
 
     habits, head = expected.habits, data[:_SAMPLE_BYTES]
-    telling = (word for word in chain(expected.names, *expected.levels.values()) if not word.isascii())
+    telling = (word for word in chain(expected.names, expected.levels, *expected.levels.values()) if not word.isascii())
     words = {
         case(word)
         for word in (*expected.names[:1], *islice(telling, 30))

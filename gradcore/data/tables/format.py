@@ -32,6 +32,10 @@ class Format:
             raise ArgumentError(f"--decimal is '.' or ',', not {self.decimal!r}.")
         if self.dates not in (None, *ORDERS):
             raise ArgumentError(f"--dates is day-first, month-first or year-first, not {self.dates!r}.")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise ArgumentError(f"--encoding takes names such as utf-8 or cp1252, not {self.encoding!r}.") from None
         if self.time_zone is not None and zone_named(self.time_zone) is None:
             raise ArgumentError(f"--time-zone is like Europe/Paris, UTC or -06:00, not {self.time_zone!r}.")
 

@@ -84,7 +84,7 @@ def json_table(file: IO[bytes], name: str, format: Format, expected: Expected) -
 
 
 def _records(text: Text, name: str) -> Iterator[dict[str, Any]]:
-    is_array = b"[" in text.data[: text.data.index(b"{")]
+    is_array = b"[" in text.data[:256].partition(b"{")[0]
     for number, line in enumerate(["".join(text.lines())] if is_array else text.lines(), 1):
         try:
             value = json.loads(line) if line.strip() else []

@@ -152,7 +152,7 @@ def _remarks(table: Table, short: HostArray, known: Sequence[set[str]]) -> HostA
         for row, text in zip(rows.tolist(), column.values[column.codes[rows]].tolist(), strict=True):
             is_level = (fold(text) in usual or level_key(text) in known[at]) and not (short[row] and lone[row])
             # A row with the wrong separator is one cell too, but is full of numbers.
-            is_prose = sum(map(is_number, re.split(r"[;,|\t]", text))) < 2 and any(map(str.isalpha, text))
+            is_prose = sum(map(is_number, re.split(r"[;,|\t]", text))) < 2 and not re.fullmatch(r"\W*\d[\d\W]*", text)
             found[row] = not is_level and is_prose and (lone[row] or text.count(" ") > 1 or ":" in text)
     return found
 
@@ -169,6 +169,16 @@ def _reported(table: Table, skipped: HostArray, kind: str) -> HostArray:
     return skipped
 
 
+def _label_groups(column: Column, starts: HostArray, sizes: HostArray) -> bool:
+    """Flags, notes and rare readings also leave most rows blank, but repeat, run on, or come in neighbouring rows."""
+    if len(starts) < 2 or sizes.sum() < 12 or sizes.mean() < 3 or (sizes > 1).mean() < 0.85:
+        return False
+    labels, numbers = column.values[column.codes[starts]], column.numerals.point[column.codes[starts]]
+    if column.is_mostly_numbers:
+        return bool((numbers % 1 == 0).all() and (np.diff(numbers) > 0).all())
+    return bool((labels[1:] != labels[:-1]).all() and np.strings.count(labels, " ").mean() < 2)
+
+
 def fill_groups(table: Table, columns: Sequence[Column]) -> None:
     """Merged cells that were saved as text, and pivot tables, have a group's label in its first row alone."""
     wanted = table.habits.fill_down if table.format.fill_down is None else table.format.fill_down
@@ -179,11 +189,7 @@ def fill_groups(table: Table, columns: Sequence[Column]) -> None:
             continue
         starts = np.flatnonzero(filled)
         sizes = np.diff(starts, append=len(table))
-        is_grouped = len(starts) > 1 and (sizes > 1).mean() > 0.8 and len(table) >= 12 and sizes.mean() >= 3
-        # Occasional notes and flags also leave most rows blank, but repeat themselves or come in neighbouring rows.
-        labels = column.values[column.codes[starts]]
-        is_grouped = is_grouped and (labels[1:] != labels[:-1]).all() and not (column.numerals.point % 1 > 0).any()
-        if not (column.name in table.habits.grouped or is_grouped):
+        if column.name not in table.habits.grouped and not _label_groups(column, starts, sizes):
             continue
         if not wanted:
             raise DataError(

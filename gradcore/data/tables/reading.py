@@ -69,7 +69,7 @@ def _from_file(path: Path, expected: Expected, format: Format) -> Table:
             raise ArgumentError(f"--sheet is for workbooks and zip archives, and {path} is neither. Leave it out.")
         elif start.startswith(frames.PARQUET):
             return frames.parquet_table(file, name, format)
-        elif frames.JSON.match(start):
+        elif frames.JSON.match(start) or (start and path.suffix.lower() in (".json", ".jsonl", ".ndjson")):
             return frames.json_table(file, name, format, expected)
         elif start.lstrip().lower().startswith((b"<html", b"<!doctype", b"<table", b"<?xml")):
             raise DataError(f"{name} is a web page or XML. Open it in a spreadsheet, and save it as .xlsx or .csv.")

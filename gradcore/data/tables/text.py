@@ -40,12 +40,10 @@ class Text(NamedTuple):
 
 
 def text_sheet(file: IO[bytes], name: str, format: Format, expected: Expected) -> Sheet:
-    head = file.read(_SAMPLE_BYTES)
-    if len(re.findall(rb"[\1-\7\x0e-\x19]", head[:4096])) > 200 > head[:4096].count(0) and not format.encoding:
+    head = _decoded(file.read(_SAMPLE_BYTES), format, expected)
+    lines = [line[: limits.CELL_CHARACTERS] for line in islice(head.lines(), 60)]
+    if 20 * len(re.findall(r"[\1-\7\x0e-\x19]", sample := "".join(lines))) > len(sample):
         raise DataError(f"{name} does not look like text. If it is, name its encoding with --encoding.")
-    # The marks between cells are the same in any encoding, once the NULs of UTF-16 are gone.
-    sample = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0").replace(b"\0", b"").splitlines(keepends=True)[:60]
-    lines = [line[: limits.CELL_CHARACTERS].decode("utf-8", "replace") for line in sample]
     dialect = _dialect(lines, format, expected)
     widths = Counter(len(next(_split([line], dialect))) for line in lines if line.strip())
     text = read_text(file, name, format, expected, max(widths, key=widths.__getitem__, default=1))
@@ -59,15 +57,18 @@ def read_text(file: IO[bytes], name: str, format: Format, expected: Expected, wi
     file.seek(0)
     _require_within_limits(files.blocks(file), width)
     file.seek(0)
-    data = file.read()
-    if format.encoding is None:
-        return Text(data, *encoding_of(data, expected))
+    text = _decoded(file.read(), format, expected)
     try:
-        data.decode(format.encoding)
-    except LookupError:
-        raise ArgumentError(f"--encoding takes names such as utf-8 or cp1252, not {format.encoding!r}.") from None
+        if format.encoding is not None:
+            text.data.decode(format.encoding)
     except UnicodeError as error:
         raise DataError(f"{name} is not {format.encoding} text: {error}. Name another --encoding.") from None
+    return text
+
+
+def _decoded(data: bytes, format: Format, expected: Expected) -> Text:
+    if format.encoding is None:
+        return Text(data, *encoding_of(data, expected))
     encoding = codecs.lookup(format.encoding).name
     return Text(data, Origin(f"encoding {encoding}" * (encoding != "utf-8"), encoding=encoding), [])
 
@@ -82,7 +83,10 @@ def _require_within_limits(blocks: Iterable[bytes], width: int) -> None:
         codes = np.frombuffer(block, np.uint8)
         marks = np.flatnonzero(codes == ord('"')) if b'"' in block else codes[:0]
         for end in filter(block.__contains__, rows):
-            rows[end] += int(((quotes + np.searchsorted(marks, np.flatnonzero(codes == end))) % 2 == 0).sum())
+            ends = codes == end
+            if len(marks) or quotes % 2:
+                ends = (quotes + np.searchsorted(marks, np.flatnonzero(ends))) % 2 == 0
+            rows[end] += int(np.count_nonzero(ends))
         quotes += len(marks)
         limits.require_size(max(rows.values()) - 1, width)
 

@@ -206,11 +206,13 @@ def _end_of_group(values: HostArray, hints: HostArray, tolerance: HostArray, sta
         terms, rows = values[start : start + size][: len(values) - start - 1], slice(start + 1, start + size + 1)
         if not len(terms):
             return None
-        # A group of one is only a repeated row, unless it looks odd among other groups.
-        fewest = np.where(hints[rows] >= _PROOF / (1 + follows), 1, np.where(hints[rows] > 0, 2, 3))[:, None]
-        telling = (np.cumsum(terms != 0, axis=0) >= fewest) & (
-            np.abs(values[rows]) >= np.maximum.accumulate(np.abs(terms)) / 2
-        )
+        fewest = np.select([hints[rows] >= _PROOF, hints[rows] > 0], [1, 2], 3)
+        # A group of one is only a repeated row, unless the repeat looks odd and stands among other groups.
+        is_repeat = ((values[start + 1] == terms[0]) | (values[start + 1] == 0)).all()
+        fewest[0] = 1 if is_repeat and hints[start + 1] >= _PROOF / (1 + follows) else 2
+        # Terms that cancel out can come to anything.
+        telling = np.abs(values[rows]) >= np.maximum.accumulate(np.abs(terms)) / 2
+        telling &= np.cumsum(terms != 0, axis=0) >= fewest[:, None]
         sums = np.where(telling, np.cumsum(terms, axis=0), np.nan)
         if (agree := _agree(values[rows], sums, hints[rows], tolerance[rows])).any():
             return start + 1 + int(agree.argmax())

@@ -60,7 +60,7 @@ class ImageProblem(Problem):
         train, validation = sets.train, sets.validation
         if len(classes := np.unique(train.labels).tolist()) < 2:
             raise DataError(f"All training images in {source} are of the class {classes[0]!r}. Two classes are needed.")
-        if all(np.array_equal(image, train.pixels[0]) for image in train.pixels):
+        if not learned and all(np.array_equal(image, train.pixels[0]) for image in train.pixels):
             raise DataError(
                 f"All training images in {source} look the same once they are read, so nothing tells the classes apart."
             )

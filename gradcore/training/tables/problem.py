@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
@@ -53,9 +54,9 @@ class TableProblem(Problem):
                 raise ArgumentError(f"{flag} is for images, and this data is a table. Leave it out.")
         source, usual_target = located(source)
         targets = options.target or usual_target
-        # A resumed run must read its file as it did at first, and so takes no more hints than it had.
+        # A resumed run must read its file as it did at first. Only its words show how one of format 1 did.
         first_format = learned is not None and learned.habits.first_format
-        known = learned.encoder.levels if learned and first_format else {}
+        known = learned._words if learned and first_format else {}
         table = read_table(source, Expected(targets, known, Habits(first_format=first_format)), options)
         columns = _target_columns(table, targets)
         dropped = {column for name in options.drop for column in table.all_named(name)}
@@ -68,9 +69,12 @@ class TableProblem(Problem):
 
         encoder = learned.encoder if learned else _encoder(table, columns, dropped, train, values, options)
         inputs = encoder.encode(table)
+        bends = default_bends(inputs[:, : encoder.quantities], train)
+        if learned and first_format and not math.isclose(bends.rise, learned.bends.rise):
+            table.note("The version that began this run took other rows for data, so it will not end as it would have.")
         problem = learned or cls(
             encoder=encoder,
-            bends=default_bends(inputs[:, : encoder.quantities], train),
+            bends=bends,
             quantities=[] if labels else [Quantity.fit(c.name, values[train, at]) for at, c in enumerate(columns)],
             labels=labels,
             names=[column.name for column in table.columns[: _filled_width(table)]],
@@ -88,6 +92,12 @@ class TableProblem(Problem):
     @property
     def _target_names(self) -> list[str]:
         return [target.name for target in self.quantities] or [label.name for label in self.labels]
+
+    @property
+    def _words(self) -> dict[str, Sequence[str]]:
+        """Each column's name, with its levels or classes."""
+        classes = {label.name: label.classes for label in self.labels}
+        return {name: () for name in self.names} | self.encoder.levels | classes
 
     def _encoded(self, values: HostArray) -> HostArray:
         if self.quantities:
