@@ -64,6 +64,7 @@ SUMMARIES = {
     "of two depths": text(nested()),
     "averages of groups": text(with_subtotals("{} Average", "mean", grand="Grand Average")),
     "a total at the top": text(pd.concat([SALES[:0], summed(SALES, region="Alles"), SALES])),
+    "statistics that name a column": text(SALES, statistics("Average units", "Median (all shops)")),
     "statistics apart": text(SALES, statistics("Average", "Median", "Std. Dev.", "Min", "Max")),
     "statistics close by": text(pd.concat([SALES, statistics("Mittelwert", "Median", "SD", "Min", "Max")])),
     "statistics at the top": text(statistics("Mean", "Median", "Std dev", "Min", "Max"), SALES),

@@ -206,6 +206,11 @@ class TestLevels:
         assert asked.inputs[:, -1].tolist() == [2, 1]
 
 
+def test_half_a_letter_in_json(read):
+    records = "".join(f'{{"a": "\\ud83d{n % 2}", "y": {n % 7}.5}}\n' for n in range(30))
+    assert feature(read.train(records), "a").levels == ["\\ud83d0", "\\ud83d1"]
+
+
 def test_a_column_of_lists_is_named(read, tmp_path):
     needs.module("pyarrow")
     frame = pd.DataFrame({"tags": [[n, 1] for n in range(30)], "home": [{"size": n % 7} for n in range(30)], "y": 1.5})

@@ -75,7 +75,7 @@ def read_labels(
 
 
 def _cells(column: Column) -> list[str]:
-    return list(column.texts[column.codes].tolist())
+    return list(column.cells().tolist())
 
 
 def _key(name: str) -> str:
@@ -114,7 +114,7 @@ def _listing(path: Path, index: Mapping[str, list[Path]], format: Format) -> tup
 
     def score(column: Column) -> tuple[bool, int]:
         """A counter may match images that are numbered, but less surely than their whole names do."""
-        sample = column.texts[np.unique(column.codes[:200])].tolist()
+        sample = set(column.cells(slice(200)).tolist())
         hits = [text for text in sample if _find(text, path, index)]
         return any(text.lower().endswith(SUFFIXES) for text in hits), len(hits)
 

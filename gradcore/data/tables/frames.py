@@ -104,5 +104,8 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, str) and not value.isascii():
+            # An escape may stand for half of a letter, where a text was cut short.
+            yield prefix + key, value.encode(errors="backslashreplace").decode()
         else:
             yield prefix + key, value

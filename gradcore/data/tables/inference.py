@@ -39,7 +39,7 @@ def infer(table: Table, column: Column, rows: HostArray, targets: HostArray | No
         return as_number(table, column, rows)
     if looks_like_dates(column) and (date := _as_date(table, column, rows)):
         return date
-    if table.origin.encoding_is_guessed and all(map(_WORDED_DATE.match, column.texts[column.codes[rows[:3]]].tolist())):
+    if table.origin.encoding_is_guessed and all(map(_WORDED_DATE.match, column.cells(rows[:3]).tolist())):
         table.require_sure_letters(column, np.ones(len(table), bool))
     if not holds_numbers(column, rows):
         feature = as_category(table, column, rows)

@@ -107,7 +107,7 @@ def _require_whole_rows(table: Table, widths: HostArray, width: int) -> None:
     for cells in np.unique(widths[short]).tolist():
         own, rows = table.columns[cells - 1], short[widths[short] == cells]
         numeric = [column.is_mostly_numbers for column in (own, last)]
-        fits = (own.numerals.valid[own.codes[rows]] == numeric[0]) & (own.values[own.codes[rows]] != "")
+        fits = (own.numerals.valid[own.codes[rows]] == numeric[0]) & ~own.is_blank[own.codes[rows]]
         # The last row may also have been cut off.
         if len(odd := rows[~fits | (numeric[0] == numeric[1]) | (short.tolist() == [len(table) - 1])]):
             raise _ragged(table.row_numbers[odd[0]], cells, width, table.origin)
@@ -128,7 +128,8 @@ def _repeats_of_header(table: Table, header: Header) -> HostArray:
     for row in header.top if header.format.header else ():
         if row.number < table.first_row and len(row.cells) == len(table.columns) and len(row.filled) > 1:
             tests = [column.values == cell for column, cell in zip(table.columns, row.cells, strict=True)]
-            found |= _rows_where(table, [np.ones_like(tests[0]), *tests[1:]])
+            tests[0] = np.strings.strip(table.columns[0].values, '\ufeff"') == row.cells[0]
+            found |= _rows_where(table, tests)
     if found.any():
         table.note(f"Skipped {counted(int(found.sum()), 'repeat')} of the header.")
     return found
@@ -148,8 +149,8 @@ def _remarks(table: Table, short: HostArray, known: Sequence[set[str]]) -> HostA
     for at, column in enumerate(table.columns):
         places = (lone & (short | numeric[at] | (apart & (at == margin)))) | (apart & short & (at == margin))
         rows = np.flatnonzero(places & column.is_word[column.codes])
-        usual = set(map(fold, column.values[np.unique(column.codes[~places])].tolist())) if len(rows) else set()
-        for row, text in zip(rows.tolist(), column.values[column.codes[rows]].tolist(), strict=True):
+        usual = set(map(fold, set(column.cells(~places).tolist()))) if len(rows) else set()
+        for row, text in zip(rows.tolist(), column.cells(rows).tolist(), strict=True):
             is_level = (fold(text) in usual or level_key(text) in known[at]) and not (short[row] and lone[row])
             # A row with the wrong separator is one cell too, but is full of numbers.
             is_prose = sum(map(is_number, re.split(r"[;,|\t]", text))) < 2 and not re.fullmatch(r"\W*\d[\d\W]*", text)
@@ -173,7 +174,7 @@ def _label_groups(column: Column, starts: HostArray, sizes: HostArray) -> bool:
     """Flags, notes and rare readings also leave most rows blank, but repeat, run on, or come in neighbouring rows."""
     if len(starts) < 2 or sizes.sum() < 12 or sizes.mean() < 3 or (sizes > 1).mean() < 0.85:
         return False
-    labels, numbers = column.values[column.codes[starts]], column.numerals.point[column.codes[starts]]
+    labels, numbers = column.cells(starts), column.numerals.point[column.codes[starts]]
     if column.is_mostly_numbers:
         return bool((numbers % 1 == 0).all() and (np.diff(numbers) > 0).all())
     return bool((labels[1:] != labels[:-1]).all() and np.strings.count(labels, " ").mean() < 2)

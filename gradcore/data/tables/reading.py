@@ -40,7 +40,7 @@ def digest(source: Source, table: Table) -> bytes:
         rows = pd.util.hash_pandas_object(source, index=False).to_numpy()
         return hashlib.sha256(repr(list(source.columns)).encode() + rows.tobytes()).digest()
     if not os.path.isfile(source):  # A pipe can be read only once.
-        return hashlib.sha256(repr([(c.name, c.texts[c.codes].tolist()) for c in table.columns]).encode()).digest()
+        return hashlib.sha256(repr([(c.name, c.cells().tolist()) for c in table.columns]).encode()).digest()
     with open(source, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 

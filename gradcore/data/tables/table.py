@@ -132,8 +132,13 @@ class Column:
         values[hit] = "" if self.is_text else np.nan
         return replace(self, values=values)
 
+    def cells(self, rows: HostArray | slice = slice(None)) -> HostArray:
+        """Some rows' texts."""
+        # NumPy 2.1 loses long strings if it has to convert their indices.
+        return np.asarray(self.texts[self.codes[rows].astype(np.intp)])
+
     def equals(self, other: Column) -> bool:
-        return bool((self.texts[self.codes] == other.texts[other.codes]).all())
+        return bool((self.cells() == other.cells()).all())
 
     def tally(self, rows: HostArray) -> pd.Series[int]:
         """How often each text occurs in some rows, the commonest first."""

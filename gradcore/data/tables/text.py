@@ -40,7 +40,7 @@ class Text(NamedTuple):
 
 
 def text_sheet(file: IO[bytes], name: str, format: Format, expected: Expected) -> Sheet:
-    head = _decoded(file.read(_SAMPLE_BYTES), format, expected)
+    head = _decoded(file.read(_SAMPLE_BYTES), name, format, expected)
     lines = [line[: limits.CELL_CHARACTERS] for line in islice(head.lines(), 60)]
     if 20 * len(re.findall(r"[\1-\7\x0e-\x19]", sample := "".join(lines))) > len(sample):
         raise DataError(f"{name} does not look like text. If it is, name its encoding with --encoding.")
@@ -57,19 +57,17 @@ def read_text(file: IO[bytes], name: str, format: Format, expected: Expected, wi
     file.seek(0)
     _require_within_limits(files.blocks(file), width)
     file.seek(0)
-    text = _decoded(file.read(), format, expected)
-    try:
-        if format.encoding is not None:
-            text.data.decode(format.encoding)
-    except UnicodeError as error:
-        raise DataError(f"{name} is not {format.encoding} text: {error}. Name another --encoding.") from None
-    return text
+    return _decoded(file.read(), name, format, expected)
 
 
-def _decoded(data: bytes, format: Format, expected: Expected) -> Text:
+def _decoded(data: bytes, name: str, format: Format, expected: Expected) -> Text:
     if format.encoding is None:
         return Text(data, *encoding_of(data, expected))
     encoding = codecs.lookup(format.encoding).name
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(data)  # A sample may end within a letter.
+    except UnicodeError as error:
+        raise DataError(f"{name} is not {format.encoding} text: {error}. Name another --encoding.") from None
     return Text(data, Origin(f"encoding {encoding}" * (encoding != "utf-8"), encoding=encoding), [])
 
 

@@ -30,9 +30,9 @@ _STATISTIC = (
     r"|standardabweichung|écart[- ]type|desviación estándar|m[ií]nim(?:um|o)|m[aá]xim(?:um|o)"
 )
 #: Also names and codes.
-_DOUBTFUL = r"min|max|count|anzahl|sd|range|mode|all"
+_DOUBTFUL = r"min|max|lowest|highest|count|anzahl|sd|range|mode|all"
 _LABEL = re.compile(rf"(?<![a-zà-ÿа-я])(?:(?P<total>{_TOTAL})|{_STATISTIC}|(?P<doubtful>{_DOUBTFUL}))(?![a-zà-ÿа-я])")
-_FILLER = re.compile(r"\b(?:of|for|all|overall|general|général|geral|generale|complessivo|genel|общий|de|für)\b|[\W_]")
+_FILLER = re.compile(r"\b(?:of|for|all|overall|general|général|geral|generale|complessivo|genel|общий|de|für)\b|\(.*\)|[\W_]")
 #: The columns whose sums are checked, and the most rows in a group and in a footer.
 _COLUMNS, _GROUP_ROWS, _FOOTER_ROWS = 8, 1 << 16, 15
 #: The digits that must agree before a row is taken for a sum. A label counts as all, and an odd look as half.
@@ -55,7 +55,8 @@ class _Looks:
 
     def __init__(self, table: Table, known: Sequence[set[str]]) -> None:
         columns, count = table.columns, len(table)
-        each = list(map(_labels, columns, known))
+        names = {_FILLER.sub("", fold(column.name)) for column in columns}
+        each = [_labels(column, levels, names) for column, levels in zip(columns, known, strict=True)]
         self.labels = _Labels(*np.logical_or.reduce(each))
         self.numeric = [column for column in columns if column.is_mostly_numbers]
         #: How many words it has besides a label, and whether one stands where numbers belong.
@@ -124,7 +125,7 @@ def summary_rows(table: Table, known: Sequence[set[str]]) -> HostArray:
     return looks.with_neighbours(found)
 
 
-def _labels(column: Column, known: set[str]) -> _Labels:
+def _labels(column: Column, known: set[str], names: set[str]) -> _Labels:
     kinds = np.zeros((4, len(column.values)), bool)
     places = np.flatnonzero(column.is_word)
     texts = [text.lower() if len(text) <= 80 else "" for text in column.values[places].tolist()]
@@ -133,7 +134,8 @@ def _labels(column: Column, known: set[str]) -> _Labels:
     for place, text in labelled:
         *_, label = _LABEL.finditer(text)
         rest = _FILLER.sub("", fold(text[: label.start()] + text[label.end() :]))
-        alone = not _FILLER.sub("", _LABEL.sub("", text))
+        # A column's name only says what is summed up, as in `Average price`.
+        alone = not _FILLER.sub("", _LABEL.sub("", text)) or rest in names
         if (alone or rest in levels) and level_key(text) not in known:
             kinds[:, place] = True, bool(label["total"]), not alone, bool(label["doubtful"])
     return _Labels(*(kinds[:, column.codes] if labelled else np.zeros((4, len(column.codes)), bool)))

@@ -132,7 +132,7 @@ class TableProblem(Problem):
             table.note(
                 "A row that is not data gets an empty line, so that the predictions line up with the file's rows."
             )
-        names = {name: column.texts[column.codes].tolist() for name, column in ids.items()}
+        names = {name: column.cells().tolist() for name, column in ids.items()}
         return Queries(inputs, names, table.notes, places)
 
     def _name_by_position(self, table: Table) -> None:
