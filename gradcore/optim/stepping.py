@@ -14,7 +14,6 @@ from gradcore.core import dtypes
 from gradcore.core.arena import Arena
 from gradcore.core.backend import Backend
 from gradcore.core.errors import StateError
-from gradcore.core.form import form_of
 from gradcore.core.grad_mode import enable_grad
 from gradcore.core.interrupts import Uninterrupted
 from gradcore.core.op import update_each
@@ -126,6 +125,11 @@ class RuleOptimizer(Optimizer):
             for plan, rows in work:
                 update_each(plan.update, rows, *plan.numbers)
 
+    def _settings(self) -> list[Any]:
+        """All that the next update takes from the groups, apart from their parameters."""
+        plans = [self._plan(number, group) for number, group in enumerate(self.param_groups)]
+        return [setting for plan in plans for setting in (plan.update, *plan.numbers)]
+
     def _plan(self, number: int, group: Group) -> _Plan:
         plan, settings = self._plans.get(number), tuple(group.values())
         if plan and len(settings) == len(plan.settings) and all(map(operator.is_, settings, plan.settings)):
@@ -145,7 +149,7 @@ class RuleOptimizer(Optimizer):
         if not names:
             return []
         state, tensors = self.state[p], []
-        whole = p._form if p._form.base is None else form_of(p._backend, p.shape, p.dtype)
+        whole = p._form if p._form.base is None else p._form.dense
         for name in names:
             found = state.get(name)
             if found is None or (
