@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+import array_api_compat
 import numpy as np
 
 from gradcore.core import dtypes
@@ -46,6 +47,8 @@ class Backend:
     defers = False
     #: Whether work is over when its call returns, so that reading a value costs no wait.
     synchronous = True
+    #: Whether its library compiles a kernel for each new primitive, so that one program is quicker to come by.
+    compiles_primitives = False
 
     def __init__(self, device: device, xp: Namespace) -> None:
         self.device = device
@@ -92,7 +95,7 @@ class Backend:
     def to_host(self, array: Array) -> HostArray:
         """The values as a NumPy array, which may share memory."""
         default = self.xp.__array_namespace_info__().default_device()
-        return np.from_dlpack(array if array.device == default else array.to_device(default))
+        return np.from_dlpack(array if array.device == default else array_api_compat.to_device(array, default))
 
     def evaluate(
         self, formula: Formula, args: Sequence[Any], options: Mapping[str, Any], arena: Arena | None = None
