@@ -7,7 +7,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gradcore
+from gradcore.core.devices import backend_for
 from tests import devices, needs
+from tests.cuda import mock
+
+if mock.WANTED:
+    mock.install()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -32,6 +37,30 @@ def target(request):
 def device(request):
     with devices.opened(request.param) as opened:
         yield opened.device
+
+
+@pytest.fixture(params=devices.marked(["cuda"]))
+def gpu(request):
+    """A GPU, real or mock."""
+    with devices.opened(request.param) as opened:
+        yield opened.device
+
+
+@pytest.fixture
+def cupy(gpu):
+    """CuPy, with `gpu` as its current device."""
+    library = backend_for(gpu).cupy
+    with library.cuda.Device(gpu.index):
+        yield library
+
+
+@pytest.fixture
+def log(gpu):
+    """What the mock GPUs do during the test."""
+    if not mock.WANTED:
+        pytest.skip("only the mock can show this")
+    mock.machine.log.clear()
+    return mock.machine.log
 
 
 @pytest.fixture(scope="session")

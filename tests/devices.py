@@ -1,6 +1,5 @@
 """The backend matrix. A target is a device, and whether functions are compiled on it."""
 
-import os
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -9,11 +8,9 @@ import pytest
 
 import gradcore
 from tests import needs
-from tests.cuda import shim, standin
+from tests.cuda import mock
 
-TARGETS = ["numpy", "numpy-compiled", "strict", "standin", "cuda", "cuda-compiled"]
-# A C++ compilation for every recording is too slow for CI, which leaves the shim to tests/cuda.
-TARGETS += ["shim-compiled"] * bool(os.environ.get("GRADCORE_TEST_SHIM"))
+TARGETS = ["numpy", "numpy-compiled", "strict", "cuda", "cuda-compiled"]
 EAGER = [name for name in TARGETS if not name.endswith("-compiled")]
 
 
@@ -34,7 +31,7 @@ def marked(names):
 
 @contextmanager
 def opened(name):
-    """The pretend GPUs are the second of two, where work that forgets to select its device fails."""
+    """The GPU is the second of the mock's two, where work that forgets to select its device fails."""
     library, _, mode = name.partition("-")
     if library == "numpy":
         if mode:
@@ -43,13 +40,7 @@ def opened(name):
     elif library == "strict":
         elsewhere = array_api_strict.zeros(1, device=array_api_strict.Device("device1"))
         yield Target(gradcore.asarray(elsewhere).device, False)
-    elif library == "standin":
-        with standin.installed():
-            yield Target(gradcore.device("cuda:1"), False)
-    elif library == "shim":
-        with shim.installed():
-            yield Target(gradcore.device("cuda:1"), True)
     else:
         if not gradcore.cuda.is_available():
             needs.missing("gpu", "there is no GPU")
-        yield Target(gradcore.device("cuda:0"), bool(mode))
+        yield Target(gradcore.device("cuda", int(mock.WANTED)), bool(mode))

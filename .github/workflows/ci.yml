@@ -5,7 +5,7 @@ jobs:
     runs-on: ubuntu-latest
     strategy:
       matrix:
-        job: [lint, wheel, full, oldest, newest, no_compiler]
+        job: [lint, wheel, full, mock_gpu, oldest, newest, no_compiler]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

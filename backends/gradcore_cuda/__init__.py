@@ -6,10 +6,9 @@ Importing it loads no CuPy and starts no driver; asking for a device does.
 from __future__ import annotations
 
 from gradcore.compiler.program import Program
-from gradcore.core.backend import CannotCompile
 from gradcore.core.errors import DeviceError
 from gradcore.core.primitives import Array
-from gradcore_cuda import gpu, toolchain
+from gradcore_cuda import gpu, installation, toolchain
 from gradcore_cuda.backend import CudaBackend
 from gradcore_cuda.plan import Plan
 
@@ -29,22 +28,18 @@ def backend_of(array: Array) -> CudaBackend:
 
 def count() -> int:
     try:
-        return gpu.find()[1]
+        return installation.find()[1]
     except DeviceError:
         return 0
 
 
 def describe() -> dict[str, str]:
     try:
-        cupy, gpus = gpu.find()
+        cupy, gpus = installation.find()
     except DeviceError as reason:
         return {"cuda": f"none: {reason}"}
-    try:
-        nvrtc = toolchain.require(cupy.cuda.nvrtc)
-    except CannotCompile as reason:
-        nvrtc = f"none: {reason}"
     found = {f"cuda:{index}": gpu.Gpu(index).describe() for index in range(gpus)}
-    return found | {"cupy": cupy.__version__, "nvrtc": nvrtc}
+    return found | {"cupy": cupy.__version__, "nvrtc": toolchain.version(cupy.cuda.nvrtc)}
 
 
 def source(program: Program) -> str:

@@ -14,7 +14,6 @@ from gradcore.core.devices import device
 from gradcore.core.dtypes import dtype
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula
-from gradcore_cuda import toolchain
 from gradcore_cuda.cublas import Cublas
 from gradcore_cuda.executable import CudaExecutable
 from gradcore_cuda.faults import Faults
@@ -40,6 +39,7 @@ class CudaBackend(CompilingBackend):
     views_alias = True
     chunk_size = 1 << 22
     synchronous = False
+    compiles_primitives = True
 
     def __init__(self, index: int) -> None:
         self.gpu = Gpu(index)
@@ -92,9 +92,18 @@ class CudaBackend(CompilingBackend):
 
     def write(self, target: Array, value: Array) -> None:
         with self.gpu.active():
-            # CuPy copies dense arrays with memcpy, for which overlap is undefined.
-            shifted = isinstance(value, self.cupy.ndarray) and self.overlap(target, value)
-            target[...] = value.copy() if shifted else value
+            if not isinstance(value, self.cupy.ndarray):
+                target[...] = value
+                return
+            # Dense arrays are copied by the driver, for which overlap is undefined.
+            value = self.xp.copy(value) if self.overlap(target, value) else value
+            if not target.flags.c_contiguous:
+                target[...] = value
+            elif value.flags.c_contiguous and (value.shape, value.dtype) == (target.shape, target.dtype):
+                target.data.copy_from_device_async(value.data, value.nbytes)
+            else:
+                # Flat if it can be, since CuPy compiles a kernel for each number of axes.
+                (target if value.ndim else target.reshape(-1))[...] = value
 
     def overlap(self, a: Array, b: Array) -> bool:
         # Not CuPy's may_share_memory, which takes two imports of the same memory for strangers.
@@ -121,9 +130,6 @@ class CudaBackend(CompilingBackend):
     @cached_property
     def cublas(self) -> Cublas:
         return Cublas(self.gpu)
-
-    def require_compiler(self) -> None:
-        toolchain.require(self.cupy.cuda.nvrtc)
 
     def load(self, program: Program) -> Executable:
         with self.gpu.lock, self.gpu.active():

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from typing import Any
 
-from gradcore.core.backend import CannotCompile
 from gradcore.core.errors import DeviceError, OutOfMemoryError
-from gradcore_cuda.gpu import TOOLKIT_REMEDY, Gpu
+from gradcore_cuda import installation
+from gradcore_cuda.gpu import Gpu
 from gradcore_cuda.products import Product, as_matrices
 
 CUDA_R_32F, CUDA_R_64F = 0, 1
@@ -34,25 +33,13 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
 _WORKSPACE_BYTES = 32 << 20
 
 
-@functools.cache
-def library() -> Any:
-    from cuda.pathfinder import load_nvidia_dynamic_lib  # CuPy depends on it, and finds its own cuBLAS the same way.
-
-    try:
-        loaded = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-    except (RuntimeError, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        raise CannotCompile(f"cuBLAS did not load ({reason}); {TOOLKIT_REMEDY}") from None
-    for name, arguments in SIGNATURES.items():
-        getattr(loaded, name).argtypes = arguments
-    return loaded
-
-
 class Cublas:
     """One device's handle. Its device must be current."""
 
     def __init__(self, gpu: Gpu) -> None:
-        self._library = library()
+        self._library = installation.load_cublas()
+        for name, arguments in SIGNATURES.items():
+            getattr(self._library, name).argtypes = arguments
         self._workspace = gpu.allocate(_WORKSPACE_BYTES)
         self._handle = c_void_p()
         self._stream: int | None = None
@@ -82,7 +69,7 @@ class Cublas:
             ops.append(CUBLAS_OP_T if matrices.transposed else CUBLAS_OP_N)
             operands.append([address, element, matrices.leading, *[matrices.stride] * (count > 1)])
         a, b, c = operands
-        alpha, beta = ctypes.byref(number(1)), ctypes.byref(number(product.accumulates))
+        alpha, beta = ctypes.byref(number(1)), ctypes.byref(number(0))
         # cuBLAS is column-major, so it sees each of our matrices transposed: it is asked for c' = b' a'.
         arguments = self._handle, ops[1], ops[0], columns, rows, depth, alpha, *b, *a, beta, *c
         if count > 1:

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradcore.compiler.memory import plan_memory
-from gradcore.compiler.program import Access, Check, Program, buffers_of
+from gradcore.compiler.program import Access, Check, Kind, Program, buffers_of
 from gradcore.core.backend import Block
 from gradcore.core.primitives import Array
 from gradcore.cuda import get_float32_matmul_precision
 from gradcore_cuda import toolchain
 from gradcore_cuda.gpu import ALIGNMENT
 from gradcore_cuda.graphs import Replay, Work
-from gradcore_cuda.jobs import THREADS, ceil_div
+from gradcore_cuda.jobs import THREADS, USES_TF32, ceil_div, itemsize
+from gradcore_cuda.loops import PACK
 from gradcore_cuda.plan import FRAME_WORDS, Launch, Plan
 from gradcore_cuda.products import Product
 from gradcore_cuda.schedule import Callback
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 #: Each placing of the state and the temporaries needs a graph of its own. The least recently used goes first.
 _MOST_LINKS = 4
+_INPUTS: tuple[Kind, ...] = ("argument", "state")
 
 
 class _Frame:
@@ -56,6 +58,10 @@ class CudaExecutable:
         self._state = [buffer.index for buffer in buffers_of(program.kernels, "state")]
         self._scalar_count = program.scalar_count
         self._plan = Plan(program)
+        packed = [access for launch in self._plan.launches for job in launch.jobs for access in job.packed]
+        #: What the address of an input must be a multiple of, where that is more than its element's size.
+        self._alignments = {x.buffer.index: min(PACK * itemsize(x), 16) for x in packed if x.buffer.kind in _INPUTS}
+        self._written = {x.index for kind in _INPUTS for x in buffers_of(program.kernels, kind, written=True)}
         self._module = toolchain.load(self._gpu, self._plan.source())
         if any(isinstance(step, Product) for step in self._plan.steps):
             self._cublas = backend.cublas
@@ -72,16 +78,16 @@ class CudaExecutable:
         with gpu.lock, gpu.active():
             # All that can run out of memory comes before the first launch, so a failed call changes nothing.
             results = list(itertools.starmap(gpu.cupy.ndarray, self._results))
-            # Kernels take the state to be aligned. A slice can stand where a parameter stood when they were made.
-            state = {n: inputs[n].copy() if inputs[n].data.ptr % 16 else inputs[n] for n in self._state}
-            stretches = self._linked(scratch + offset, state)
-            self._frame.fill([*map(inputs.__getitem__, self._arguments), *results], scalars[: self._scalar_count])
+            # A slice can start anywhere, so an input that kernels take to be aligned may need a copy that is.
+            copies = {n: inputs[n].copy() for n, size in self._alignments.items() if inputs[n].data.ptr % size}
+            given = [copies.get(n, array) for n, array in enumerate(inputs)] if copies else inputs
+            stretches = self._linked(scratch + offset, {n: given[n] for n in self._state})
+            self._frame.fill([*map(given.__getitem__, self._arguments), *results], scalars[: self._scalar_count])
             for run in stretches:
                 self._backend.faults.unread |= self._checks
                 run()
-            for n, array in state.items():
-                if array is not inputs[n]:
-                    inputs[n][...] = array
+            for n in self._written.intersection(copies):
+                inputs[n][...] = copies[n]
         return results
 
     def _linked(self, temporaries: Block, state: Mapping[int, Array]) -> list[Callable[[], None]]:
@@ -109,7 +115,11 @@ class CudaExecutable:
     def _link(self, locate: Callable[[Access], Block], tf32: bool) -> list[Callable[[], None]]:
         """External calls are Python, to be run at every step, so each ends one graph and starts another."""
         cupy, faults = self._gpu.cupy, self._backend.faults
-        tables = [launch.table(lambda access: locate(access).ptr, faults.number) for launch in self._plan.launches]
+
+        def number(meaning: str | None) -> int:
+            return tf32 if meaning is USES_TF32 else faults.number(meaning)
+
+        tables = [launch.table(lambda access: locate(access).ptr, number) for launch in self._plan.launches]
         words = self._backend.from_host(np.array([*itertools.chain(*tables), 0], np.int64))
         starts = itertools.accumulate(map(len, tables), initial=0)
         stretches: list[Callable[[], None]] = []

@@ -1,8 +1,7 @@
-"""Finding CuPy and a GPU, and putting work on that GPU's one stream."""
+"""Putting work on a GPU's one stream."""
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,45 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from gradcore.core.errors import DeviceError, OutOfMemoryError
+from gradcore_cuda.installation import find, refuse_forked
 
 #: What CuPy aligns its own blocks to. It covers cuBLAS's workspaces and any vector load.
 ALIGNMENT = 512
-TOOLKIT_REMEDY = 'run pip install "cupy-cuda13x[ctk]", or "cupy-cuda12x[ctk]" for CUDA 12'
-
-_started_in: int | None = None
-
-
-def _refuse_forked() -> None:
-    if _started_in not in (None, os.getpid()):
-        raise DeviceError(
-            "CUDA was started before this process was forked, and cannot be used in it. "
-            'Start workers with multiprocessing\'s "spawn" method.'
-        )
-
-
-def find() -> tuple[Any, int]:
-    """CuPy and the number of GPUs, or an error that says which of the two is missing."""
-    global _started_in
-    _refuse_forked()
-    try:
-        import cupy
-    except ImportError as error:
-        problem = "is not installed" if error.name == "cupy" else f"failed to load ({str(error).strip()})"
-        raise DeviceError(
-            f'The device "cuda" needs CuPy, which {problem}. Run pip install "gradcore[cuda13]", '
-            'or "gradcore[cuda12]" if nvidia-smi shows CUDA 12; or use the device "cpu".'
-        ) from None
-    try:
-        count, problem = cupy.cuda.runtime.getDeviceCount(), "the driver lists none"
-    except RuntimeError as error:
-        count, problem = 0, str(error)
-    if not count:
-        raise DeviceError(
-            f"CuPy is installed, but finds no GPU ({problem}). "
-            'Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES; or use the device "cpu".'
-        )
-    _started_in = os.getpid()
-    return cupy, count
 
 
 class Gpu:
@@ -76,7 +40,7 @@ class Gpu:
     @contextmanager
     def active(self) -> Iterator[Any]:
         """Make the device and its stream current. Gives the stream that the caller had there."""
-        _refuse_forked()
+        refuse_forked()
         cuda = self.cupy.cuda
         with cuda.Device(self.index):
             # Not `with self.stream`, which on leaving would forget a stream that the caller chose with use().
@@ -98,7 +62,10 @@ class Gpu:
 
     def free_bytes(self) -> int:
         with self.active():
-            return int(self.cupy.cuda.runtime.memGetInfo()[0] + self.cupy.get_default_memory_pool().free_bytes())
+            pool, unclaimed = self.cupy.get_default_memory_pool(), self.cupy.cuda.runtime.memGetInfo()[0]
+            if limit := pool.get_limit():
+                unclaimed = min(unclaimed, limit - pool.total_bytes())
+            return int(max(unclaimed + pool.free_bytes(), 0))
 
     def capability(self) -> int:
         return int(self.cupy.cuda.Device(self.index).compute_capability)

@@ -9,16 +9,28 @@ from math import prod
 from gradcore.compiler.expressions import expression, identity, invariant, memory_type, offset, register_type, statement
 from gradcore.compiler.program import Access, Instruction, Loop
 from gradcore.core.layout import Layout, Shape, dense
-from gradcore_cuda.jobs import THREADS, Job, braced, ceil_div, lasts, operator, temporary, written
+from gradcore_cuda.jobs import (
+    ENOUGH_BLOCKS,
+    THREADS,
+    Job,
+    braced,
+    ceil_div,
+    footprint,
+    index_types,
+    itemsize,
+    lasts,
+    operator,
+    temporary,
+    written,
+)
 
 #: The elements in a vector load.
 PACK = 4
 #: A shorter loop waits on latency and not on bandwidth, so it is better off with four times the threads.
 _SHORTEST_PACKED = 1 << 14
-#: About as many blocks as the largest GPUs run at once.
-_ENOUGH_BLOCKS = 1024
 #: A reduction is split over blocks, at the price of a second job, once a thread would take more terms than this.
 _MOST_TERMS = 32
+_TOUCHING = ("load", "store", "reduce")
 
 
 def _floor_power(n: int) -> int:
@@ -32,9 +44,7 @@ class _Writer:
         self.loop = loop
         self.indices = [f"i{axis}" for axis in range(len(loop.shape))]
         layouts = [dense(loop.shape), *loop.positions, *(access.layout for access in loop.accesses)]
-        reach = max(sum(n * abs(s) for n, s in zip(x.shape, x.strides, strict=True)) + abs(x.offset) for x in layouts)
-        # 64-bit division is many times slower, so it is kept for the loops that need it.
-        self.counter, self.index = ("uint32", "int32") if reach < 1 << 31 else ("int64", "int64")
+        self.counter, self.index = index_types(layouts)
         self.opening = ["const bool live = !job.fault->subject;"] if any(map(lasts, loop.accesses)) else []
 
     def decode(self, flat: str, axes: Sequence[int], shape: Shape, names: Sequence[str]) -> list[str]:
@@ -54,10 +64,16 @@ class _Writer:
         return self.guarded(step.detail, line) if step.op == "store" else line
 
 
+def _traffic(loop: Loop) -> int:
+    touches = [step.detail if step.op != "reduce" else step.detail[0] for step in loop.body if step.op in _TOUCHING]
+    gathered = [loop.accesses[step.detail[0]] for step in loop.body if step.op == "gather"]
+    gathered_bytes = sum(min(x.layout.size * itemsize(x), x.buffer.nbytes) for x in gathered)
+    return sum(footprint(loop.accesses[slot]) for slot in touches) + gathered_bytes
+
+
 def _packable(access: Access) -> bool:
     *outer, inner = access.layout.strides
-    aligned = access.buffer.kind != "argument"
-    return aligned and inner == 1 and not any(n % PACK for n in (access.layout.offset, *outer))
+    return inner == 1 and not any(n % PACK for n in (access.layout.offset, *outer))
 
 
 def _packed_body(writer: _Writer) -> list[str]:
@@ -91,8 +107,9 @@ def _elementwise(loop: Loop) -> Job:
     writer, shape = _Writer(loop), loop.shape
     if prod(shape) >= _SHORTEST_PACKED and shape[-1] % PACK == 0:
         shape, names = (*shape[:-1], shape[-1] // PACK), [*writer.indices[:-1], "pack"]
-        body = _packed_body(writer)
+        body, packed = _packed_body(writer), list(filter(_packable, loop.accesses))
     else:
+        packed = []
         names, body = writer.indices, [writer.statement(position) for position in range(len(loop.body))]
     lines = [
         f"const {writer.counter} item = item_of(job);",
@@ -102,7 +119,9 @@ def _elementwise(loop: Loop) -> Job:
         *writer.decode("item", range(len(shape)), shape, names),
         *body,
     ]
-    return Job("elementwise", lines, loop.accesses, ceil_div(prod(shape), THREADS), (prod(shape),))
+    return Job(
+        "elementwise", lines, loop.accesses, ceil_div(prod(shape), THREADS), (prod(shape),), packed, _traffic(loop)
+    )
 
 
 def _team_size(along_rows: bool, results: int, terms: int) -> int:
@@ -141,7 +160,7 @@ def _reduction(loop: Loop) -> list[Job]:
     team = _team_size(loop.reduced[-1], results, terms)
     teams = THREADS // team
     tiles = ceil_div(results, teams)
-    parts = min(terms // (8 * team), ceil_div(_ENOUGH_BLOCKS, tiles)) if terms > _MOST_TERMS * team else 1
+    parts = min(terms // (8 * team), ceil_div(ENOUGH_BLOCKS, tiles)) if terms > _MOST_TERMS * team else 1
     later: list[Job] = []
     if parts > 1:
         loop, second = _in_two_stages(loop, parts)
@@ -173,7 +192,7 @@ def _reduction(loop: Loop) -> list[Job]:
         *totals,
         *braced(f"if (result < {results} && member == 0)", ends),
     ]
-    return [Job("reduce", lines, loop.accesses, tiles * parts), *later]
+    return [Job("reduce", lines, loop.accesses, tiles * parts, traffic=_traffic(loop)), *later]
 
 
 def loop_jobs(loop: Loop) -> list[Job]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from gradcore.compiler.expressions import PRELUDE, TUNED
 from gradcore.compiler.program import Access, Check, Contraction, External, Kernel, Loop, Program, Scan, Scatter
 from gradcore_cuda.indexed import check_job, scan_job, scatter_jobs
-from gradcore_cuda.jobs import THREADS, Job, braced, moves, named_by_content, temporary, written
+from gradcore_cuda.jobs import THREADS, Job, braced, footprint, moves, named_by_content, temporary, written
 from gradcore_cuda.loops import PACK, copy_job, loop_jobs
 from gradcore_cuda.products import Product, product_steps
 from gradcore_cuda.schedule import Callback, Step, schedule
@@ -24,7 +23,7 @@ FRAME_WORDS = 128
 def prelude() -> str:
     macros = {"THREADS": THREADS, "PACK": PACK, "FRAME_WORDS": FRAME_WORDS, "INLINE": "__device__ __forceinline__"}
     macros |= {f"{name}_float32": f"{name}f" for name in TUNED}
-    files = (Path(__file__).with_name(name).read_text() for name in ("prelude.cuh", "indexed.cuh"))
+    files = (Path(__file__).with_name(name).read_text() for name in ("prelude.cuh", "indexed.cuh", "tiles.cuh"))
     return "\n".join([*(f"#define {name} {value}" for name, value in macros.items()), "", PRELUDE, *files, ""])
 
 
@@ -47,27 +46,22 @@ class Launch:
             braced(header, ["const Job job = find_job(table, jobs, stride, fault);", *calls, f"{last}(job);"])
         )
 
-    def table(self, address: Callable[[Access], int], number: Callable[[str], int]) -> list[int]:
+    def table(self, address: Callable[[Access], int], number: Callable[[str | None], int]) -> list[int]:
         words = list(itertools.accumulate((job.blocks for job in self.jobs[:-1]), initial=0))
         for job in self.jobs:
             record = [self._functions.index(job.function), *map(address, job.accesses)]
-            record += [number(value) if isinstance(value, str) else value for value in job.numbers]
+            record += [value if isinstance(value, int) else number(value) for value in job.numbers]
             words += record + [0] * (self.stride - len(record))
         return words
 
 
-def _library_call(kernel: Contraction | External) -> Iterator[Step]:
-    """A library takes addresses that do not follow the frame, so arguments and results go through temporaries."""
-    *inputs, result = kernel.accesses
-    staged = temporary(result.buffer.dtype, result.layout.shape) if moves(result.buffer) else result
-    if isinstance(kernel, Contraction):
-        yield from product_steps(replace(kernel, accesses=[*inputs, written(staged)]))
-    else:
-        (source,) = inputs
-        if moves(source.buffer):
-            source = temporary(source.buffer.dtype, source.layout.shape)
-            yield copy_job(inputs[0], source)
-        yield Callback([source, written(staged)], kernel.function)
+def _external_steps(external: External) -> Iterator[Step]:
+    """It takes addresses that do not follow the frame, so arguments and results go through temporaries."""
+    source, result = external.accesses
+    given, staged = (temporary(x.buffer.dtype, x.layout.shape) if moves(x.buffer) else x for x in (source, result))
+    if given is not source:
+        yield copy_job(source, given)
+    yield Callback([given, written(staged)], external.function)
     if staged is not result:
         yield copy_job(staged, result)
 
@@ -82,7 +76,9 @@ def _steps(kernel: Kernel) -> Sequence[Step]:
             return [scan_job(kernel)]
         case Check():
             return [check_job(kernel)]
-    return list(_library_call(kernel))
+        case Contraction():
+            return list(product_steps(kernel))
+    return list(_external_steps(kernel))
 
 
 class Plan:
@@ -98,9 +94,17 @@ class Plan:
         return prelude() + "\n\n".join(definitions)
 
     def listing(self) -> str:
-        return "\n".join(
-            [self.source(), "", "// The step runs, in order:", *(f"//   {_summary(s)}" for s in self.steps), ""]
-        )
+        steps = [f"//   {_summary(step)}; {_traffic(step):,} bytes" for step in self.steps]
+        products, traffic = sum(isinstance(step, Product) for step in self.steps), sum(map(_traffic, self.steps))
+        totals = f"// In all: {len(self.launches)} kernels and {products} cuBLAS calls, which touch {traffic:,} bytes."
+        return "\n".join([self.source(), "", "// The step runs, in order:", *steps, totals, ""])
+
+
+def _traffic(step: Launch | Product | Callback) -> int:
+    """The bytes that it reads, and those that it writes, as if it had a perfect cache that started empty."""
+    if isinstance(step, Launch):
+        return sum(job.traffic or sum(map(footprint, job.accesses)) for job in step.jobs)
+    return sum(map(footprint, step.accesses))
 
 
 def _summary(step: Launch | Product | Callback) -> str:

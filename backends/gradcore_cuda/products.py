@@ -1,26 +1,26 @@
-"""A contraction as cuBLAS calls. An operand that is not a stack of plain matrices is first copied into one.
+"""A contraction as a cuBLAS call. An operand that is not a stack of plain matrices is first copied into one.
 
-For a convolution's windows that copy is im2col. It is made a piece at a time, so its memory is bounded.
+For a convolution's windows that copy would be im2col, which repeats each element. A large one is left to tiles.py.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, prod
 from typing import NamedTuple
 
-import numpy as np
-
 from gradcore.compiler.program import Access, Contraction
 from gradcore.core.backend import CannotCompile
 from gradcore.core.layout import Shape, dense
 from gradcore.core.primitives import contraction_axes
-from gradcore_cuda.jobs import Job, ceil_div, moves, temporary
+from gradcore_cuda.jobs import Job, footprint, itemsize, moves, temporary, written
 from gradcore_cuda.loops import copy_job
+from gradcore_cuda.tiles import Factor, tiled_jobs
 
-#: The most that the copy of one operand takes at a time.
-WORKSPACE_BYTES = 128 << 20
+#: The largest copy that may repeat elements. One this small stays in the cache, and spares NVRTC a long kernel.
+LARGEST_UNFOLDING = 1 << 20
 
 
 class Matrices(NamedTuple):
@@ -34,10 +34,9 @@ class Matrices(NamedTuple):
 
 @dataclass(eq=False)
 class Product:
-    """`c = a @ b`, or `c += a @ b`. The layouts of a, b and c have three axes, and each fits `as_matrices`."""
+    """`c = a @ b`. The layouts of a, b and c have three axes, and each fits `as_matrices`."""
 
     accesses: list[Access]
-    accumulates: bool
 
 
 def as_matrices(access: Access) -> Matrices | None:
@@ -57,86 +56,82 @@ def as_matrices(access: Access) -> Matrices | None:
 
 class _Operand(NamedTuple):
     access: Access
-    #: Its batch, row and column axes, as numbers that the three operands share.
-    groups: tuple[Shape, Shape, Shape]
-
-    def place_of(self, axis: int) -> int:
-        return sum(self.groups, ()).index(axis)
-
-    def length(self, axis: int) -> int:
-        return self.access.layout.shape[self.place_of(axis)]
+    #: The axes of its batch, its rows and its columns.
+    groups: tuple[range, ...]
 
     def extents(self) -> Shape:
-        return tuple(prod(map(self.length, group)) for group in self.groups)
+        return tuple(prod(self.access.layout.shape[axis] for axis in group) for group in self.groups)
 
     def in_place(self) -> Access | None:
         layout = self.access.layout.reshape(self.extents())
         access = None if layout is None else self.access._replace(layout=layout)
         return access if access is not None and as_matrices(access) else None
 
-    def copies_transposed(self) -> bool:
-        """A copy keeps the group with the nearest neighbours innermost, so that it reads as well as it writes."""
-        strides = self.access.layout.strides
+    def copy_bytes(self) -> int:
+        return self.access.layout.size * itemsize(self.access)
+
+    def unfolds(self) -> bool:
+        return self.in_place() is None and self.copy_bytes() > max(footprint(self.access), LARGEST_UNFOLDING)
+
+    def copied(self) -> tuple[Job, _Operand]:
+        """The copy keeps the group with the nearest neighbours innermost, so that it reads as well as it writes."""
+        layout, (count, rows, columns) = self.access.layout, self.extents()
         down, across = (
-            min((abs(strides[self.place_of(axis)]) or inf for axis in group if self.length(axis) > 1), default=inf)
+            min((abs(layout.strides[axis]) or inf for axis in group if layout.shape[axis] > 1), default=inf)
             for group in self.groups[1:]
         )
-        return down < across
+        order = (0, 2, 1) if down < across else (0, 1, 2)
+        source = layout.permute([axis for group in order for axis in self.groups[group]])
+        copy = temporary(self.access.buffer.dtype, tuple((count, rows, columns)[group] for group in order))
+        matrices = copy._replace(layout=copy.layout.permute(order))
+        return copy_job(self.access._replace(layout=source), copy), _grouped(matrices, 1, 1, 1)
 
-    def copy_order(self) -> Shape:
-        batch, rows, columns = self.groups
-        return batch + (columns + rows if self.copies_transposed() else rows + columns)
-
-    def cut(self, axis: int, part: slice) -> _Operand:
-        if not any(axis in group for group in self.groups):
-            return self
-        layout = self.access.layout.index((*[slice(None)] * self.place_of(axis), part))
-        return self._replace(access=self.access._replace(layout=layout))
+    def as_factor(self, is_left: bool) -> Factor:
+        batch, rows, columns = (self.access.layout.permute(group).merged() for group in self.groups)
+        return Factor(self.access, batch, *((rows, columns) if is_left else (columns, rows)))
 
 
-def _pieces(operands: list[_Operand], accumulates: bool) -> Iterator[tuple[list[_Operand], bool]]:
-    """Cut along the outermost axis of an operand's copy until every copy fits the workspace."""
-    for operand in operands[:2]:
-        nbytes = operand.access.layout.size * np.dtype(operand.access.buffer.dtype).itemsize
-        if nbytes > WORKSPACE_BYTES and operand.in_place() is None:
-            axis = next(axis for axis in operand.copy_order() if operand.length(axis) > 1)
-            length, is_depth = operand.length(axis), axis in operands[0].groups[2]
-            most = max(WORKSPACE_BYTES // (nbytes // length), 1)
-            step = ceil_div(length, ceil_div(length, most))
-            for start in range(0, length, step):
-                parts = [whole.cut(axis, slice(start, start + step)) for whole in operands]
-                yield from _pieces(parts, accumulates or (is_depth and start > 0))
-            return
-    yield operands, accumulates
+def _grouped(access: Access, *counts: int) -> _Operand:
+    ends = itertools.accumulate(counts, initial=0)
+    return _Operand(access, tuple(itertools.starmap(range, itertools.pairwise(ends))))
 
 
-def _copied(operand: _Operand) -> tuple[Job, Access]:
-    source, (count, rows, columns) = operand.access, operand.extents()
-    copy = temporary(source.buffer.dtype, (count, rows, columns))
-    ordered = source.layout.permute([operand.place_of(axis) for axis in operand.copy_order()])
-    layout = dense((count, columns, rows)).permute((0, 2, 1)) if operand.copies_transposed() else copy.layout
-    return copy_job(source._replace(layout=ordered), copy), copy._replace(layout=layout)
+def _in_tiles(operands: list[_Operand], result: Access) -> Iterator[Job]:
+    factors = []
+    for side, operand in enumerate(operands):
+        # Every block reads the smaller operand, such as a convolution's filters, so it should lie in order.
+        is_smaller = operand.copy_bytes() < operands[1 - side].copy_bytes() and not operand.unfolds()
+        if is_smaller and operand.as_factor(side == 0).width() == 1 and operand.in_place() is None:
+            job, operand = operand.copied()
+            yield job
+        factors.append(operand.as_factor(side == 0))
+    yield from tiled_jobs(factors, result)
+
+
+def _by_cublas(operands: list[_Operand], result: Access) -> Iterator[Job | Product]:
+    """Its addresses do not follow the frame, so arguments and results go through temporaries."""
+    accesses = []
+    for operand in operands:
+        access = operand.in_place()
+        if access is None:
+            job, copy = operand.copied()
+            access = copy.access
+            yield job
+        accesses.append(access)
+    shape = *accesses[0].layout.shape[:2], accesses[1].layout.shape[2]
+    if max(*shape, accesses[0].layout.shape[2]) >= 1 << 31:
+        raise CannotCompile("a side of one of its matrices has 2**31 elements or more, which cuBLAS does not take")
+    result = result._replace(layout=dense(shape)._replace(offset=result.layout.offset))
+    staged = temporary(result.buffer.dtype, shape) if moves(result.buffer) else result
+    yield Product([*accesses, written(staged)])
+    if staged is not result:
+        yield copy_job(staged, result)
 
 
 def product_steps(contraction: Contraction) -> Iterator[Job | Product]:
-    """The contraction's result must be at a fixed address."""
-    a, b, c = contraction.accesses
-    extents = contraction_axes(a.layout.shape, b.layout.shape, contraction.batch, contraction.depth)
-    if max(map(prod, extents)) >= 1 << 31:
-        raise CannotCompile("a side of one of its matrices has 2**31 elements or more, which cuBLAS does not take")
-    numbers = iter(range(sum(map(len, extents))))
-    batch, rows, depth, columns = (tuple(next(numbers) for _ in group) for group in extents)
-    whole = [_Operand(a, (batch, rows, depth)), _Operand(b, (batch, depth, columns))]
-    # The latest copy of each operand, which the next piece may be able to use again.
-    latest: dict[int, tuple[_Operand, Access]] = {}
-    for operands, accumulates in _pieces([*whole, _Operand(c, (batch, rows, columns))], False):
-        accesses = []
-        for side, operand in enumerate(operands):
-            if side not in latest or latest[side][0] != operand:
-                access = operand.in_place()
-                if access is None:
-                    job, access = _copied(operand)
-                    yield job
-                latest[side] = operand, access
-            accesses.append(latest[side][1])
-        yield Product(accesses, accumulates)
+    a, b, result = contraction.accesses
+    batch, rows, depth, columns = map(
+        len, contraction_axes(a.layout.shape, b.layout.shape, contraction.batch, contraction.depth)
+    )
+    operands = [_grouped(a, batch, rows, depth), _grouped(b, batch, depth, columns)]
+    return (_in_tiles if any(operand.unfolds() for operand in operands) else _by_cublas)(operands, result)

@@ -102,6 +102,10 @@ def schedule(steps: Sequence[Step]) -> list[list[Job] | Product | Callback]:
             position[work] = len(ordered)
             ordered.append(work)
             continue
+        if not work[0].shares_launches:
+            position[work[0]] = len(ordered)
+            ordered.append(work)
+            continue
         is_ready = all(position[need] < launch_at for job in work for need in needs[job])
         if not (launch and is_ready and (launch is ordered[-1] or all(map(_is_small, work)))):
             launch, launch_at = [], len(ordered)

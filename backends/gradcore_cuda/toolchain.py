@@ -8,18 +8,14 @@ from typing import Any
 
 from gradcore.compiler import cache
 from gradcore.core.backend import CannotCompile
-from gradcore_cuda.gpu import TOOLKIT_REMEDY, Gpu
+from gradcore_cuda.gpu import Gpu
 
 # No contraction, so that a value recomputed in two kernels is the same in both.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 
-def require(nvrtc: Any) -> str:
-    """NVRTC's version."""
-    try:
-        return "{}.{}".format(*nvrtc.getVersion())
-    except (RuntimeError, OSError) as error:
-        raise CannotCompile(f"NVRTC did not load ({error}); {TOOLKIT_REMEDY}") from None
+def version(nvrtc: Any) -> str:
+    return "{}.{}".format(*nvrtc.getVersion())
 
 
 def translate(nvrtc: Any, source: str, capability: int) -> bytes:
@@ -45,7 +41,7 @@ def load(gpu: Gpu, source: str) -> Any:
     def build(path: Path) -> None:
         path.write_bytes(translate(cuda.nvrtc, source, capability))
 
-    key = (source, require(cuda.nvrtc), str(capability), *OPTIONS)
+    key = (source, version(cuda.nvrtc), str(capability), *OPTIONS)
     image, module = cache.fetch(key, ".cubin", build, lambda path: path.read_bytes()[:-32]), cuda.Module()
     try:
         module.load(image)

@@ -35,7 +35,8 @@ class Uploads:
                 if self._window_end is not None:
                     self._window_end.synchronize()
                 self._staged, self._window_end = array.nbytes, self._gpu.stream.record()
-            return cupy.array(array, order="C")
+            # CuPy would fill a 0-d array, which takes a kernel, and takes -0.0 for 0.
+            return cupy.array(array, order="C", ndmin=1).reshape(array.shape)
 
     def pin(self, array: HostArray) -> Array:
         """A copy that stays in the host's memory. Pinned memory has the same address on the GPU, so kernels read it."""

@@ -1,14 +1,23 @@
 """`gradcore train` and `predict` with `--device cuda`, against the same commands run eagerly on the CPU."""
 
+import os
+import re
+import shutil
+import subprocess
+import sys
 from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from gradcore.compiler import cache
 from gradcore.training import report as plots
+from tests import needs
 from tests.training.commands import report, run, write_table
 
 pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
 TABLE = "t.csv --target y --epochs 3"
 #: What a cell of the weight decay experiment trains.
 IMAGES = "i.npz --model shake-shake-8-2x4d --augment --epochs 1 --batch-size 8"
@@ -32,3 +41,22 @@ def test_a_run_follows_the_cpus_and_predicts_on_either(gpu, arguments, tmp_path,
     monkeypatch.chdir(tmp_path)
     printed = (run(f"predict cuda {arguments.split()[0]} --device {device}").stdout for device in (gpu, "cpu"))
     np.testing.assert_allclose(*(np.array(text.split()[1:], float) for text in printed), rtol=1e-4)
+
+
+def test_housing_trains_as_graphs(log, gpu, tmp_path):
+    line = f"train {needs.data('housing.csv')} --target median_house_value --epochs 1 --out {tmp_path}"
+    expected, ours = (report(f"{line}/{name} --device {device}") for name, device in [("a", "cpu"), ("b", gpu)])
+    assert ours["compiled"]
+    assert ours["metrics"] == pytest.approx(expected["metrics"], rel=1e-3)
+    assert log.counts["graphs"] > 10 * log.counts["captures"] > 0
+
+
+def test_a_cold_start_compiles_little(log, tmp_path):
+    caches = tmp_path / "mock" / "kernels"
+    shutil.copytree(cache.folder(), caches, ignore=shutil.ignore_patterns("*.cubin"))  # The mock itself is built.
+    arguments = f"-m tests.cuda.mock gradcore train digits --device cuda --epochs 1 --out {tmp_path}/run".split()
+    environment = os.environ | {"GRADCORE_CACHE": str(caches.parent)}
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(re.search(r"(\d+) compilations", done.stderr)[1]) <= 19
+    assert " graphs" in done.stderr

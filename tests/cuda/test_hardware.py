@@ -6,6 +6,7 @@ import pytest
 import gradcore
 from gradcore.core.devices import backend_for
 from tests import devices, needs
+from tests.cuda import mock
 from tests.cuda.test_steps import classifier
 
 pytestmark = pytest.mark.gpu
@@ -15,6 +16,8 @@ SIZE, ROUNDS = 1 << 26, 200
 
 @pytest.fixture(autouse=True)
 def real():
+    if mock.WANTED:
+        pytest.skip("only a real GPU can show this")
     with devices.opened("cuda"):
         yield backend_for("cuda").cupy
 
@@ -63,15 +66,6 @@ def test_a_full_gpu_leaves_the_model_usable():
     with pytest.raises(gradcore.OutOfMemoryError, match="is full"):
         training.model(gradcore.ones(1, 4, device="cuda").expand(1 << 38, 4).contiguous())
     assert np.isfinite(training.losses(2)).all()
-
-
-def test_kernels_read_pinned_rows(monkeypatch):
-    backend, rows = backend_for("cuda"), np.arange(6000, dtype="float32").reshape(1000, 6)
-    monkeypatch.setattr(backend, "has_room", lambda nbytes: False)
-    held, index = gradcore.asarray(backend.hold(rows)), gradcore.tensor([999, 0, 5], device="cuda")
-    np.testing.assert_array_equal(held.numpy(), rows)
-    for gather in (held.__getitem__, gradcore.compile(lambda index: held[index])):
-        np.testing.assert_array_equal(gather(index).numpy(), rows[[999, 0, 5]])
 
 
 def test_a_tensor_past_32_bits():

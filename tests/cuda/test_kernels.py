@@ -1,16 +1,23 @@
 """Sizes and layouts that reach each path of the kernel generator, which the tables' small rows do not."""
 
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import gradcore
+from benchmarks import counts
+from benchmarks.speed.workloads import WORKLOADS
+from gradcore import nn
 from gradcore.core.devices import backend_for
 from gradcore.core.op import Op
 from gradcore.nn import functional as F
-from gradcore_cuda import products
+from gradcore_cuda import loops, products
+from tests.cases import all_cases, batches, results_together
 from tests.compiler import test_random_graphs as graphs
+from tests.cuda import machines
+from tests.cuda.mock.native import Violation
 
 pytestmark = pytest.mark.slow
 
@@ -21,14 +28,14 @@ def whole_numbers(*shape, dtype="float32"):
 
 
 def agreeing_source(function, arrays, device, *, as_state=False):
-    """Hold a compiled function's first launch and its graph to eager NumPy, and give its source."""
+    """Hold a compiled function to eager NumPy, with its buffers apart and then as planned, and give its source."""
     expected = [x.numpy() for x in function(*map(gradcore.tensor, arrays))]
-    tensors = [gradcore.tensor(array, device=device) for array in arrays]
-    step = gradcore.compile((lambda: function(*tensors)) if as_state else function)
-    arguments = [] if as_state else tensors
-    for _ in range(2):
-        for number, (ours, theirs) in enumerate(zip(step(*arguments), expected, strict=True)):
-            np.testing.assert_array_equal(ours.detach().numpy(), theirs, strict=True, err_msg=f"result {number}")
+    for surroundings in (machines.buffers_apart(device), nullcontext()):
+        with surroundings:
+            tensors, step = [gradcore.tensor(array, device=device) for array in arrays], gradcore.compile(function)
+            results = step(*([nn.Parameter(x, requires_grad=False) for x in tensors] if as_state else tensors))
+            for number, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
+                np.testing.assert_array_equal(ours.detach().numpy(), theirs, strict=True, err_msg=f"result {number}")
     return step.source("cuda")
 
 
@@ -45,7 +52,29 @@ def test_elementwise_loops(gpu, as_state):
     arrays += [whole_numbers(16388, dtype=dtype) for dtype in ("int8", "float64")]
     source = agreeing_source(function, arrays, gpu, as_state=as_state)
     assert "*(Pack<float32> *)" in source
-    assert ("*(const Pack<int8> *)" in source) == as_state
+    assert "*(const Pack<int8> *)" in source
+
+
+@pytest.mark.parametrize("cases", batches(all_cases()))
+def test_no_row_of_the_tables_leaves_its_buffers(log, gpu, cases):
+    with machines.buffers_apart(gpu):
+        results_together(cases, "float32", gpu, gradcore.compile)
+    assert any(name.startswith("kernel") for name, _ in log.launches)
+
+
+def test_a_loop_that_is_one_too_long_would_be_seen(log, gpu, monkeypatch):
+    job = loops.Job
+    monkeypatch.setattr(loops, "Job", lambda *fields: job(*fields[:4], (fields[4][0] + 1,), *fields[5:]))
+    with machines.buffers_apart(gpu), pytest.raises(Violation, match="outside any live allocation"):
+        gradcore.compile(lambda x: x + 1)(gradcore.ones(128, device=gpu))
+
+
+def test_one_program_serves_slices_at_any_alignment(gpu):
+    whole, step = gradcore.arange(40_000.0, device=gpu), gradcore.compile(lambda x: x * 2)
+    for start in range(5):
+        assert step(whole[start : start + 20_000]).tolist() == list(range(2 * start, 2 * start + 40_000, 2))
+    assert "pack0 = *(const Pack<float32> *)" in step.source("cuda")
+    assert step.recordings == 1
 
 
 def test_wrapped_memory_need_not_be_aligned(gpu):
@@ -133,20 +162,61 @@ def test_products_of_any_layout(gpu, dtype, as_state):
     assert "cuBLAS: (3, 4, 6) @ (3, 6, 4)" in agreeing_source(function, arrays, gpu, as_state=as_state)
 
 
-@pytest.mark.parametrize("workspace", [6000, 700])
-def test_a_convolution_in_pieces(gpu, monkeypatch, workspace):
-    monkeypatch.setattr(products, "WORKSPACE_BYTES", workspace)
-    copied, copy = [], products.copy_job
-    monkeypatch.setattr(products, "copy_job", lambda *args: copied.append(args[1].buffer.nbytes) or copy(*args))
+#: The shapes of an input and a weight, whether the input is channels-last, and other arguments.
+CONVOLUTIONS = {
+    "odd sizes in groups": ((3, 6, 7, 5), (10, 3, 3, 2), False, {"padding": 1, "groups": 2}),
+    "vector loads and a shared depth": ((5, 8, 12, 12), (12, 8, 3, 3), True, {"padding": 1}),
+    "several tiles each way": ((2, 4, 11, 13), (132, 4, 3, 3), True, {}),
+    "strides and dilation": ((2, 36, 9, 9), (40, 36, 3, 3), True, {"stride": 2, "dilation": (1, 2), "padding": 2}),
+    "one axis": ((2, 3, 41), (260, 3, 5), False, {}),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_convolution_with_no_im2col(gpu, monkeypatch, name, dtype):
+    monkeypatch.setattr(products, "LARGEST_UNFOLDING", 0)
+    shape, filters, is_channels_last, options = CONVOLUTIONS[name]
 
     def function(x, weight):
         x, weight = x.detach().requires_grad_(), weight.detach().requires_grad_()
-        y = F.conv2d(x, weight, padding=1, groups=2)
-        (y * y).sum().backward()
+        y = (F.conv2d if x.ndim == 4 else F.conv1d)(x.movedim(-1, 1) if is_channels_last else x, weight, **options)
+        y.backward(y.detach() % 5)
         return y.detach(), x.grad, weight.grad
 
-    agreeing_source(function, [whole_numbers(3, 4, 6, 5), whole_numbers(6, 2, 3, 3)], gpu)
-    assert max(copied) <= workspace
+    shape = (shape[0], *shape[2:], shape[1]) if is_channels_last else shape
+    arrays = [whole_numbers(*shape, dtype=dtype), whole_numbers(*filters, dtype=dtype)]
+    for precision in ("highest", "high"):  # TF32 holds these numbers exactly.
+        gradcore.set_float32_matmul_precision(precision)
+        assert agreeing_source(function, arrays, gpu).count(">>>: product;") >= 3
+
+
+def test_a_large_convolution_is_true_float32_unless_tf32_is_asked_for(gpu):
+    if backend_for(gpu).gpu.capability() < 80:
+        pytest.skip("this GPU has no TF32")
+    x, weight = gradcore.full((2, 4, 80, 80), 1 + 2.0**-13, device=gpu), gradcore.ones(2, 4, 4, 4, device=gpu)
+    step = gradcore.compile(lambda: F.conv2d(x, weight).amax() / 64)
+    for precision, expected in [("high", 1), ("highest", 1 + 2.0**-13)]:
+        gradcore.set_float32_matmul_precision(precision)
+        assert step().item() == expected
+    assert "0 cuBLAS calls" in step.source("cuda")
+
+
+def test_a_broadcast_operand_is_not_repeated_in_memory(gpu):
+    shared, stack = whole_numbers(2, 1, 64, 64), whole_numbers(2, 40, 64, 2)
+    assert "0 cuBLAS calls" in agreeing_source(lambda a, b: [a @ b], [shared, stack], gpu)
+
+
+def test_the_count_of_bytes_is_what_each_launch_must_touch(compiler):
+    step = gradcore.compile(lambda x, weight, row, total: total.add_((x @ weight + row).sum(0)))
+    step(gradcore.ones(10, 20), gradcore.ones(20, 30), gradcore.ones(30), gradcore.ones(30))
+    copies, product, reduction, update = 2 * (200 + 600), 200 + 600 + 300, 300 + 30 + 30, 3 * 30
+    nbytes = 4 * (copies + product + reduction + update)
+    assert step.source("cuda").endswith(f"3 kernels and 1 cuBLAS calls, which touch {nbytes:,} bytes.\n")
+
+
+def test_a_shake_shake_step_touches_under_15_gb(compiler):
+    assert counts.count(WORKLOADS["shake-shake-128"]).nbytes < 15e9
 
 
 @pytest.mark.parametrize("seed", range(6 + graphs.MORE))

@@ -1,21 +1,22 @@
-"""NVIDIA's own compiler, called through CuPy as the backend calls it, on the source of every row and example."""
+"""NVIDIA's own compiler, for other GPUs than the mock's and on steps that are too large for it. It needs no driver."""
 
 import re
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gradcore
+import gradcore_cuda
 from examples import autoencoder, california_housing, char_gpt, mnist
 from gradcore import nn
 from gradcore.core.backend import CannotCompile
+from gradcore.core.devices import backend_for
+from gradcore.models import shake_shake
 from gradcore_cuda import toolchain
 from tests import needs
-from tests.cases import all_cases, batches, results_together
-from tests.cuda import shim, test_commands, test_kernels
-from tests.cuda.test_tables import optimizer_paths
+from tests.cuda import machines, test_kernels
 
 pytestmark = pytest.mark.slow
 
@@ -24,52 +25,51 @@ pytestmark = pytest.mark.slow
 def nvrtc():
     library = needs.module("cupy").cuda.nvrtc
     try:
-        toolchain.require(library)
-    except CannotCompile as reason:
-        needs.missing("nvrtc", str(reason))
+        library.getVersion()
+    except RuntimeError:
+        needs.missing("nvrtc", "NVRTC is not installed")
     return library
 
 
-@contextmanager
-def compiling_with(nvrtc, launching=False):
-    """Compile every module that the backend loads during the block."""
-    with shim.installed(), nullcontext() if launching else shim.dry_run():
-        yield
-    assert any("KERNEL kernel" in source for source in shim.sources)
-    for source in shim.sources:
-        for capability in (80, 90):
+@pytest.fixture
+def sources(compiler, monkeypatch):
+    """The CUDA C of each program that the CPU is given during the test."""
+    backend, found = backend_for("cpu"), []
+    load = backend.load
+    monkeypatch.setattr(
+        backend, "load", lambda program: (found.append(gradcore_cuda.source(program)), load(program))[1]
+    )
+    with machines.new_programs("cpu"):
+        yield found
+
+
+def require_machine_code(nvrtc, sources, capabilities):
+    assert any("KERNEL kernel" in source for source in sources)
+    for source in sources:
+        for capability in capabilities:
             assert toolchain.translate(nvrtc, source, capability).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("cases", batches(all_cases(), 100))
-def test_ops_and_modules(nvrtc, cases):
-    with compiling_with(nvrtc):
-        results_together(cases, "float32", "cuda", gradcore.compile)
-
-
-def test_optimizers(nvrtc):
-    with compiling_with(nvrtc):
-        optimizer_paths("float32", "cuda", gradcore.compile, steps=1)
-
-
-def test_what_small_rows_leave_out(nvrtc):
-    """Vector loads, reductions over many blocks, long scans and 64-bit offsets, in every dtype."""
-
-    def function(tensors, spaced):
-        totals = [total for x in tensors for total in (x.amax(), x.amin(0), x.sum(1), x.view(-1).cumsum(0))]
+def test_every_kind_of_job_for_each_generation(nvrtc, sources):
+    def function(tensors, spaced, images, index):
+        totals = [total for x in tensors for total in ((x * x).amax(), x.amin(0), x.sum(1), x.view(-1).cumsum(0))]
+        convolution(images).flatten()[index].sum().backward()
         return *totals, spaced + 1, spaced.sum()
 
-    with compiling_with(nvrtc):
-        dtypes = gradcore.bool, gradcore.int8, gradcore.int32, gradcore.int64, gradcore.float64
-        state = [gradcore.zeros(300, 400, dtype=dtype, device="cuda") for dtype in dtypes]
-        gradcore.compile(lambda x: function([t * t for t in state], x))(test_kernels.spaced_bytes("cuda"))
+    dtypes = gradcore.bool, gradcore.int8, gradcore.int32, gradcore.int64, gradcore.float64
+    tensors, convolution = [gradcore.zeros(300, 400, dtype=dtype) for dtype in dtypes], nn.Conv2d(8, 8, 3)
+    images, index = gradcore.ones(8, 8, 32, 32), gradcore.tensor([0, 5])
+    gradcore.compile(function)(tensors, test_kernels.spaced_bytes("cpu"), images, index)
+    kinds = set(re.findall(r"void ([a-z]+)_\w+\(const Job &job\)", "".join(sources)))
+    assert kinds >= {"elementwise", "reduce", "scan", "sort", "scatter", "check", "product"}
+    require_machine_code(nvrtc, sources, (75, 80, 90, 120))
 
 
 def run_on_digits(example):
     def run(folder):
         images, labels = np.zeros((128, 28, 28), "uint8"), np.arange(128) % 10
         np.savez(folder / "digits.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
-        example.train(folder / "digits.npz", "cuda", epochs=1)
+        example.train(folder / "digits.npz", "cpu", epochs=5)
 
     return run
 
@@ -77,44 +77,47 @@ def run_on_digits(example):
 def run_housing(folder):
     header = ",".join([*california_housing.FEATURES, california_housing.TARGET])
     np.savetxt(folder / "housing.csv", np.random.default_rng(0).random((200, 9)), "%f", ",", header=header, comments="")
-    california_housing.train(folder / "housing.csv", "cuda", epochs=1)
+    california_housing.train(folder / "housing.csv", "cpu", epochs=5)
 
 
 def run_gpt(folder):
     (folder / "text").write_text("to and fro " * 100)
-    char_gpt.main(["--data", str(folder / "text"), "--steps", "1", "--sample", "1", "--device", "cuda"])
+    char_gpt.main(["--data", str(folder / "text"), "--steps", "5", "--sample", "1", "--device", "cpu"])
+
+
+def run_shake_shake(folder):
+    model = shake_shake(8, 32)
+    gradcore.compile(lambda x: model(x).sum().backward())(gradcore.ones(8, 3, 32, 32))
 
 
 EXAMPLES = {
     "autoencoder": run_on_digits(autoencoder),
     "california_housing": run_housing,
     "char_gpt": run_gpt,
-    "decoupled_weight_decay": lambda folder: test_commands.trained(folder, test_commands.IMAGES, "cuda"),
+    "decoupled_weight_decay": run_shake_shake,
     "mnist": run_on_digits(mnist),
 }
 
 
 @pytest.mark.parametrize("name", sorted({*EXAMPLES, *(path.stem for path in Path(mnist.__file__).parent.glob("*.py"))}))
-def test_each_example(nvrtc, name, tmp_path):
-    with compiling_with(nvrtc, launching=True):
-        EXAMPLES[name](tmp_path)
+def test_each_example(nvrtc, sources, name, tmp_path):
+    EXAMPLES[name](tmp_path)
+    require_machine_code(nvrtc, sources, (80,))
 
 
-def test_the_source_of_a_step_on_the_cpu(nvrtc, compiler):
-    step = gradcore.compile(nn.Linear(3, 2))
-    step(gradcore.ones(4, 3))
-    assert "cuBLAS: (1, 4, 3) @ (1, 3, 2)" in step.source("cuda")
-    assert toolchain.translate(nvrtc, step.source("cuda"), 90).startswith(b"\x7fELF")
-
-
-def test_adamw_moves_four_floats_at_a_time(nvrtc):
-    with shim.installed(), shim.dry_run():
-        weight = nn.Parameter(gradcore.ones(1 << 16, device="cuda"))
-        weight.grad = gradcore.ones_like(weight)
-        gradcore.optim.AdamW([weight]).step()
-    ptx = toolchain.translate(nvrtc, shim.sources[0], capability=999).decode()
+def test_adamw_moves_four_floats_at_a_time(nvrtc, compiler):
+    weight = nn.Parameter(gradcore.ones(1 << 16))
+    weight.grad = gradcore.ones_like(weight)
+    step = gradcore.compile(gradcore.optim.AdamW([weight]).step)
+    step()
+    ptx = toolchain.translate(nvrtc, step.source("cuda"), capability=999).decode()
     assert sorted(re.findall(r"\b(ld|st)\.global[.\w]*\.v4", ptx)) == ["ld"] * 4 + ["st"] * 3
     assert ".local" not in ptx
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx(nvrtc):
+    older = SimpleNamespace(**{**vars(nvrtc), "getSupportedArchs": lambda: (80, 90)})
+    assert b".target sm_90" in toolchain.translate(older, "__global__ void kernel() {}", 120)
 
 
 def test_a_failure_quotes_the_compiler(nvrtc):

@@ -1,6 +1,4 @@
-"""Whole training steps through the backend's launch plan. With `shimmed`, a test also counts what was launched."""
-
-import gc
+"""Whole training steps through the backend's launch plan. With `log`, a test also counts what was launched."""
 
 import numpy as np
 import pytest
@@ -10,9 +8,9 @@ from examples import california_housing
 from gradcore import nn, optim
 from gradcore.core.devices import backend_for
 from gradcore.training import Trainer
-from gradcore_cuda import toolchain
-from tests.cuda import shim
-from tests.cuda.standin import counts, limits
+from tests.cuda import machines
+from tests.cuda.mock import machine
+from tests.cuda.mock.native import EVERY_DEVICE
 
 
 def convolutional():
@@ -74,27 +72,28 @@ def test_a_convolutional_network_trains(gpu):
         np.testing.assert_allclose(actual[name], expected, atol=1e-4, err_msg=name)
 
 
-def test_a_step_is_one_graph_with_no_transfer_wait_or_growth(shimmed):
-    training = classifier("cuda")
-    training.losses(2)
-    batches, used = [training.batch() for _ in range(5)], limits.used
-    counts.clear()
+def test_a_step_is_one_graph_with_no_transfer_wait_or_growth(log, gpu):
+    training = classifier(gpu)
+    training.losses(3)
+    batches, used = [training.batch() for _ in range(5)], machines.used_bytes(gpu)
+    log.clear()
     for batch in batches:
         training.step(*batch)
-    assert dict(counts) == {"graphs": 5, "kernels": 5}  # The kernel fills the frame.
-    assert limits.used == used
+    assert dict(log.counts) == {"graphs": 5, "kernels": 5}  # The kernel fills the frame.
+    assert machines.used_bytes(gpu) == used
 
 
-def test_a_whole_group_updates_in_one_launch(shimmed):
+def test_a_whole_group_updates_in_one_launch(log):
     def launches(sizes):
         params = [nn.Parameter(gradcore.ones(size, device="cuda")) for size in sizes]
         for p in params:
             p.grad = gradcore.ones_like(p)
         params[-1].grad.tolist()
-        counts.clear()
+        log.clear()
         gradcore.compile(optim.AdamW(params, lr=0.5, weight_decay=0).step)()
+        generated = [name for name, _ in log.launches if not name.startswith("cupy")]
         np.testing.assert_allclose(gradcore.cat(params).detach().numpy(), 0.5, rtol=1e-6)
-        return counts["kernels"]
+        return len(generated)
 
     # The frame, the bias corrections, and the update.
     assert launches([5, 300]) == launches([1 << 14, *range(1, 60)]) == 3
@@ -116,13 +115,19 @@ def test_the_sticky_flag_protects_the_weights_until_a_value_is_read(gpu, tmp_pat
     assert training.optimizer.state[training.model.weight]["step"].item() == 3
 
 
-def test_a_failed_capture_warns_once_and_launches_the_same_kernels(shimmed):
-    expected = classifier("cuda:1").losses(5)
-    limits.capture_fails = True
-    counts.clear()
-    with pytest.warns(gradcore.GradcoreWarning, match="one by one.*CaptureInvalidated") as warned:
-        assert classifier("cuda").losses(5) == classifier("cuda").losses(5) == expected
-    assert (len(warned), counts["captures"], counts["graphs"]) == (1, 1, 0)
+def test_a_failed_capture_warns_once_and_launches_the_same_kernels(log, gpu, monkeypatch):
+    expected = classifier("cuda:0").losses(5)
+    backend = backend_for(gpu)
+    multiply = backend.cublas.multiply
+    monkeypatch.setattr(backend.cublas, "multiply", lambda *call: (call[-1].synchronize(), multiply(*call)))
+    monkeypatch.setattr(backend.gpu, "captures", True)
+    log.clear()
+    with (
+        machines.new_programs(gpu),
+        pytest.warns(gradcore.GradcoreWarning, match="one by one.*CaptureUnsupported") as warned,
+    ):
+        assert classifier(gpu).losses(5) == classifier(gpu).losses(5) == expected
+    assert (len(warned), log.counts["captures"], log.counts["graphs"]) == (1, 1, 0)
     assert warned[0].filename == __file__
 
 
@@ -152,51 +157,57 @@ def test_a_graph_follows_its_arena(gpu):
     assert arena.peak > 28_000
 
 
-def test_a_step_that_does_not_fit_changes_nothing(shimmed):
-    training = classifier("cuda")
+def test_a_step_that_does_not_fit_changes_nothing(gpu):
+    training = classifier(gpu)
     training.losses(2)
-    x, y = gradcore.ones(50_000, 4, device="cuda"), gradcore.zeros(50_000, dtype=gradcore.int64, device="cuda")
-    before, limits.memory = training.model.weight.tolist(), limits.used + (1 << 16)
-    with pytest.raises(gradcore.OutOfMemoryError, match="smaller batch"):
-        training.step(x, y)
-    assert training.model.weight.tolist() == before
-    assert np.isfinite(training.losses(2)).all()
+    x, y = gradcore.ones(50_000, 4, device=gpu), gradcore.zeros(50_000, dtype=gradcore.int64, device=gpu)
+    before = training.model.weight.tolist()
+    with machines.room_for(1 << 16, gpu), gradcore.Arena(512, device=gpu).scope():
+        with pytest.raises(gradcore.OutOfMemoryError, match="smaller batch"):
+            training.step(x, y)
+        assert training.model.weight.tolist() == before
+        assert np.isfinite(training.losses(2)).all()
 
 
-def test_dropped_steps_give_their_memory_back(shimmed):
+def test_dropped_steps_give_their_memory_back(gpu):
     def used_after(models):
         for _ in range(models):
-            classifier("cuda").losses(3)
-        gc.collect()
-        return limits.used
+            classifier(gpu).losses(3)
+        return machines.used_bytes(gpu)
 
     # A program keeps the graphs of a few placings of its state.
     assert used_after(5) == used_after(5)
-    assert len(shim.sources) == 1
 
 
-def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx(shimmed):
-    nvrtc, asked = shimmed.cuda.nvrtc, []
-    nvrtc.compileProgram, nvrtc.getPTX = lambda program, options: asked.append(options[0]), lambda program: b"PTX"
-    assert [toolchain.translate(nvrtc, "code", capability) for capability in (90, 120)] == [b"code", b"PTX"]
-    assert asked == ["--gpu-architecture=sm_90", "--gpu-architecture=compute_90"]
+ROWS = np.random.default_rng(0).normal(size=(4000, 400)).astype("float32")
+
+
+def fitted_weights(device):
+    gradcore.manual_seed(0)
+    model = nn.Linear(400, 2).to(device)
+    trainer = Trainer(model, device=device, epochs=2, batch_size=200, compile=device != "cpu", seed=0)
+    trainer.fit(ROWS, (ROWS[:, 0] > 0).astype("int64"), validation=0.1)
+    return model.weight.detach().numpy()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("room", [1 << 30, 4 << 20], ids=["fits", "too large"])
-def test_a_trainer_fits_rows_whether_or_not_the_gpu_has_room_for_them(shimmed, room):
-    x = np.random.default_rng(0).normal(size=(4000, 400)).astype("float32")
+def test_a_trainer_fits_rows_whether_or_not_the_gpu_has_room_for_them(gpu, room):
+    classifier(gpu).losses(1)  # cuBLAS takes its workspace.
+    with machines.room_for(room, gpu):
+        np.testing.assert_allclose(fitted_weights(gpu), fitted_weights("cpu"), atol=1e-5)
 
-    def weights(device):
-        gradcore.manual_seed(0)
-        model = nn.Linear(400, 2).to(device)
-        trainer = Trainer(model, device=device, epochs=2, batch_size=200, compile=device != "cpu", seed=0)
-        trainer.fit(x, (x[:, 0] > 0).astype("int64"), validation=0.1)
-        return model.weight.detach().numpy()
 
-    limits.memory = limits.used + room
-    np.testing.assert_allclose(weights("cuda:1"), weights("cpu"), atol=1e-5)
-    assert counts["graphs"] >= 35
-    limits.pinned, limits.memory = 0, limits.used + (4 << 20)
-    with pytest.raises(gradcore.OutOfMemoryError, match="nor in pinned memory"):
-        weights("cuda:1")
+def test_rows_that_fit_nowhere_are_a_clear_error(log, gpu, monkeypatch):
+    monkeypatch.setitem(machine.capacity, EVERY_DEVICE, machine.used(EVERY_DEVICE) + (1 << 20))
+    with machines.room_for(4 << 20, gpu), pytest.raises(gradcore.OutOfMemoryError, match="nor in pinned memory"):
+        fitted_weights(gpu)
+
+
+def test_kernels_read_pinned_rows(gpu, monkeypatch):
+    backend, rows = backend_for(gpu), np.arange(6000, dtype="float32").reshape(1000, 6)
+    monkeypatch.setattr(backend, "has_room", lambda nbytes: False)
+    held, index = gradcore.asarray(backend.hold(rows)), gradcore.tensor([999, 0, 5], device=gpu)
+    np.testing.assert_array_equal(held.numpy(), rows)
+    for gather in (held.__getitem__, gradcore.compile(lambda index: held[index])):
+        np.testing.assert_array_equal(gather(index).numpy(), rows[[999, 0, 5]])

@@ -5,7 +5,6 @@ It saves what it saw as FOLDER/RANK, for the tests to judge. A launch is slow, s
 
 import sys
 import warnings
-from contextlib import contextmanager
 from pathlib import Path
 
 import gradcore
@@ -13,6 +12,7 @@ from gradcore import distributed, nn, optim
 from gradcore.distributed import DataParallel, buckets
 from gradcore.training import Trainer
 from gradcore.utils.data import DataLoader
+from tests.cuda import mock
 from tests.distributed import habits
 from tests.distributed.training import PLANS, Training
 
@@ -149,26 +149,13 @@ def values(world, device, folder):
     }
 
 
-@contextmanager
-def machine(target):
-    """The kind of device, with any stand-in in place."""
-    if target in ("cpu", "cuda"):
-        yield target
-        return
-    from tests import devices
-    from tests.distributed import nccl_standin
-
-    with devices.opened(target):
-        sys.modules["cupy.cuda.nccl"] = nccl_standin
-        yield "cuda"
-
-
-def main(folder, target, *parts):
+def main(folder, kind, *parts):
     warnings.simplefilter("error", gradcore.GradcoreWarning)
+    if kind == "cuda" and mock.WANTED:
+        mock.install()
     world = distributed.init()
-    with machine(target) as kind:
-        seen = {part: globals()[part](world, world.device(kind), Path(folder)) for part in parts}
-        gradcore.save(seen, Path(folder, str(world.rank)))
+    seen = {part: globals()[part](world, world.device(kind), Path(folder)) for part in parts}
+    gradcore.save(seen, Path(folder, str(world.rank)))
 
 
 if __name__ == "__main__":

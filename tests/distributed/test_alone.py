@@ -7,7 +7,6 @@ import pytest
 import gradcore
 from gradcore import distributed, nn, optim
 from gradcore.distributed import DataParallel, World
-from tests.cuda import standin
 from tests.distributed.training import PLANS, Training, assert_same
 
 
@@ -47,10 +46,9 @@ def test_shares_cover_the_rows_in_order_and_evenly(size, least):
         assert count < least or len(lengths) == min(size, count // least)
 
 
-def test_a_rank_takes_the_gpu_of_its_local_rank():
-    with standin.installed():
-        assert [placed(rank, 4, rank % 2).device("cuda").index for rank in range(4)] == [0, 1, 0, 1]
-        assert placed(1, 2, 1).device("cuda:0").index == 0
+def test_a_rank_takes_the_gpu_of_its_local_rank(log):
+    assert [placed(rank, 4, rank % 2).device("cuda").index for rank in range(4)] == [0, 1, 0, 1]
+    assert placed(1, 2, 1).device("cuda:0").index == 0
     assert placed(1, 2, 1).device("cpu") == gradcore.device("cpu")
 
 

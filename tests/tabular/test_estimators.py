@@ -10,7 +10,6 @@ import pytest
 
 import gradcore
 from tests import needs
-from tests.cuda import standin
 
 needs.module("sklearn")
 
@@ -101,20 +100,19 @@ def test_a_parallel_search_over_a_pipeline_equals_a_serial_one():
 
 
 @pytest.mark.parametrize(("kind", "y"), [(MLPRegressor, Y), (MLPClassifier, X[:, 0] > 0)], ids=["amounts", "classes"])
-def test_cupy_in_gives_cupy_out(kind, y):
+def test_cupy_in_gives_cupy_out(cupy, kind, y):
     expected = small(kind, max_iter=3).fit(X, y, np.arange(120.0))
-    with standin.installed() as cupy:
-        inputs, targets, weights = map(cupy.asarray, (X, y, np.arange(120.0)))
-        model = small(kind, max_iter=3).fit(inputs, targets, weights)
-        assert next(model.network_.parameters()).device.type == "cuda"
-        for method in ("predict", "predict_proba")[: 1 + (kind is MLPClassifier)]:
-            found = getattr(model, method)(inputs)
-            assert isinstance(found, cupy.ndarray)
-            np.testing.assert_allclose(found.get(), getattr(expected, method)(X), rtol=1e-4, atol=1e-6)
-        assert isinstance(model.predict(X), np.ndarray)
-        assert model.score(inputs, targets) == pytest.approx(expected.score(X, y), abs=1e-4)
-        stored = pickle.dumps(model)
-        np.testing.assert_array_equal(pickle.loads(stored).predict(X), model.predict(X))
+    inputs, targets, weights = map(cupy.asarray, (X, y, np.arange(120.0)))
+    model = small(kind, max_iter=3).fit(inputs, targets, weights)
+    assert next(model.network_.parameters()).device.type == "cuda"
+    for method in ("predict", "predict_proba")[: 1 + (kind is MLPClassifier)]:
+        found = getattr(model, method)(inputs)
+        assert isinstance(found, cupy.ndarray)
+        np.testing.assert_allclose(found.get(), getattr(expected, method)(X), rtol=1e-4, atol=1e-6)
+    assert isinstance(model.predict(X), np.ndarray)
+    assert model.score(inputs, targets) == pytest.approx(expected.score(X, y), abs=1e-4)
+    stored = pickle.dumps(model)
+    np.testing.assert_array_equal(pickle.loads(stored).predict(X), model.predict(X))
 
 
 def test_reordered_names_are_refused():

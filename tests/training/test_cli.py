@@ -13,7 +13,7 @@ from gradcore.cli import output
 from gradcore.cli.commands import app
 from gradcore.training.report import progress_bar, write_columns
 from gradcore.training.settings import DataOptions, TrainingRecipe
-from tests.cuda import standin
+from tests.cuda import machines
 from tests.training.commands import contents, records, report, run, write_table
 
 pytestmark = pytest.mark.usefixtures("table", "eagerly", "no_pictures")
@@ -134,15 +134,17 @@ def test_damaged_weights_never_predict():
 
 
 def test_cuda_says_what_is_missing_and_only_auto_falls_back():
-    with standin.as_cupy(None):
+    with machines.importing(None):
         assert "needs CuPy, which is not installed. Run pip install" in run(f"{TRAIN} --device cuda", 2).stderr
         assert report(f"{TRAIN} --device auto")["device"] == "cpu"
         assert "needs CuPy" in report("info")["cuda"]
-    with standin.installed({"cuda.runtime.getDeviceCount": lambda: 0}):
+    with machines.importing(machines.cupy_without_gpus()):
         assert "finds no GPU" in run("predict runs/t t.csv --device cuda", 2).stderr
-    with standin.installed():
-        assert "no cuda:2" in run(f"{TRAIN} --device cuda:2", 2).stderr
-        on_gpu = report(f"{TRAIN} --device auto")
+
+
+def test_auto_takes_a_gpu_if_there_is_one(gpu):
+    assert "no cuda:99" in run(f"{TRAIN} --device cuda:99", 2).stderr
+    on_gpu = report(f"{TRAIN} --device auto")
     assert on_gpu["device"] == "cuda:0"
     assert len(records(run(["predict", on_gpu["run"], "t.csv"]).stdout)) == 61
 

@@ -12,7 +12,6 @@ import gradcore
 from gradcore import nn, optim
 from gradcore.training import Trainer, fitting
 from gradcore.training.step import Stepper
-from tests import devices
 from tests.training.commands import contents
 
 X = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
@@ -25,7 +24,8 @@ def _one_step_at_a_time(monkeypatch, no_pictures):
 
 
 def fit(out, *, x=X, width=6, optimizer=optim.AdamW, lr=0.02, resume=False, overwrite=False, **options):
-    model = nn.Sequential(nn.Linear(4, width), nn.BatchNorm1d(width), nn.Dropout(0.3), nn.Linear(width, 1))
+    # Batch norm would leave a bias only rounding errors for gradients, which Adam magnifies differently on each device.
+    model = nn.Sequential(nn.Linear(4, width, bias=False), nn.BatchNorm1d(width), nn.Dropout(0.3), nn.Linear(width, 1))
     model.to(options.pop("device", "cpu"))
     options = {"epochs": 3, "batch_size": 5, "schedule": "cosine"} | options
     trainer = Trainer(model, None, optimizer(model.parameters(), lr=lr), **options)
@@ -96,12 +96,11 @@ def test_a_run_keeps_its_blas_threads(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("first", "second"), [("cpu", "cuda"), ("cuda", "cpu")])
-def test_a_run_moves_between_devices_with_a_notice(tmp_path, first, second):
+def test_a_run_moves_between_devices_with_a_notice(gpu, tmp_path, first, second):
     whole, _ = fit(None)
-    with devices.opened("standin"):
-        interrupted(tmp_path, 8, device=first)
-        with pytest.warns(gradcore.GradcoreWarning, match=f"change of device {first}.* to {second}"):
-            history, _ = fit(tmp_path, resume=True, device=second)
+    interrupted(tmp_path, 8, device=first)
+    with pytest.warns(gradcore.GradcoreWarning, match=f"change of device {first}.* to {second}"):
+        history, _ = fit(tmp_path, resume=True, device=second)
     assert history[-1] == pytest.approx(whole[-1], rel=1e-4)
 
 
