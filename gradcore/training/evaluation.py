@@ -109,6 +109,7 @@ Metrics: TypeAlias = Callable[[HostArray, HostArray], Mapping[str, float]]
 class Scorer:
     def __init__(self, predict: Predictor, objective: Objective, examples: Examples, scores: Metrics | None) -> None:
         self.predict, self._objective, self._examples, self._scores = predict, objective, examples, scores
+        self._total = Compilable(objective.total, objective.is_worth_compiling)
 
     @np.errstate(all="ignore")
     def __call__(self) -> dict[str, float]:
@@ -117,7 +118,7 @@ class Scorer:
         with evaluating(objective.loss), changed(context, grad_enabled=False):
             predicted = tensor(outputs, device=examples.targets.device)
             weights = asarray(shares, device=predicted.device, dtype=predicted.dtype)
-            loss = objective.total(predicted, clone(examples.targets), weights).item()
+            loss = self._total.run(predicted, clone(examples.targets), weights).item()
         if self._scores is not None:
             if not isinstance(own := self._scores(outputs, examples.values), Mapping):
                 raise DTypeError(f'metrics must return a dict of scores, such as {{"recall": 0.9}}, not {own!r}.')

@@ -22,6 +22,7 @@ from gradcore.data.gather import selected
 from gradcore.nn.tree import unwrapped
 from gradcore.ops import asarray, clone, ones
 from gradcore.training import metrics
+from gradcore.training.compiling import Compilable
 from gradcore.training.examples import Examples, placed, row_weights
 from gradcore.training.state import evaluating
 
@@ -103,8 +104,12 @@ class Objective:
             )
         targets = self._fitted(targets)
         rows = min(len(outputs), len(targets))
+        #: Whether the loss alone is compiled sooner than the kernels of all its primitives are.
+        self.is_worth_compiling = outputs._backend.compiles_primitives and is_built_in(loss)
         with self._on_trial():
-            shape = self._loss(clone(outputs[:rows]), clone(targets[:rows])).shape
+            shape = (
+                Compilable(self._loss, self.is_worth_compiling).run(clone(outputs[:rows]), clone(targets[:rows])).shape
+            )
             #: False for a function that takes the mean itself, so that no row can be weighted or masked.
             self.by_row = shape[:1] == (rows,)
             if not self.by_row and np.prod(shape) != 1:
