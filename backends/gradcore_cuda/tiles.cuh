@@ -15,17 +15,18 @@ template <typename T, int side, int64 extent, int64 depth, bool along_depth, int
 
     static INLINE int shelf(int k) { return k % 4 * 4 + k / 4; }
     static INLINE bool takes_part(int round) { return LOADS % THREADS == 0 || round * THREADS + threadIdx.x < LOADS; }
-    static INLINE int within(int) { return threadIdx.x % LINE * width; }
+    static INLINE int within() { return threadIdx.x % LINE * width; }
     static INLINE int between(int round) { return threadIdx.x / LINE + round * (THREADS / LINE); }
-    static INLINE int depth_of(int round) { return along_depth ? within(round) : between(round); }
-    static INLINE int place_of(int round) { return along_depth ? between(round) : within(round); }
+    static INLINE int depth_of(int round) { return along_depth ? within() : between(round); }
+    static INLINE int place_of(int round) { return along_depth ? between(round) : within(); }
 
     template <typename Offset> INLINE void fetch(const T *operand, Offset offset, Index first, Index first_depth) {
 #pragma unroll
         for (int round = 0; round < ROUNDS; round++) {
             const Index place = first + place_of(round), k = first_depth + depth_of(round);
             held[round] = {};
-            if (takes_part(round) && place < extent && k < depth) held[round] = *(const Load *)(operand + offset(place, k));
+            if (takes_part(round) && place < extent && k < depth)
+                held[round] = *(const Load *)(operand + offset(place, k));
         }
     }
 
@@ -35,7 +36,8 @@ template <typename T, int side, int64 extent, int64 depth, bool along_depth, int
             if (!takes_part(round)) continue;
             if constexpr (along_depth) {
 #pragma unroll
-                for (int n = 0; n < width; n++) shelves[shelf(depth_of(round) + n)][place_of(round)] = held[round].at[n];
+                for (int n = 0; n < width; n++)
+                    shelves[shelf(depth_of(round) + n)][place_of(round)] = held[round].at[n];
             } else *(Load *)&shelves[shelf(depth_of(round))][place_of(round)] = held[round];
         }
     }
@@ -49,9 +51,10 @@ INLINE void add_products(Totals<T> &totals, const T *a, const T *b, int g, int t
 #pragma unroll 4
     for (int k = 0; k < SLAB; k++) {
         const Pack<T> left = *(const Pack<T> *)(a + k * a_line + 4 * g);
-        const Pack<T> right[] = {*(const Pack<T> *)(b + k * b_line + 8 * t), *(const Pack<T> *)(b + k * b_line + 8 * t + 4)};
+        const Pack<T> *const pair = (const Pack<T> *)(b + k * b_line + 8 * t), right[] = {pair[0], pair[1]};
 #pragma unroll
-        for (int n = 0; n < 32; n++) totals[n / 8][n % 8] = fma(left.at[n / 8], right[n % 8 / 4].at[n % 4], totals[n / 8][n % 8]);
+        for (int n = 0; n < 32; n++)
+            totals[n / 8][n % 8] = fma(left.at[n / 8], right[n % 8 / 4].at[n % 4], totals[n / 8][n % 8]);
     }
 }
 
@@ -75,7 +78,9 @@ INLINE void add_products_in_tf32(Totals<float32> &totals, const float32 *a, cons
 #pragma unroll
         for (int n = 0; n < 8; n++) {
             const int row = n / 4 * 2, j = n % 4;
-            asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+            asm volatile(
+                "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+                "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                 : "+f"(totals[row][j]), "+f"(totals[row][4 + j]), "+f"(totals[row + 1][j]), "+f"(totals[row + 1][4 + j])
                 : "r"(left[0].at[row]), "r"(left[0].at[row + 1]), "r"(left[1].at[row]), "r"(left[1].at[row + 1]),
                   "r"(right[0].at[j]), "r"(right[1].at[j]));
@@ -85,12 +90,16 @@ INLINE void add_products_in_tf32(Totals<float32> &totals, const float32 *a, cons
 #endif
 
 // The block's tile starts at (`top`, `left`), and its share of the depth runs from `start` to `stop`.
-// `c` is row-major, and takes `width` neighbours in a store. `a_offset(row, k)` and `b_offset(column, k)` find elements.
-template <typename A, typename B, int64 rows, int64 columns, int width, typename T, typename Index, typename AOffset, typename BOffset>
-INLINE void multiply_tile(const T *a, AOffset a_offset, const T *b, BOffset b_offset, T *c, Index top, Index left, Index start, Index stop, bool tf32) {
+// `c` is row-major, and takes `width` neighbours in a store.
+// `a_offset(row, k)` and `b_offset(column, k)` find elements.
+template <typename A, typename B, int64 rows, int64 columns, int width, typename T, typename Index,
+          typename AOffset, typename BOffset>
+INLINE void multiply_tile(const T *a, AOffset a_offset, const T *b, BOffset b_offset, T *c,
+                          Index top, Index left, Index start, Index stop, bool tf32) {
     __shared__ alignas(16) typename A::Shelves a_shelves;
     __shared__ alignas(16) typename B::Shelves b_shelves;
-    constexpr int a_line = sizeof a_shelves[0] / sizeof(T), b_line = sizeof b_shelves[0] / sizeof(T), across = b_line / WARP;
+    constexpr int a_line = sizeof a_shelves[0] / sizeof(T), b_line = sizeof b_shelves[0] / sizeof(T);
+    constexpr int across = b_line / WARP;
     const int warp = threadIdx.x / WARP, g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
     const int down = warp / across * WARP, along = warp % across * WARP;
     Totals<T> totals = {};

@@ -13,7 +13,7 @@ from gradcore import nn
 from gradcore.core.devices import backend_for
 from gradcore.core.op import Op
 from gradcore.nn import functional as F
-from gradcore_cuda import loops, products
+from gradcore_cuda import loops, products, tiles
 from tests.cases import all_cases, batches, results_together
 from tests.compiler import test_random_graphs as graphs
 from tests.cuda import machines
@@ -28,14 +28,15 @@ def whole_numbers(*shape, dtype="float32"):
 
 
 def agreeing_source(function, arrays, device, *, as_state=False):
-    """Hold a compiled function to eager NumPy, with its buffers apart and then as planned, and give its source."""
+    """Hold a compiled function to eager NumPy: with its buffers apart, as planned, and as a graph. Gives its source."""
     expected = [x.numpy() for x in function(*map(gradcore.tensor, arrays))]
-    for surroundings in (machines.buffers_apart(device), nullcontext()):
+    for surroundings, calls in [(machines.buffers_apart(device), 1), (nullcontext(), 2)]:
         with surroundings:
             tensors, step = [gradcore.tensor(array, device=device) for array in arrays], gradcore.compile(function)
-            results = step(*([nn.Parameter(x, requires_grad=False) for x in tensors] if as_state else tensors))
-            for number, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
-                np.testing.assert_array_equal(ours.detach().numpy(), theirs, strict=True, err_msg=f"result {number}")
+            arguments = [nn.Parameter(x, requires_grad=False) for x in tensors] if as_state else tensors
+            for results in [step(*arguments) for _ in range(calls)]:
+                for n, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
+                    np.testing.assert_array_equal(ours.detach().numpy(), theirs, strict=True, err_msg=f"result {n}")
     return step.source("cuda")
 
 
@@ -176,6 +177,8 @@ CONVOLUTIONS = {
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_convolution_with_no_im2col(gpu, monkeypatch, name, dtype):
     monkeypatch.setattr(products, "LARGEST_UNFOLDING", 0)
+    if (name, dtype) == ("one axis", "float64"):  # Really to need these would take over 16 GiB.
+        monkeypatch.setattr(tiles, "index_types", lambda layouts: ("int64", "int64"))
     shape, filters, is_channels_last, options = CONVOLUTIONS[name]
 
     def function(x, weight):

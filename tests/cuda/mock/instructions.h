@@ -16,7 +16,8 @@ inline std::map<string, Handler> handlers;
 
 template <typename T> constexpr bool is_float = std::is_floating_point_v<T>;
 template <typename T> constexpr u32 BITS = 8 * sizeof(T);
-template <typename T> const string TYPE = (is_float<T> ? ".f" : std::is_signed_v<T> ? ".s" : ".u") + std::to_string(BITS<T>);
+template <typename T>
+const string TYPE = (is_float<T> ? ".f" : std::is_signed_v<T> ? ".s" : ".u") + std::to_string(BITS<T>);
 template <typename T> const string UNTYPED = ".b" + std::to_string(BITS<T>);
 
 template <typename T> [[gnu::always_inline]] inline T from_bits(u64 bits, s32 flags) {
@@ -60,7 +61,8 @@ enum Relation { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
 template <typename T> void define_for_any_number() {
     handlers["setp" + TYPE<T>] = HANDLER {
         if (it.count != 3) throw Fault{"a form of the instruction that the mock does not know"};
-        u64 *const result = warp[it.operands[0]], *const left = warp[it.operands[1]], *const right = warp[it.operands[2]];
+        u64 *const result = warp[it.operands[0]];
+        const u64 *const left = warp[it.operands[1]], *const right = warp[it.operands[2]];
         for (u32 lane : lanes) {
             const T a = from_bits<T>(left[lane], it.flags), b = from_bits<T>(right[lane], it.flags);
             result[lane] = bool(it.number & (a < b ? LESS : a == b ? EQUAL : a > b ? GREATER : UNORDERED));
@@ -187,7 +189,8 @@ template <typename T, typename F> void define_carrying(const string &name, F) {
     handlers["carry." + name + TYPE<T>] = handlers["carry." + name + TYPE<std::make_signed_t<T>>] = HANDLER {
         const s32 last = it.count - 1;
         for (u32 lane : lanes) {
-            const u128 total = F{}(T(OPERAND(1)), T(OPERAND(2)), T(OPERAND(3)), it.number & CARRY_IN ? OPERAND(last) : 0);
+            const u64 carry = it.number & CARRY_IN ? OPERAND(last) : 0;
+            const u128 total = F{}(T(OPERAND(1)), T(OPERAND(2)), T(OPERAND(3)), carry);
             OPERAND(0) = T(total);
             if (it.number & CARRY_OUT) OPERAND(last) = u64(total >> BITS<T>) & 1;
         }
@@ -238,7 +241,8 @@ template <typename T, typename Bits> void define_float() {
 
 // The sum of `c` and the products of a's `parts` parts with b's bytes from `first` on.
 template <typename A, typename B, int parts, int first> void define_dot(const string &name) {
-    define(name + (std::is_signed_v<A> ? ".s32" : ".u32") + (std::is_signed_v<B> ? ".s32" : ".u32"), [](u32 a, u32 b, u32 c) {
+    const string types[] = {".u32", ".s32"};
+    define(name + types[std::is_signed_v<A>] + types[std::is_signed_v<B>], [](u32 a, u32 b, u32 c) {
         for (int n = 0; n < parts; n++) c += A(a >> n * BITS<A>) * B(b >> 8 * (first + n));
         return c;
     });
@@ -258,8 +262,12 @@ inline void define_oddments() {
     define("xor.pred", [](bool a, bool b) { return a != b; });
     define("shf.l.wrap.b32", [](u32 low, u32 high, u32 by) -> u32 { return (u64(high) << 32 | low) << by % 32 >> 32; });
     define("shf.r.wrap.b32", [](u32 low, u32 high, u32 by) -> u32 { return (u64(high) << 32 | low) >> by % 32; });
-    define("shf.l.clamp.b32", [](u32 low, u32 high, u32 by) -> u32 { return (u64(high) << 32 | low) << std::min(by, 32u) >> 32; });
-    define("shf.r.clamp.b32", [](u32 low, u32 high, u32 by) -> u32 { return (u64(high) << 32 | low) >> std::min(by, 32u); });
+    define("shf.l.clamp.b32", [](u32 low, u32 high, u32 by) -> u32 {
+        return (u64(high) << 32 | low) << std::min(by, 32u) >> 32;
+    });
+    define("shf.r.clamp.b32", [](u32 low, u32 high, u32 by) -> u32 {
+        return (u64(high) << 32 | low) >> std::min(by, 32u);
+    });
     define("prmt.b32", [](u32 low, u32 high, u32 choices) {
         u32 result = 0;
         for (int n = 0; n < 4; n++, choices >>= 4) {
@@ -269,7 +277,9 @@ inline void define_oddments() {
         return result;
     });
     // To the nearest of 10 bits of mantissa, with ties away from zero.
-    define("cvt.rna.tf32.f32", [](u32 a) -> u32 { return (a & 0x7F800000) == 0x7F800000 ? a : (a + 0x1000) & 0xFFFFE000; });
+    define("cvt.rna.tf32.f32", [](u32 a) -> u32 {
+        return (a & 0x7F800000) == 0x7F800000 ? a : (a + 0x1000) & 0xFFFFE000;
+    });
     define("isspacep", [](u64 address, u64 space) { return address >> SPACE_SHIFT == space; });
     define_dots<u8>(), define_dots<s8>();
     define_transfers<u8>(".b8"), define_transfers<u8>(".u8"), define_transfers<s8>(".s8");

@@ -54,8 +54,8 @@ def refuse(status: Status) -> NoReturn:
 class Log:
     """What tests can see."""
 
-    #: "uploads", "downloads", "waits", "kernels", "products", "sorts", "collectives", "captures" and "graphs".
-    #: Work inside a graph counts only as the graph.
+    #: "uploads", "downloads", "copies", "fills", "waits", "kernels", "products", "collectives", "captures", "graphs"
+    #: and "compilations". Work inside a graph counts only as the graph.
     counts: Counter[str] = field(default_factory=Counter)
     #: Each kernel launched or captured, with its number of blocks.
     launches: list[tuple[str, int]] = field(default_factory=list)

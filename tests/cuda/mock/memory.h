@@ -91,8 +91,8 @@ class SharedMemory {
     void note(u64 offset, u64 size, bool writes, const Visit &now) {
         for (u64 word = offset; word < offset + size; word += 4) {
             History &past = histories[word];
-            if (past.write.races_with(now) || (writes && (past.first_read.races_with(now) || past.last_read.races_with(now))))
-                throw Fault{"a race in shared memory"};
+            const bool spoils_a_read = writes && (past.first_read.races_with(now) || past.last_read.races_with(now));
+            if (spoils_a_read || past.write.races_with(now)) throw Fault{"a race in shared memory"};
             if (!writes && past.first_read.block_epoch != now.block_epoch) past.first_read = now;
             (writes ? past.write : past.last_read) = now;
         }

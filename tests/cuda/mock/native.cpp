@@ -53,7 +53,8 @@ extern "C" const char *run_grid(const Launch *launch, s64 *where) {
     std::vector<u8> locals(warps.size() * WARP * launch->local_bytes, 0xFF);
     registers.resize(std::max(registers.size(), warps.size() * WARP * launch->registers));
     for (u32 n = 0; n < warps.size(); n++) {
-        warps[n] = {launch, (Register *)registers.data() + n * launch->registers, locals.data() + n * WARP * launch->local_bytes, n * WARP};
+        Register *const own = (Register *)registers.data() + n * launch->registers;
+        warps[n] = {launch, own, locals.data() + n * WARP * launch->local_bytes, n * WARP};
         set_up(warps[n]);
     }
     Warp *warp = warps.data();
@@ -110,7 +111,9 @@ static intptr_t call(const Replacement &replacement, std::array<intptr_t, 12> wo
 }
 
 // All parameters are integers or pointers, so one that takes a dozen words can stand for any of them.
-template <size_t slot, typename... Words> static intptr_t trampoline(Words... words) { return call(replacements[slot], {words...}); }
+template <size_t slot, typename... Words> static intptr_t trampoline(Words... words) {
+    return call(replacements[slot], {words...});
+}
 
 template <size_t... slots> static void *trampoline_at(size_t slot, std::index_sequence<slots...>) {
     using W = intptr_t;

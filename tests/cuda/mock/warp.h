@@ -95,10 +95,12 @@ struct Warp {
         if (address & (size - 1)) throw Fault{"a misaligned address"};
         if (space == GLOBAL && allocations.allow(address, size, launch->device)) return (u8 *)address;
         if (space == LOCAL && address < launch->local_bytes) return locals + lane * launch->local_bytes + address;
-        if (space == PARAMETER && address < launch->parameter_bytes && access == READ) return launch->parameters + address;
+        if (space == PARAMETER && address < launch->parameter_bytes && access == READ)
+            return launch->parameters + address;
         if (space != SHARED) throw Fault{"an access outside any live allocation of this device"};
         u8 *const place = shared.at(u32(address), size);
-        if (access != ATOMIC) shared.note(u32(address), size, access == WRITE, {first_thread + lane, block_epoch, epoch});
+        if (access != ATOMIC)
+            shared.note(u32(address), size, access == WRITE, {first_thread + lane, block_epoch, epoch});
         return place;
     }
 
