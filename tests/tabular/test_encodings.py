@@ -67,7 +67,9 @@ def test_months_in_a_code_page_are_asked_about(read):
 
 @pytest.mark.parametrize(("encoding", "words"), [("utf-16", ["Тула", "Львов"]), ("cp932", ["ポ表", "ソ"])])
 def test_a_letters_bytes_are_not_taken_for_marks(read, encoding, words):
-    data = read.train(with_column(*words, name="ポ" if encoding == "cp932" else "a", sep="\t").encode(encoding), encoding=encoding)
+    data = read.train(
+        with_column(*words, name="ポ" if encoding == "cp932" else "a", sep="\t").encode(encoding), encoding=encoding
+    )
     assert set(data.problem.encoder.features[-1].levels) == set(words)
 
 

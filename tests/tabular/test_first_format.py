@@ -1,7 +1,7 @@
 """Runs of format 1 learned from files as that version read them, and must go on reading them so.
 
-The table has a code page that was guessed, NA beside blanks, times with and without a zone, short years, and points that
-could separate thousands. The images have 12 bits, or are light shapes on nothing.
+The table has a code page that was guessed, NA beside blanks, times with and without a zone, short years, and points
+that could separate thousands. The images have 12 bits, or are light shapes on nothing.
 """
 
 import io

@@ -65,6 +65,9 @@ SUMMARIES = {
     "averages of groups": text(with_subtotals("{} Average", "mean", grand="Grand Average")),
     "a total at the top": text(pd.concat([SALES[:0], summed(SALES, region="Alles"), SALES])),
     "statistics that name a column": text(SALES, statistics("Average units", "Median (all shops)")),
+    "a count above the statistics": text(
+        SALES, pd.concat([SALES[:1].assign(shop="", item="", region="N"), statistics("Mean:")])
+    ),
     "statistics apart": text(SALES, statistics("Average", "Median", "Std. Dev.", "Min", "Max")),
     "statistics close by": text(pd.concat([SALES, statistics("Mittelwert", "Median", "SD", "Min", "Max")])),
     "statistics at the top": text(statistics("Mean", "Median", "Std dev", "Min", "Max"), SALES),
@@ -135,6 +138,10 @@ class TestHeaders:
             np.testing.assert_array_equal(
                 read.predict(clean, header + self.ROWS).inputs, read.predict(clean, flat).inputs
             )
+
+    def test_a_name_in_three_rows(self, read):
+        data = read.train("key,Pay,,,,y\n,May,,June,,\n,in,out,in,out,\n" + self.ROWS)
+        assert kinds(data).keys() == {"Pay May in", "Pay May out", "Pay June in", "Pay June out"}
 
     def test_a_group_is_not_one_column(self, read):
         with pytest.raises(DataError, match="Name one: 'Pay gross', 'Pay net'"):

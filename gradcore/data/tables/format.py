@@ -33,7 +33,7 @@ class Format:
         if self.dates not in (None, *ORDERS):
             raise ArgumentError(f"--dates is day-first, month-first or year-first, not {self.dates!r}.")
         try:
-            "a".encode(self.encoding or "utf-8")
+            "a".encode(self.encoding or "utf-8", "backslashreplace")
         except (LookupError, ValueError):
             raise ArgumentError(f"--encoding takes names such as utf-8 or cp1252, not {self.encoding!r}.") from None
         if self.time_zone is not None and zone_named(self.time_zone) is None:

@@ -128,10 +128,14 @@ class Header:
                 names, others, first = joined, _parts(above.cells, names), first - 1
             else:
                 others = [(name,) for name in joined[: len(names)]]
-        while end < min(first + _MOST_HEADING_ROWS, len(top)) and _divides(names, top[end:]):
-            parts = _parts(names, top[end].cells)
-            others = [(*old, *new) for old, new in zip_longest(others, parts, fillvalue=())]
-            names, end = _joined(names, top[end].cells), end + 1
+        while end < min(first + _MOST_HEADING_ROWS, len(top)):
+            row, below = top[end], top[end + 1 :]
+            if below and _groups(row.cells, below[0].cells) and _is_heading(below, []):
+                row = Row(row.number, _spread(row.cells, below[0].cells))  # It has groups of its own.
+            if not _divides(names, [row, *below]):
+                break
+            others = [(*old, *new) for old, new in zip_longest(others, _parts(names, row.cells), fillvalue=())]
+            names, end = _joined(names, row.cells), end + 1
         return names, others, first, end
 
 

@@ -32,7 +32,9 @@ _STATISTIC = (
 #: Also names and codes.
 _DOUBTFUL = r"min|max|lowest|highest|count|anzahl|sd|range|mode|all"
 _LABEL = re.compile(rf"(?<![a-zà-ÿа-я])(?:(?P<total>{_TOTAL})|{_STATISTIC}|(?P<doubtful>{_DOUBTFUL}))(?![a-zà-ÿа-я])")
-_FILLER = re.compile(r"\b(?:of|for|all|overall|general|général|geral|generale|complessivo|genel|общий|de|für)\b|\(.*\)|[\W_]")
+_FILLER = re.compile(
+    r"\b(?:of|for|all|overall|general|général|geral|generale|complessivo|genel|общий|de|für)\b|\(.*\)|[\W_]"
+)
 #: The columns whose sums are checked, and the most rows in a group and in a footer.
 _COLUMNS, _GROUP_ROWS, _FOOTER_ROWS = 8, 1 << 16, 15
 #: The digits that must agree before a row is taken for a sum. A label counts as all, and an odd look as half.
@@ -100,6 +102,7 @@ class _Looks:
     def with_neighbours(self, found: HostArray) -> HostArray:
         """Min and Max stand next to other statistics, and so do those whose labels are in a language not listed."""
         kin = (self.labelled & (self.words == 0)) | (self.misplaced & (self.words == 1))
+        kin |= self.footer & self.singular & (self.words == 1) & ~self.trusted
         for _ in range(_FOOTER_ROWS if found.any() else 0):
             found = found | (kin & _beside(found))
         return np.asarray(found | (np.logical_or.accumulate(found & self.footer) & (self.words <= 1) & ~self.trusted))
@@ -135,7 +138,7 @@ def _labels(column: Column, known: set[str], names: set[str]) -> _Labels:
         *_, label = _LABEL.finditer(text)
         rest = _FILLER.sub("", fold(text[: label.start()] + text[label.end() :]))
         # A column's name only says what is summed up, as in `Average price`.
-        alone = not _FILLER.sub("", _LABEL.sub("", text)) or rest in names
+        alone = not _FILLER.sub("", _LABEL.sub("", text)) or rest in names or text.endswith(":")
         if (alone or rest in levels) and level_key(text) not in known:
             kinds[:, place] = True, bool(label["total"]), not alone, bool(label["doubtful"])
     return _Labels(*(kinds[:, column.codes] if labelled else np.zeros((4, len(column.codes)), bool)))

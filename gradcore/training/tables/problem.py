@@ -97,7 +97,7 @@ class TableProblem(Problem):
     def _words(self) -> dict[str, Sequence[str]]:
         """Each column's name, with its levels or classes."""
         classes = {label.name: label.classes for label in self.labels}
-        return {name: () for name in self.names} | self.encoder.levels | classes
+        return dict.fromkeys(self.names, ()) | self.encoder.levels | classes
 
     def _encoded(self, values: HostArray) -> HostArray:
         if self.quantities:
