@@ -43,7 +43,7 @@ def scores(values: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:{',.0f' if 1e4 <= value < 1e15 else '.4g'}}" for name, value in values.items())
 
 
-def table(columns: Mapping[str, Any], places: HostArray | None) -> None:
+def table(columns: Mapping[str, Any], places: HostArray | None = None) -> None:
     """CSV on stdout: exact UTF-8 for a file or a pipe, and without control codes for a terminal."""
     if sys.stdout.isatty():
         write_columns(lambda line: sys.stdout.write(_printable(line)), columns, places)
