@@ -20,6 +20,8 @@ from gradcore.core.layout import Layout, Shape
 _MOST_NODES = 160
 #: Loops this short cost more to start than to run, so they merge with any that feed the same reader.
 _SMALL = 1024
+#: From this size, a product's result is not kept waiting only to be combined in a later loop.
+_LARGE = 1 << 14
 
 
 def _cuts(shape: Shape) -> frozenset[int]:
@@ -77,9 +79,20 @@ def _reads_where_written(reader: Node, write: Node) -> bool:
     return all(ref.layout.merged() == written for ref in reader.inputs if ref.node is buffer)
 
 
+def _phases(nodes: list[Node]) -> dict[Node, int]:
+    """How many matrix products come before each node."""
+    return dict(zip(nodes, itertools.accumulate(node.op == "contract" for node in nodes), strict=True))
+
+
+def _frees_a_product(node: Node) -> bool:
+    """Whether it folds a large product into another value, as a weight's gradient does at each time step."""
+    large = [ref.node for ref in node.inputs if ref.node.size >= _LARGE and ref.node.op != "buffer"]
+    return len(large) > 1 and any(operand.op == "contract" for operand in large)
+
+
 def _inline(nodes: list[Node], uses: Uses, kept: set[Node]) -> dict[Node, Group]:
     groups: dict[Node, Group] = {}
-    numbers = itertools.count()
+    numbers, phase = itertools.count(), _phases(nodes)
     for node in reversed(nodes):
         if node.op in FREE or node.op == "buffer":
             continue
@@ -87,8 +100,9 @@ def _inline(nodes: list[Node], uses: Uses, kept: set[Node]) -> dict[Node, Group]
         if len(readers) == 1 and node not in kept and all(r.reads_in_step(position) for r, position in uses[node]):
             group = readers.pop()
             cuts = group.cuts | _cuts(node.space)
+            hoards = phase[node] + 2 < phase[group.nodes[0]] and _frees_a_product(node)
             # A write that waits for other work is left to merging, which checks the order.
-            if _nested(cuts) and len(group.nodes) < _MOST_NODES and not group.nodes[0].after:
+            if _nested(cuts) and len(group.nodes) < _MOST_NODES and not (group.nodes[0].after or hoards):
                 group.nodes.append(node)
                 group.cuts, groups[node] = cuts, group
                 continue
@@ -129,7 +143,7 @@ def _merge(a: Group, b: Group) -> None:
 
 def _candidates(nodes: list[Node], group_of: dict[Node, Group]) -> Iterator[tuple[Group, Group]]:
     # Work is not pulled across a matrix product: its result would hold memory for all that time.
-    phase = dict(zip(nodes, itertools.accumulate(node.op == "contract" for node in nodes), strict=True))
+    phase = _phases(nodes)
     last_reader: dict[tuple[Node, Layout], Node] = {}
     for node in nodes:
         if not node.in_loop:

@@ -142,9 +142,7 @@ class Arena:
             gc.collect()  # A dropped model may linger in a reference cycle.
             if self._holds_permanent(first):
                 raise ArenaError(
-                    "Cannot rewind over a live parameter or buffer: it was made, moved or assigned inside the scope. "
-                    "Build and move the model outside, and update a value in place: buffer.copy_(new), "
-                    "not module.buffer = new or parameter.data = new."
+                    "Cannot rewind over a live parameter or buffer: it was made in the scope. Build the model outside."
                 )
         for _, tenant in self._tenants[first:]:
             if (storage := tenant()) is not None and storage.arena is self:

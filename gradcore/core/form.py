@@ -42,6 +42,18 @@ class Size(tuple[int, ...]):
         return prod(self)
 
 
+#: The least and the greatest position along some axes.
+Box = tuple[tuple[int, int], ...]
+
+
+def around(a: Box, b: Box) -> Box:
+    return tuple([(min(x[0], y[0]), max(x[1], y[1])) for x, y in zip(a, b, strict=False)])
+
+
+def apart(a: Box, b: Box) -> bool:
+    return any(x[1] < y[0] or y[1] < x[0] for x, y in zip(a, b, strict=False))
+
+
 class Form:
     """A device, a dtype, and the views that pick some elements of a storage.
 
@@ -74,6 +86,15 @@ class Form:
     def may_overlap(self) -> bool:
         """Whether it may show some element twice."""
         return any(isinstance(view, Repeating) for view in self.views) and self.layout.may_overlap
+
+    @cached_property
+    def box(self) -> Box:
+        """For a slice that has elements: bounds on those, along the storage's leading axes."""
+        picks = self.views[0].picks if isinstance(self.views[0], Index) else ()
+        ends = [(pick[0], pick[-1]) if isinstance(pick, range) else (pick, pick) for pick in picks]
+        return tuple(
+            [(min(a % n, b % n), max(a % n, b % n)) for (a, b), n in zip(ends, self.whole.sizes, strict=False)]
+        )
 
     @cached_property
     def window(self) -> Form | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gradcore.core import dtypes
 from gradcore.core.errors import ArenaError, GradcoreError
-from gradcore.core.form import Form
+from gradcore.core.form import Box, Form, apart
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array
 from gradcore.core.views import read_through
@@ -36,7 +36,7 @@ class Failure:
 
 class Storage:
     # Every op makes one, so what most storages never change has its default in the class, and not a slot.
-    __slots__ = ("__dict__", "__weakref__", "array", "home", "slot", "stale", "tape", "version", "windowed")
+    __slots__ = ("__dict__", "__weakref__", "array", "home", "slot", "stale", "tape", "version", "windows")
 
     def __init__(self, array: Array = None, tape: Tape | None = None, slot: int | None = None) -> None:
         #: Row-major, unless it is foreign. None until the tape has run, and once the values are lost.
@@ -45,8 +45,8 @@ class Storage:
         self.tape = tape
         #: Where that tape has the whole of it.
         self.slot = slot
-        #: That tape has some slice of it as an array of its own.
-        self.windowed = False
+        #: Bounds on the slices of it that that tape has as arrays of their own.
+        self.windows: Box | None = None
         #: That tape makes it or writes to it, so `array` is out of date.
         self.stale = tape is not None
         #: Counts in-place writes, so that backward can tell when a saved value has changed.
@@ -84,6 +84,12 @@ class Storage:
         """Whether code outside gradcore can read or change the memory at any moment."""
         self.loans = tuple([loan for loan in self.loans if loan() is not None])
         return self.foreign or bool(self.loans)
+
+    def has_room_for(self, form: Form) -> bool:
+        """Whether its tape has only slices of it, and can take `form` as one more that overlaps none of them."""
+        if self.windows is None or self.slot is not None or self.permanent:
+            return False
+        return form.window is not None and apart(self.windows, form.box)
 
     def settle(self) -> None:
         """Run every op that is waiting to read or write it."""

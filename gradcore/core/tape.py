@@ -19,12 +19,13 @@ from gradcore.core.backend import Backend
 from gradcore.core.context import changed, context
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import DeviceError, GradcoreError, users_frame
-from gradcore.core.form import Form, form_of
+from gradcore.core.form import Form, around, form_of
 from gradcore.core.interrupts import Uninterrupted
 from gradcore.core.player import Player, StepFailed
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Operand, Operation, Outline, Route, Step, prune
 from gradcore.core.storage import Elements, Failure, Storage, holding
+from gradcore.core.views import read_through
 
 if TYPE_CHECKING:
     from gradcore.core.arena import Arena
@@ -167,7 +168,7 @@ class Tape:
                         operands += row
                         for position in operation.writes:
                             written.append(storage := row[position]._storage)
-                            if storage.windowed or storage.home is None:
+                            if storage.windows is not None or storage.home is None:
                                 self._claim_to_write(row[position], operation, rows)
                     self._locate(operation, operands, key)
                     for storage in written:
@@ -248,18 +249,20 @@ class Tape:
             self._inputs.append(self.backend.copy(x._read()))
             return -len(self._inputs), form_of(form.backend, form.shape, form.dtype)
         if storage.tape is None:
+            if storage.array is None:
+                raise storage.gone()
             storage.tape = self
             self._claimed.append(storage)
-        elif storage.tape is not self or storage.stale:
+        elif storage.tape is not self or (storage.stale and (whole or not storage.has_room_for(form))):
             raise _RunFirst(storage.tape)
-        if storage.array is None:
-            raise storage.gone()
         if not storage.lasting:
             storage.lasting = True
-            self._held_bytes += 0 if storage.permanent else form.whole.nbytes
+            # A new parameter's model may be dropped at once. Under `compile` the tape ends soon, and must not be split.
+            if not (storage.permanent and self._hint.programs is not None):
+                self._held_bytes += form.whole.nbytes
         if form.views and not (whole or storage.permanent) and form.window is not None:
-            storage.windowed = True
-            self._inputs.append(x._read())
+            storage.windows = form.box if storage.windows is None else around(storage.windows, form.box)
+            self._inputs.append(read_through(self.backend.xp, storage.array, form.views))
             return -len(self._inputs), form.window
         if storage.permanent:
             storage.home = self.backend
@@ -270,11 +273,11 @@ class Tape:
     def _claim_to_write(self, target: Elements, operation: Operation, rows: Sequence[Sequence[Any]]) -> None:
         """See that no other input of the tape will overlap `target`, as a program assumes."""
         storage = target._storage
-        if storage.windowed:
+        alone = len(rows) == 1 and [getattr(x, "_storage", None) for x in rows[0]].count(storage) == 1
+        if storage.windows is not None and not (alone and storage.has_room_for(target._form)):
             raise _RunFirst(storage.tape)
         if (storage.foreign or storage.loans) and storage.is_shared():
             raise _RunNow
-        alone = len(rows) == 1 and [getattr(x, "_storage", None) for x in rows[0]].count(storage) == 1
         if storage.slot is None and not (storage.permanent or alone):
             self._enter(target, operation, whole=True)
 
@@ -464,7 +467,7 @@ class Tape:
             if self.arena is not None:
                 self.arena.admit(storage)
         for storage in results + self._claimed:
-            storage.slot, storage.stale, storage.windowed, storage.tape = None, False, False, None
+            storage.slot, storage.stale, storage.windows, storage.tape = None, False, None, None
         self._start()
         if self._new_steps > MOST_NEW_STEPS:
             prune(self._root, self.player.programs)

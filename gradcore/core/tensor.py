@@ -365,7 +365,7 @@ class TensorBase(Elements):
         self._share(value)
         self._base = None
         if permanent:
-            self._make_permanent()
+            self._succeed_permanent()
 
     def _outlive_scope(self) -> None:
         """Move the values out of the arena, if a rewind would free them."""
@@ -375,6 +375,16 @@ class TensorBase(Elements):
             storage.settle()
         if storage.temporary and not storage.permanent:
             storage.array, storage.arena, storage.temporary = self._backend.copy(storage.values()), None, False
+
+    def _succeed_permanent(self) -> None:
+        """Become the new value of a parameter or buffer, which was there before any scope and must outlive it."""
+        storage = self._storage
+        arena = storage.arena if storage.tape is None else storage.tape.arena
+        if arena is not None and arena.rewinds:
+            self._outlive_scope()
+            storage.permanent = True
+        else:
+            self._make_permanent()
 
     def _make_permanent(self) -> None:
         """Protect the memory from rewinds, first moving it if it is outside the arena in use or a stray temporary."""

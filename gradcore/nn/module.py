@@ -82,7 +82,7 @@ class Module(Tree):
         elif value is not None and name in attributes.get("_buffer_names", ()):
             if not isinstance(value, Tensor):
                 raise DTypeError(f"{name} is a buffer. Assign a tensor, not {type(value).__name__}, or use fill_.")
-            value._make_permanent()
+            value._succeed_permanent()
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -171,7 +171,9 @@ class Module(Tree):
             raise DTypeError(f"A module converts to float32 or float64, not {dtype.name}.")
 
         def converted(x: Tensor) -> Tensor:
-            return x.to(device=None if backend is None else backend.device, dtype=dtype if x.is_floating_point() else None)
+            return x.to(
+                device=None if backend is None else backend.device, dtype=dtype if x.is_floating_point() else None
+            )
 
         with no_grad():
             # All are converted before any is replaced, so running out of memory leaves the model as it was.

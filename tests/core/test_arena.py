@@ -93,7 +93,7 @@ def test_tensors_outlive_their_arena():
 def test_rewinding_over_a_live_parameter_raises(device):
     arena = Arena(device=device)
     with pytest.raises(gradcore.ArenaError, match="live parameter"), arena.scope():
-        model = nn.Linear(2, 2).to(device)
+        model = nn.Linear(2, 2, device=device)
     assert np.isfinite(model.weight.tolist()).all()
     del model
     arena.pop_to(0)
@@ -186,15 +186,6 @@ def test_only_what_a_scope_holds_is_exported_as_a_copy():
         after = gradcore.ones(1)
     after.numpy()[0] = 5
     assert after.item() == 5
-
-
-def test_rebinding_a_buffer_in_a_scope_names_the_cause_and_keeps_the_value():
-    norm = nn.BatchNorm1d(2)
-    with pytest.raises(gradcore.ArenaError, match=r"assigned inside the scope.*copy_"), Arena().scope():
-        norm.running_mean = norm.running_mean + 1
-    with Arena().scope():
-        norm.running_mean.copy_(norm.running_mean + 1)
-    assert norm.running_mean.tolist() == [2, 2]
 
 
 def test_activations_are_computed_in_the_arena_not_copied_there():

@@ -116,6 +116,35 @@ def test_500_time_steps_fit_in_a_few_copies_of_the_input(loop, prepare):
     assert 0 < arena.peak < 16 * x.numel() * 4
 
 
+@pytest.mark.parametrize("place", [lambda t: t, lambda t: (slice(None), -1 - t)], ids=["rows", "columns backwards"])
+def test_filling_an_old_tensor_slice_by_slice_is_one_program(place, programs):
+    kept = gradcore.zeros(12, 12)
+
+    @gradcore.compile
+    def fill(h):
+        for t in range(12):
+            kept[place(t)] = h = h + 1
+
+    fill(gradcore.zeros(12))
+    assert programs.launches == 1
+    assert [kept[place(t)].tolist() for t in range(12)] == [[t + 1] * 12 for t in range(12)]
+
+
+def test_a_weights_gradient_is_summed_as_the_time_steps_go(programs):
+    layer, arena = nn.Linear(256, 256), gradcore.Arena()
+
+    @gradcore.compile
+    def step(h):
+        for _ in range(24):
+            h = layer(h).tanh()
+        h.sum().backward()
+
+    with arena.scope():
+        step(gradcore.ones(2, 256))
+    assert programs.launches
+    assert 0 < arena.peak < 8 * layer.weight.numel() * 4
+
+
 # Shapes
 
 
@@ -160,6 +189,18 @@ def test_a_loop_that_reads_nothing_does_not_keep_its_inputs():
     before = resident_bytes()
     assert peak_bytes(loop) < 200 * MB  # All the batches take 800 MB.
     assert resident_bytes() - before < 200 * MB
+
+
+def test_a_loop_that_reads_nothing_does_not_keep_its_models():
+    model, x, alive = nn.Linear(1024, 1024), gradcore.ones(1, 1024), []
+    with gradcore.no_grad():
+        scores = []
+        for _ in range(40):
+            twin = copy.deepcopy(model)
+            scores.append(twin(x).sum())
+            alive.append(weakref.ref(twin.weight._storage))
+    assert sum(storage() is not None for storage in alive) <= 18  # Each takes 4 MB.
+    assert len({score.item() for score in scores}) == 1
 
 
 def test_programs_keep_no_tensor_alive(prepare, programs):

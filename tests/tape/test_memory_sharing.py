@@ -404,3 +404,19 @@ def test_training_in_scopes_is_compiled_and_needs_no_more_room(prepare, programs
     losses, peaks = path(arena.scope, prepare)
     assert 0 < peaks[6] == peaks[-1]
     assert losses == pytest.approx(path(gradcore.enable_grad, prepare)[0], abs=2e-5)
+
+
+def test_a_parameter_or_buffer_that_is_assigned_in_a_scope_outlives_it(prepare):
+    model, arena = nn.Linear(1, 1), gradcore.Arena()
+    model.register_buffer("count", gradcore.zeros(()))
+    nn.init.ones_(model.weight)
+
+    @prepare
+    def step():
+        model.weight.data = model.weight.data * 2
+        model.count = model.count + 1
+
+    for _ in range(5):
+        with arena.scope():
+            step()
+    assert (model.weight.item(), model.count.item()) == (32, 5)

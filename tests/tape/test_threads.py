@@ -279,3 +279,11 @@ def test_a_fork_while_other_threads_compute_finds_their_tensors_whole():
 
     with compiling("0"):
         assert together(fork, lambda: compute(0), lambda: compute(1))[0] == [[0, 0]] * 8
+
+
+def test_a_lost_tensor_is_refused_in_every_thread():
+    with gradcore.Arena().scope():
+        lost = gradcore.ones(3) * 2
+    for call in (lambda function: function(), on_a_new_thread):
+        with pytest.raises(gradcore.ArenaError):
+            call(lambda: lost + 1)
