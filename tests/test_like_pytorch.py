@@ -301,3 +301,13 @@ def test_it_raises_where_it_has_not_pytorchs_value(name, target):
     run, message = REFUSALS[name]
     with pytest.raises(gradcore.GradcoreError, match=message):
         target.prepare(run)(target.tensor([1.0, 2.0])).tolist()
+
+
+def test_a_view_made_without_gradients_refuses_history():
+    base, w = gradcore.ones(2, 2), gradcore.ones(2, requires_grad=True)
+    with gradcore.no_grad():
+        row = base[0]
+    for write in (lambda: row.mul_(w), lambda: row[:1].copy_(w[:1])):
+        with pytest.raises(gradcore.AutogradError, match="view made under no_grad"):
+            write()
+    assert row.mul_(2).tolist() == base[0].tolist() == [2, 2]

@@ -48,6 +48,10 @@ class GradNode:
         return f"<gradient of {self.name}>"
 
 
+#: The `_base_node` of a view that was made under `no_grad`, and so cannot pass history on to the tensor it shows.
+MADE_WITHOUT_GRAD = GradNode("a view", ())
+
+
 class Piece(NamedTuple):
     """A gradient for a tensor of `shape` that comes from one view of it."""
 
@@ -88,6 +92,8 @@ def view_of(x: Tensor, view: View) -> Tensor:
         result._base_node = base._node
         if edge is not None:
             result._node, result._requires_grad = ViewNode(result._form, edge), True
+    elif x.dtype.is_floating_point:
+        result._base_node = MADE_WITHOUT_GRAD
     return result
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from gradcore.core.checks import broadcast_shapes
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
-from gradcore.core.history import edge_of, rebase
+from gradcore.core.history import MADE_WITHOUT_GRAD, edge_of, rebase
 from gradcore.core.parts import OverwriteNode
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, clone, move
@@ -40,6 +40,8 @@ def assign(name: str, target: Tensor, value: Tensor) -> Tensor:
     base = target if target._base is None else target._base
     if base.is_leaf and base._requires_grad:
         raise AutogradError(f"{name} would change a leaf that requires gradients. Do it under gradcore.no_grad().")
+    if getattr(base, "_base_node", None) is MADE_WITHOUT_GRAD:
+        raise AutogradError(f"{name} would lose a gradient through a view made under no_grad(). Make the view outside.")
     value = expand(value, target.shape)
     edges = [edge_of(base), edge_of(value)]
     target._write(value)
