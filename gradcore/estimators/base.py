@@ -216,7 +216,9 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         def has_overfitted(trial: Trainer, patience: int) -> bool:
             losses = [record["val_loss"] for record in trial.history]
             best = min(losses)
-            return len(losses) > losses.index(best) + patience and losses[-1] - best > _CLEAR_RISE * abs(best)
+            # A loss that has fallen to nearly nothing can wander by a large share of itself.
+            clear = _CLEAR_RISE * max(abs(best), (losses[0] - best) / 2)
+            return len(losses) > losses.index(best) + patience and losses[-1] - best > clear
 
         options: dict[str, Any] = {"patience": None, "progress": False, "metrics": lambda *_: {}}
         options["callbacks"] = [lambda trial, _: has_overfitted(trial, _TRIAL_PATIENCE)]
