@@ -28,12 +28,16 @@ class Context(threading.local):
     grad_enabled = True
     generator: Generator | None = None
     backward_passes = 0
+    #: Under `vmap`: what becomes of the key of each random draw.
+    draws: Callable[[tuple[int, int]], tuple[Any, Any]] | None = None
 
     def __init__(self) -> None:
         self.hint = Hint()
 
 
 context = Context()
+#: How many calls of `vmap` have begun, in any thread. It tells the memory made inside one from what was there before.
+vmaps_begun = [0]
 
 
 @contextmanager
