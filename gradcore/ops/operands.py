@@ -15,6 +15,8 @@ from gradcore.core.checks import broadcast_shapes, checked_axis
 from gradcore.core.devices import backend_for
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.op import from_array, op
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, move
 
@@ -86,6 +88,8 @@ def as_floating(name: str, x: Tensor) -> Tensor:
 def as_operand(name: str, value: Any) -> Operand:
     if isinstance(value, np.generic):
         value = value.item()
+    elif isinstance(value, np.ndarray) and value.dtype.name in dtypes.DTYPES:
+        value = from_array((host := backend_for("cpu")).from_host(value), host)
     if not isinstance(value, Tensor | int | float):
         raise DTypeError(f"{name} takes tensors and numbers, not {type(value).__name__}. Use gradcore.asarray.")
     return value
@@ -170,9 +174,23 @@ def existing_axis(name: str, x: Tensor, dim: int) -> int:
     return checked_axis(name, dim, x.ndim)
 
 
+def check_all(xp: Namespace, holds: Array, message: str) -> None:
+    """Within a formula: fail with `message`, which is whole sentences, unless `holds` is true everywhere."""
+    xp.check_index(xp.astype(holds, xp.int32), 1, 2, message)
+
+
+@op()
+def _check(xp: Namespace, holds: Array, *, message: str) -> Array:
+    check_all(xp, holds, message)
+    return xp.zeros((0,), dtype=xp.bool)
+
+
+_check.name = "a check"
+
+
 def require_all(holds: Tensor, message: str) -> None:
-    if failures := (~holds).sum().item():
-        raise ArgumentError(f"{message} {failures} of {holds.numel()} are not.")
+    """Fail when the tape runs, unless `holds` is true everywhere. Reading it now would split a compiled step."""
+    _check(holds, message=message)
 
 
 def host_values(name: str, x: Tensor) -> HostArray:
