@@ -14,8 +14,6 @@ from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
 from gradcore.ops.create import zeros
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
-
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit_name: str, limit: Any) -> list[Tensor]:
     if not isinstance(limit, Tensor) and not (hasattr(limit, "__float__") and limit >= 0):
