@@ -45,9 +45,10 @@ typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(rea
 #define INLINE static inline __attribute__((always_inline))
 
 // Filled in by contraction.py. Items are bands of `band` rows, or of columns, of each matrix in the batch.
-// A `swapped` plan describes the transposed product, whose rows are the result's columns.
+// A `swapped` plan describes the transposed product, whose rows are the result's columns. A `prepacked` one gets
+// what `pack_all` made of B.
 typedef struct {
-    int64_t rows, columns, depth, band, bands, by_columns, swapped;
+    int64_t rows, columns, depth, band, bands, by_columns, swapped, prepacked;
     const int64_t *a_batch, *a_row, *a_depth, *b_batch, *b_depth, *b_column;
 } Plan;
 
@@ -190,10 +191,13 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
             const int compact = (uint64_t)(down[depth - 1] - down[0]) < MOST_IN_PLACE;
             for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
                 const int width = least(TILE_COLUMNS, stop - j);
-                if (compact && width % LANES == 0 && consecutive(plan->b_column + j, width)) {
+                const int vectors = vectors_for(width);
+                if (plan->prepacked) {
+                    panels[n] = (Panel){b + j * plan->depth + k * vectors * LANES, packed_down[vectors - 1]};
+                } else if (compact && width % LANES == 0 && consecutive(plan->b_column + j, width)) {
                     panels[n] = (Panel){b + plan->b_column[j], down};
                 } else {
-                    panels[n] = (Panel){packed + (j - start) * depth, packed_down[vectors_for(width) - 1]};
+                    panels[n] = (Panel){packed + (j - start) * depth, packed_down[vectors - 1]};
                     pack(packed + (j - start) * depth, b, down, plan->b_column + j, depth, width);
                 }
             }
@@ -234,6 +238,15 @@ int contract(char *const *pointers, int64_t begin, int64_t end) {
         else
             multiply(plan, a, b, c, from, to, 0, plan->columns);
     }
+    return 0;
+}
+
+// Packs a single B for good, from the first pointer to the second. An item is a panel.
+int pack_all(char *const *pointers, int64_t begin, int64_t end) {
+    const Plan *plan = (const Plan *)pointers[2];
+    for (int64_t j = begin * TILE_COLUMNS; j < end * TILE_COLUMNS; j += TILE_COLUMNS)
+        pack((real *)pointers[1] + j * plan->depth, (const real *)pointers[0], plan->b_depth, plan->b_column + j,
+             plan->depth, least(TILE_COLUMNS, plan->columns - j));
     return 0;
 }
 

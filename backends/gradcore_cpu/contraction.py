@@ -15,6 +15,8 @@ from gradcore_cpu.pool import address
 _NARROW = 13
 _FEWEST_ROWS = 48
 _MOST_SHARED = 1 << 16
+#: Elements in the widest vector, to which the last panel of a packed B is filled up.
+LANES = 16
 
 
 class Plan(NamedTuple):
@@ -22,6 +24,8 @@ class Plan(NamedTuple):
     record: HostArray
     tables: list[HostArray]
     items: int
+    #: The items of `pack_all`.
+    panels: int
 
 
 def _offsets(layout: Layout, start: int, stop: int | None) -> HostArray:
@@ -33,7 +37,7 @@ def _offsets(layout: Layout, start: int, stop: int | None) -> HostArray:
 
 
 @lru_cache(maxsize=64)
-def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int) -> Plan:
+def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int, prepacked: bool = False) -> Plan:
     first_depth = len(a.shape) - depth
     # Any order of the depth axes gives the product. B's own lets it be packed by whole vectors; A does not mind.
     order = sorted(range(depth), key=lambda axis: -abs(b.strides[batch + axis]))
@@ -43,12 +47,13 @@ def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int) -> 
     tables += [_offsets(b, 0, batch), _offsets(b, batch, batch + depth), _offsets(b, batch + depth, None)]
     matrices, rows, length, _, _, columns = map(len, tables)
     # Vectors run along the result's rows. If those are short, and A's columns lie along memory, use its columns.
-    swapped = columns < _NARROW <= min(rows, length) // 4 and tables[1][1] == 1
+    swapped = columns < _NARROW <= min(rows, length) // 4 and tables[1][1] == 1 and not prepacked
     if swapped:
         tables, rows, columns = [tables[n] for n in (3, 5, 4, 0, 2, 1)], columns, rows
     # Rows stay with the core that the next loop gives them to. But threads that share out rows each read all of B.
     by_columns = columns > rows and (rows < _FEWEST_ROWS or length * columns > _MOST_SHARED)
-    band = ctypes.c_int64.in_dll(library, "tile_columns" if by_columns else "tile_rows").value
+    tile_rows, tile_columns = (ctypes.c_int64.in_dll(library, name).value for name in ("tile_rows", "tile_columns"))
+    band = tile_columns if by_columns else tile_rows
     bands = -(-(columns if by_columns else rows) // band)
-    record = np.array([rows, columns, length, band, bands, by_columns, swapped, *map(address, tables)], np.int64)
-    return Plan(record, tables, matrices * bands)
+    fields = [rows, columns, length, band, bands, by_columns, swapped, prepacked, *map(address, tables)]
+    return Plan(np.array(fields, np.int64), tables, matrices * bands, -(-columns // tile_columns))

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from gradcore.compiler.memory import plan_memory
-from gradcore.compiler.program import Access, Check, Contraction, External, Program, buffers_of
+from gradcore.compiler.program import Access, Check, Contraction, External, Program, Repeat, buffers_of
 from gradcore.core.backend import Block, HostArray
 from gradcore_cpu import contraction, toolchain
-from gradcore_cpu.kernels import Generated, Launch, generate
+from gradcore_cpu.kernels import Generated, Launch, flattened, generate
 from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, address
 from gradcore_cpu.threads import get_num_threads
 
@@ -44,7 +44,7 @@ def _load_libraries(generated: Generated, dtypes: set[str]) -> dict[str, ctypes.
     return {name: job.result() for name, job in started.items()}
 
 
-def _callback(kernel: External, raised: list[BaseException]) -> object:
+def _callback(kernel: External, raised: list[BaseException]) -> Any:
     """A Python function as a kernel. Its exception stops the step, to be raised once the native call is over."""
 
     def view(access: Access, pointer: int) -> HostArray:
@@ -66,14 +66,14 @@ class CpuExecutable:
     def __init__(self, program: Program) -> None:
         generated = generate(program)
         self._launches = generated.launches
-        products = {k.accesses[0].buffer.dtype for k in program.kernels if isinstance(k, Contraction)}
+        products = {x.accesses[0].buffer.dtype for x in flattened(self._launches) if x.function == "contract"}
         self._libraries = _load_libraries(generated, products)
         self._run_step = self._libraries["runtime"].run_step
         self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
         inputs = [buffer.index for kind in ("argument", "state") for buffer in buffers_of(program.kernels, kind)]
         #: For each input that the program uses, its base.
         self._arguments = {index: base for base, index in enumerate(inputs, _FIRST_ARGUMENT)}
-        self._offsets, self.temporary_bytes = plan_memory([c.kernel.accesses for c in self._launches], ALIGNMENT)
+        self._offsets, self.temporary_bytes = plan_memory([x.accesses for x in self._launches], ALIGNMENT)
         self._scratch: tuple[weakref.ref[Block], int] | None = None
         # The C struct Step: its pace, four fields, the bases, and then the scalars.
         words = 4 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
@@ -83,15 +83,21 @@ class CpuExecutable:
         self._scalar_count = program.scalar_count
         self._fill = struct.Struct(f"{words}Q{program.scalar_count}d").pack_into
         self._scalars_address = ctypes.addressof(self._step) + 8 * (_PACE_WORDS + words)
-        #: What the table points to besides buffers, by call: products' plans and checks' records.
-        self._records: dict[int, tuple[HostArray, object]] = {}
-        self._callbacks: list[object] = []
+        #: What the table points to besides buffers, which must live as long as it does.
+        self._pointed_to: list[object] = []
+        #: By the id of each check: its bounds, and then the value that it found outside them.
+        self._bounds: dict[int, HostArray] = {}
         self._raised: list[BaseException] = []
-        rows = [self._row(number, launch) for number, launch in enumerate(self._launches)]
-        self._table = np.array([*(word for row in rows for word in row), 0], np.int64)
-        self._table_address = address(self._table)
+        self._table_address = self._table(self._launches)
 
-    def _pointer(self, access: Access) -> tuple[int, int]:
+    def _table(self, launches: Sequence[Launch]) -> int:
+        return self._kept(np.array([*chain(*map(self._row, launches)), 0], np.int64))
+
+    def _kept(self, record: HostArray) -> int:
+        self._pointed_to.append(record)
+        return address(record)
+
+    def _place(self, access: Access) -> tuple[int, int]:
         buffer, offset = access.buffer, access.byte_offset
         if buffer.kind == "temporary":
             return _TEMPORARIES, self._offsets[buffer] + offset
@@ -101,25 +107,33 @@ class CpuExecutable:
             return _FIXED, self._scalars_address + offset
         return self._arguments[buffer.index], offset
 
-    def _row(self, number: int, launch: Launch) -> list[int]:
-        kernel, items = launch.kernel, launch.items
+    def _row(self, launch: Launch) -> list[int]:
+        """The C struct Row."""
+        kernel, items, entry = launch.kernel, launch.items, None
         library = self._libraries.get("kernels", self._libraries["runtime"])
-        pointers = [self._pointer(access) for access in kernel.accesses]
+        pointers = [
+            (*self._place(access), access.advance * access.buffer.itemsize, gap * access.buffer.itemsize)
+            for access, gap in zip(launch.accesses, launch.gaps or [0] * len(launch.accesses), strict=True)
+        ]
+        fixed: list[int] = []
         if isinstance(kernel, Contraction):
             a, b, _ = kernel.accesses
             library = self._libraries[a.buffer.dtype]
-            plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth)
-            self._records[number], items = (plan.record, plan), plan.items
+            plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth, launch.prepacked)
+            self._pointed_to.append(plan)
+            fixed, items = [address(plan.record)], plan.panels if launch.function == "pack_all" else plan.items
+        elif isinstance(kernel, Repeat):
+            library, pointers = self._libraries["runtime"], []
+            fixed = [ctypes.addressof(self._step), self._table(launch.body), kernel.rounds]
         elif isinstance(kernel, Check):
-            self._records[number] = np.array([kernel.low, kernel.high, 0], np.int64), None
+            self._bounds[id(kernel)] = bounds = np.array([kernel.low, kernel.high, 0], np.int64)
+            fixed = [address(bounds)]
+        elif isinstance(kernel, External):
+            self._pointed_to.append(entry := _callback(kernel, self._raised))
         elif launch.sizes is not None:
             words = np.array(launch.sizes.integers, np.int64), np.array(launch.sizes.floats, np.float64).view(np.int64)
-            self._records[number] = np.concatenate([*words, [0]]), None
-        if number in self._records:
-            pointers.append((_FIXED, address(self._records[number][0])))
-        entry: Any = None
-        if isinstance(kernel, External):
-            self._callbacks.append(entry := _callback(kernel, self._raised))
+            fixed = [self._kept(np.concatenate([*words, [0]]))]
+        pointers += [(_FIXED, word, 0, 0) for word in fixed]
         function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
         return [function, items, min(launch.most_threads, items), len(pointers), *chain(*pointers)]
 
@@ -140,4 +154,4 @@ class CpuExecutable:
     def _fault(self, number: int) -> Exception:
         check = self._launches[number].kernel
         assert isinstance(check, Check)
-        return check.error(int(self._records[number][0][2]))
+        return check.error(int(self._bounds[id(check)][2]))

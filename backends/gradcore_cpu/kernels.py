@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from math import isqrt, prod
 from typing import NamedTuple
 
 from gradcore.compiler.expressions import PRELUDE, expression, memory_type
 from gradcore.compiler.program import (
+    Access,
+    Buffer,
     Contraction,
     External,
     Kernel,
     Loop,
     Program,
+    Repeat,
     Scan,
     Scatter,
     largest_divisor,
     split_reduction,
 )
+from gradcore.core.layout import dense
 from gradcore.core.primitives import contraction_axes
+from gradcore_cpu.contraction import LANES
 from gradcore_cpu.loops import loop_source, total_type
+from gradcore_cpu.repeats import in_parts
 from gradcore_cpu.sizes import Named, Sizes
 from gradcore_cpu.toolchain import read_source
 
@@ -34,12 +41,26 @@ _COSTS |= dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "remainder", "floor
 
 class Launch(NamedTuple):
     kernel: Kernel
-    #: The generated function, or "contract" or "external".
+    #: The generated function, or "contract", "pack_all", "repeat" or "external".
     function: str
+    #: What its pointers lead to.
+    accesses: list[Access]
     items: int
     most_threads: int
     #: What its last pointer leads to, if its source leaves its sizes open.
     sizes: Sizes | None = None
+    #: For a product: whether B goes through "pack_all".
+    prepacked: bool = False
+    #: For a repeat: what each round launches.
+    body: Sequence[Launch] = ()
+    #: In a repeat that is split by rows: for each access, the elements from one part to the next.
+    gaps: Sequence[int] = ()
+
+
+def flattened(launches: Sequence[Launch]) -> Iterator[Launch]:
+    for launch in launches:
+        yield launch
+        yield from launch.body
 
 
 class Generated(NamedTuple):
@@ -55,8 +76,16 @@ class Generated(NamedTuple):
         return "\n".join([read_source("prelude.h"), PRELUDE, read_source("indexed.h"), *functions])
 
     def listing(self) -> str:
-        calls = (f"//   {launch.function} -> {launch.kernel.accesses[-1].layout.shape}" for launch in self.launches)
-        return "\n".join([self.source(), "// The step calls, in order:", *calls, ""])
+        return "\n".join([self.source(), "// The step calls, in order:", *_calls(self.launches, "//   "), ""])
+
+
+def _calls(launches: Sequence[Launch], margin: str) -> Iterator[str]:
+    for launch in launches:
+        if isinstance(launch.kernel, Repeat):
+            yield f"{margin}repeat {launch.kernel.rounds} times:"
+            yield from _calls(launch.body, margin + "  ")
+        else:
+            yield f"{margin}{launch.function} -> {launch.accesses[-1].layout.shape}"
 
 
 def _work(kernel: Kernel) -> int:
@@ -65,6 +94,8 @@ def _work(kernel: Kernel) -> int:
     if isinstance(kernel, Contraction):
         a, b, _ = (access.layout.shape for access in kernel.accesses)
         return prod(map(prod, contraction_axes(a, b, kernel.batch, kernel.depth))) // _PRODUCT_SPEEDUP
+    if isinstance(kernel, Repeat):
+        return kernel.rounds * sum(map(_work, kernel.body))
     return sum(access.layout.size for access in kernel.accesses)
 
 
@@ -98,15 +129,44 @@ def _body(kernel: Kernel, sizes: Sizes | None) -> tuple[list[str], int]:
     return ["CHECK"], 1
 
 
-def generate(program: Program) -> Generated:
-    generated = Generated({}, [])
-    for kernel in (part for whole in program.kernels for part in _shareable(whole)):
+class _Generator:
+    def __init__(self, sizes_vary: bool) -> None:
+        self.functions: dict[str, str] = {}
+        self._sizes_vary = sizes_vary
+
+    def launches(self, kernel: Kernel) -> list[Launch]:
+        return self._repeat(kernel) if isinstance(kernel, Repeat) else list(map(self._launch, _shareable(kernel)))
+
+    def _launch(self, kernel: Kernel) -> Launch:
         name, items = ("external", 1) if isinstance(kernel, External) else ("contract", 0)
-        sizes = Sizes() if program.sizes_vary and isinstance(kernel, Loop | Scatter | Scan) else None
+        sizes = Sizes() if self._sizes_vary and isinstance(kernel, Loop | Scatter | Scan) else None
         if not isinstance(kernel, Contraction | External):
             lines, items = _body(kernel, sizes)
             lines = lines if sizes is None else [*sizes.declarations(len(kernel.accesses)), *lines]
             body = "\n".join(f"    {line}" for line in lines)
-            name = generated.functions.setdefault(body, f"kernel{len(generated.functions)}")
-        generated.launches.append(Launch(kernel, name, int(items), _useful_threads(kernel), sizes))
-    return generated
+            name = self.functions.setdefault(body, f"kernel{len(self.functions)}")
+        return Launch(kernel, name, kernel.accesses, int(items), _useful_threads(kernel), sizes)
+
+    def _repeat(self, repeat: Repeat) -> list[Launch]:
+        """The repeat, after the packing of each weight that all its rounds share."""
+        (kernels, parts), written = in_parts(repeat), {access.buffer for access in repeat.accesses if access.writes}
+        packing, body = [], []
+        for kernel, gaps in kernels:
+            launch = self._launch(kernel)._replace(gaps=gaps)
+            if isinstance(kernel, Contraction) and not kernel.batch:
+                a, b, result = kernel.accesses
+                if not b.advance and b.buffer not in written:
+                    depth, columns = prod(b.layout.shape[: kernel.depth]), prod(b.layout.shape[kernel.depth :])
+                    shape = depth, -(-columns // LANES) * LANES
+                    packed = Access(Buffer("temporary", b.buffer.dtype, shape), dense(shape))
+                    threads = max(isqrt(b.layout.size // _HANDOVER), 1)
+                    packing.append(Launch(kernel, "pack_all", [b, packed], 0, threads, prepacked=True))
+                    launch = launch._replace(accesses=[a, packed, result], prepacked=True)
+            body.append(launch._replace(most_threads=1) if parts > 1 else launch)
+        accesses = [access for launch in body for access in launch.accesses]
+        return [*packing, Launch(repeat, "repeat", accesses, parts, _useful_threads(repeat), body=body)]
+
+
+def generate(program: Program) -> Generated:
+    generator = _Generator(program.sizes_vary)
+    return Generated(generator.functions, [each for kernel in program.kernels for each in generator.launches(kernel)])

@@ -166,38 +166,64 @@ static void count_call(Pace *pace, int64_t took) {
     if (phase == 2 * TRIAL) *pace = (Pace){pace->calls, pace->total[1] - pace->longest[1] < full};
 }
 
+// An offset from one of the step's bases. Inside a repeat, it moves with the round and with the part. All in bytes.
+typedef struct {
+    int64_t base, offset, per_round, per_part;
+} Pointer;
+
+// A table is rows, one after another, and then a null kernel.
+typedef struct {
+    Kernel kernel;
+    int64_t items, most_threads, count;
+    Pointer pointers[];
+} Row;
+
 // executable.py writes what follows the pace at each call. The step's scalars follow the bases.
 typedef struct {
     Pace pace;
-    // Each row is: kernel, items, most threads, pointer count, then a (base, byte offset) pair for each pointer.
-    // A null kernel ends the table.
-    const int64_t *table;
+    const Row *table;
     int64_t threads, arrays, data_field;
     // Null, the temporaries, then NumPy arrays: asking Python for their addresses would take longer than a kernel.
     char *bases[];
 } Step;
 
-// Returns 0, or one more than the number of the call that stopped the step.
+// Returns 0, or one more than the number of the row that stopped the walk.
+static int walk(const Step *step, const Row *row, int64_t round, int64_t part) {
+    const int shift = is_sparing(&step->pace) ? 2 : 0;
+    for (int number = 1; row->kernel; number++, row = (const Row *)(row->pointers + row->count)) {
+        char *pointers[MOST_POINTERS];
+        for (int n = 0; n < row->count; n++) {
+            const Pointer p = row->pointers[n];
+            pointers[n] = (char *)((intptr_t)step->bases[p.base] + p.offset + round * p.per_round + part * p.per_part);
+        }
+        const int64_t count = least(row->most_threads, step->threads) >> shift;
+        if (count > 1)
+            share(row->kernel, pointers, row->items, count);
+        else if (row->kernel(pointers, 0, row->items))
+            return number;
+    }
+    return 0;
+}
+
+// A kernel whose pointers are the step, a table and a number of rounds. An item is a part of the batch. Where there
+// are several, the table's rows ask for one thread each.
+int repeat(char *const *pointers, int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; part++)
+        for (int64_t round = 0; round < (intptr_t)pointers[2]; round++)
+            walk((const Step *)pointers[0], (const Row *)pointers[1], round, part);
+    return 0;
+}
+
 int run_step(Step *step) {
-    const int64_t *table = step->table, threads = step->threads;
     char **bases = step->bases;
     for (int n = 2; n < 2 + step->arrays; n++) bases[n] = *(char **)(bases[n] + step->data_field);
     uint64_t callers_mode = get_mode();
     set_mode(STEP_MODE);
-    int has_pool = threads > 1 && !atomic_flag_test_and_set(&pool_taken);
-    const int shift = is_sparing(&step->pace) ? 2 : 0, timed = has_pool && is_on_trial(&step->pace);
+    const int has_pool = step->threads > 1 && !atomic_flag_test_and_set(&pool_taken);
+    if (!has_pool) step->threads = 1;
+    const int timed = has_pool && is_on_trial(&step->pace);
     const int64_t started = timed ? nanoseconds() : 0;
-    int stopped_by = 0;
-    for (int number = 1; table[0] && !stopped_by; number++, table += 4 + 2 * table[3]) {
-        char *pointers[MOST_POINTERS];
-        for (int n = 0; n < table[3]; n++) pointers[n] = (char *)((intptr_t)bases[table[4 + 2 * n]] + table[5 + 2 * n]);
-        Kernel kernel = (Kernel)table[0];
-        const int64_t count = has_pool ? least(table[2], threads) >> shift : 1;
-        if (count > 1)
-            share(kernel, pointers, table[1], count);
-        else if (kernel(pointers, 0, table[1]))
-            stopped_by = number;
-    }
+    const int stopped_by = walk(step, step->table, 0, 0);
     if (has_pool) {
         count_call(&step->pace, timed ? nanoseconds() - started : 0);
         atomic_flag_clear(&pool_taken);

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from gradcore_cuda.gpu import ALIGNMENT
 from gradcore_cuda.graphs import Replay, Work
 from gradcore_cuda.jobs import THREADS, USES_TF32, ceil_div, itemsize
 from gradcore_cuda.loops import PACK
-from gradcore_cuda.plan import FRAME_WORDS, Launch, Plan
+from gradcore_cuda.plan import FRAME_WORDS, Launch, Plan, Planned, Repeated
 from gradcore_cuda.products import Product
 from gradcore_cuda.schedule import Callback
 
@@ -63,7 +63,7 @@ class CudaExecutable:
         self._alignments = {x.buffer.index: min(PACK * itemsize(x), 16) for x in packed if x.buffer.kind in _INPUTS}
         self._written = {x.index for kind in _INPUTS for x in buffers_of(program.kernels, kind, written=True)}
         self._module = toolchain.load(self._gpu, self._plan.source())
-        if any(isinstance(step, Product) for step in self._plan.steps):
+        if self._plan.products:
             self._cublas = backend.cublas
         self._checks = any(isinstance(kernel, Check) for kernel in program.kernels)
         self._arguments = [buffer.index for buffer in buffers_of(program.kernels, "argument")]
@@ -121,7 +121,20 @@ class CudaExecutable:
 
         tables = [launch.table(lambda access: locate(access).ptr, number) for launch in self._plan.launches]
         words = self._backend.from_host(np.array([*itertools.chain(*tables), 0], np.int64))
-        starts = itertools.accumulate(map(len, tables), initial=0)
+        starts = dict(zip(self._plan.launches, itertools.accumulate(map(len, tables), initial=0), strict=False))
+
+        def work_of(step: Planned, round: int = 0) -> Iterator[Work]:
+            if isinstance(step, Launch):
+                table, kernel = words.data + 8 * starts[step], self._module.get_function(step.kernel)
+                arguments = table, np.int32(len(step.jobs)), np.int32(step.stride), faults.record, np.int32(round)
+                yield partial(_launch, kernel, step.blocks, arguments)
+            elif isinstance(step, Product):
+                addresses = [locate(x).ptr + round * x.advance * itemsize(x) for x in step.accesses]
+                yield partial(self._cublas.multiply, step, addresses, tf32)
+            elif isinstance(step, Repeated):
+                for round, inner in itertools.product(range(step.count), step.steps):
+                    yield from work_of(inner, round)
+
         stretches: list[Callable[[], None]] = []
         work: list[Work] = []
         for step in self._plan.steps:
@@ -132,16 +145,7 @@ class CudaExecutable:
                 continue
             if not work:
                 stretches.append(Replay(self._gpu, work))
-            if isinstance(step, Launch):
-                arguments = (
-                    words.data + 8 * next(starts),
-                    np.int32(len(step.jobs)),
-                    np.int32(step.stride),
-                    faults.record,
-                )
-                work.append(partial(_launch, self._module.get_function(step.kernel), step.blocks, arguments))
-            else:
-                work.append(partial(self._cublas.multiply, step, [locate(x).ptr for x in step.accesses], tf32))
+            work += work_of(step)
         return stretches
 
 

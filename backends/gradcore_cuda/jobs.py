@@ -9,8 +9,6 @@ from functools import cached_property
 from math import prod
 from typing import Final
 
-import numpy as np
-
 from gradcore.compiler.expressions import expression, memory_type
 from gradcore.compiler.program import Access, Buffer
 from gradcore.core.layout import Layout, Shape, dense
@@ -34,7 +32,7 @@ def lasts(access: Access) -> bool:
 
 
 def itemsize(access: Access) -> int:
-    return np.dtype(access.buffer.dtype).itemsize
+    return access.buffer.itemsize
 
 
 def _span(layout: Layout) -> int:
@@ -86,6 +84,8 @@ def _pointer(slot: int, accesses: Sequence[Access]) -> str:
     place = f"fixed<{element}>(job, {slot})"
     if moves(access.buffer):
         place = f"moving<{element}>(job, {slot}) + {access.layout.offset}"
+    if access.advance:
+        place += f" + job.round * {access.advance}LL"
     return f"{element} *{'' if aliased else '__restrict__ '}p{slot} = {place};"
 
 

@@ -73,7 +73,7 @@ def _traffic(loop: Loop) -> int:
 
 def _packable(access: Access) -> bool:
     *outer, inner = access.layout.strides
-    return inner == 1 and not any(n % PACK for n in (access.layout.offset, *outer))
+    return inner == 1 and not any(n % PACK for n in (access.layout.offset, access.advance, *outer))
 
 
 def _packed_body(writer: _Writer) -> list[str]:
@@ -204,6 +204,6 @@ def copy_job(source: Access, target: Access) -> Job:
     layout, dtype = source.layout.merged(), source.buffer.dtype
     layout = layout if layout.shape else layout.broadcast_to((1,))
     filled = dense(layout.shape)._replace(offset=target.layout.offset)
-    accesses = [Access(source.buffer, layout), Access(target.buffer, filled, True)]
+    accesses = [source._replace(layout=layout, writes=False), target._replace(layout=filled, writes=True)]
     body = [Instruction("load", dtype, (), 0), Instruction("store", dtype, (0,), 1)]
     return _elementwise(Loop(layout.shape, (False,) * len(layout.shape), accesses, [], body))

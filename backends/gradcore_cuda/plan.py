@@ -8,12 +8,13 @@ from functools import cache
 from pathlib import Path
 
 from gradcore.compiler.expressions import PRELUDE, TUNED
-from gradcore.compiler.program import Access, Check, Contraction, External, Kernel, Loop, Program, Scan, Scatter
+from gradcore.compiler.program import Access, Check, Contraction, External, Kernel, Loop, Program, Repeat, Scan, Scatter
+from gradcore.core.layout import dense
 from gradcore_cuda.indexed import check_job, scan_job, scatter_jobs
 from gradcore_cuda.jobs import THREADS, Job, braced, footprint, moves, named_by_content, temporary, written
 from gradcore_cuda.loops import PACK, copy_job, loop_jobs
 from gradcore_cuda.products import Product, product_steps
-from gradcore_cuda.schedule import Callback, Step, schedule
+from gradcore_cuda.schedule import Callback, Rounds, Step, schedule
 
 #: The words that one launch of `fill_frame` carries.
 FRAME_WORDS = 128
@@ -41,10 +42,9 @@ class Launch:
     def definition(self) -> str:
         *others, last = self._functions
         calls = [f"if (job.function == {number}) return {name}(job);" for number, name in enumerate(others)]
-        header = f"KERNEL {self.kernel}(const int64 *__restrict__ table, int32 jobs, int32 stride, Fault *fault)"
-        return "\n".join(
-            braced(header, ["const Job job = find_job(table, jobs, stride, fault);", *calls, f"{last}(job);"])
-        )
+        parameters = "const int64 *__restrict__ table, int32 jobs, int32 stride, Fault *fault, int32 round"
+        body = ["const Job job = find_job(table, jobs, stride, fault, round);", *calls, f"{last}(job);"]
+        return "\n".join(braced(f"KERNEL {self.kernel}({parameters})", body))
 
     def table(self, address: Callable[[Access], int], number: Callable[[str | None], int]) -> list[int]:
         words = list(itertools.accumulate((job.blocks for job in self.jobs[:-1]), initial=0))
@@ -78,14 +78,33 @@ def _steps(kernel: Kernel) -> Sequence[Step]:
             return [check_job(kernel)]
         case Contraction():
             return list(product_steps(kernel))
+        case Repeat():
+            body = [step for inner in kernel.body for step in _steps(inner)]
+            touched = dict.fromkeys((access.buffer, access.writes) for step in body for access in step.accesses)
+            return [Rounds([Access(x, dense(x.shape), writes) for x, writes in touched], body, kernel.rounds)]
     return list(_external_steps(kernel))
+
+
+class Repeated:
+    """Steps that are queued once for each round. They are the same kernels each time, told which round it is."""
+
+    def __init__(self, rounds: Rounds) -> None:
+        self.accesses, self.count, self.steps = rounds.accesses, rounds.count, _planned(rounds.body)
+
+
+Planned = Launch | Product | Callback | Repeated
+
+
+def _planned(steps: Sequence[Step]) -> list[Planned]:
+    return [Launch(x) if isinstance(x, list) else Repeated(x) if isinstance(x, Rounds) else x for x in schedule(steps)]
 
 
 class Plan:
     def __init__(self, program: Program) -> None:
-        ordered = schedule([step for kernel in program.kernels for step in _steps(kernel)])
-        self.steps = [Launch(step) if isinstance(step, list) else step for step in ordered]
-        self.launches = [step for step in self.steps if isinstance(step, Launch)]
+        self.steps = _planned([step for kernel in program.kernels for step in _steps(kernel)])
+        distinct = [each for step in self.steps for each in (step.steps if isinstance(step, Repeated) else [step])]
+        self.launches = [step for step in distinct if isinstance(step, Launch)]
+        self.products = [step for step in distinct if isinstance(step, Product)]
 
     def source(self) -> str:
         jobs = {job.function: job for launch in self.launches for job in launch.jobs}
@@ -95,22 +114,26 @@ class Plan:
 
     def listing(self) -> str:
         steps = [f"//   {_summary(step)}; {_traffic(step):,} bytes" for step in self.steps]
-        products, traffic = sum(isinstance(step, Product) for step in self.steps), sum(map(_traffic, self.steps))
+        products, traffic = len(self.products), sum(map(_traffic, self.steps))
         totals = f"// In all: {len(self.launches)} kernels and {products} cuBLAS calls, which touch {traffic:,} bytes."
         return "\n".join([self.source(), "", "// The step runs, in order:", *steps, totals, ""])
 
 
-def _traffic(step: Launch | Product | Callback) -> int:
+def _traffic(step: Planned) -> int:
     """The bytes that it reads, and those that it writes, as if it had a perfect cache that started empty."""
     if isinstance(step, Launch):
         return sum(job.traffic or sum(map(footprint, job.accesses)) for job in step.jobs)
+    if isinstance(step, Repeated):
+        return step.count * sum(map(_traffic, step.steps))
     return sum(map(footprint, step.accesses))
 
 
-def _summary(step: Launch | Product | Callback) -> str:
+def _summary(step: Planned) -> str:
     if isinstance(step, Launch):
         return f"{step.kernel}<<<{step.blocks}, {THREADS}>>>: {', '.join(job.kind for job in step.jobs)}"
     if isinstance(step, Product):
         a, b, _ = (access.layout.shape for access in step.accesses)
         return f"cuBLAS: {a} @ {b}"
+    if isinstance(step, Repeated):
+        return f"repeat {step.count} times: [{'; '.join(map(_summary, step.steps))}]"
     return "external"

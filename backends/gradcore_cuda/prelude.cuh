@@ -14,10 +14,11 @@ struct Job {
     uint32 block;        // Counted from the job's first.
     const int64 *words;  // An address for each access, then any numbers.
     Fault *fault;
+    int32 round;         // Of the repeat that it is in.
 };
 
 // The table holds each job's first block, then a record of `stride` words for each: its function, and its words.
-INLINE Job find_job(const int64 *table, int32 jobs, int32 stride, Fault *fault) {
+INLINE Job find_job(const int64 *table, int32 jobs, int32 stride, Fault *fault, int32 round) {
     int32 low = 0;
     for (int32 high = jobs; high - low > 1;) {
         const int32 middle = (low + high) / 2;
@@ -25,7 +26,7 @@ INLINE Job find_job(const int64 *table, int32 jobs, int32 stride, Fault *fault) 
         else high = middle;
     }
     const int64 *record = table + jobs + low * stride;
-    return {int32(record[0]), uint32(blockIdx.x - table[low]), record + 1, fault};
+    return {int32(record[0]), uint32(blockIdx.x - table[low]), record + 1, fault, round};
 }
 
 // The compiler cannot tell where an address from the table points, and generic loads are slower.

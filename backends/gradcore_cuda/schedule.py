@@ -27,7 +27,16 @@ class Callback:
     function: Callable[[Array, Array], None]
 
 
-Step = Job | Product | Callback
+@dataclass(eq=False)
+class Rounds:
+    """A `Repeat`. It counts as touching the whole of each buffer."""
+
+    accesses: list[Access]
+    body: list[Step]
+    count: int
+
+
+Step = Job | Product | Callback | Rounds
 
 #: A job whose temporaries are larger runs no earlier than it has to, since they would hold memory for longer.
 _SMALL_BYTES = 1 << 20
@@ -57,10 +66,10 @@ def _needs(steps: Sequence[Step]) -> dict[Step, set[Step]]:
         if isinstance(step, Job) and (step.kind == "check" or any(map(lasts, accesses))):
             accesses.append(_FLAG._replace(writes=step.kind == "check"))
         needs[step] = set()
-        for buffer, layout, writes in accesses:
+        for buffer, layout, writes, _ in accesses:
             needs[step].update(earlier for earlier, part in writers[buffer] if not writes or _overlap(part, layout))
             needs[step].update(readers[buffer] if writes else ())
-        for buffer, layout, writes in accesses:
+        for buffer, layout, writes, _ in accesses:
             if writes:
                 writers[buffer].append((step, layout))
             else:
@@ -88,12 +97,12 @@ def _deferred(steps: Sequence[Step], needs: dict[Step, set[Step]]) -> list[list[
     return [batches[height][::-1] for height in sorted(batches, reverse=True)]
 
 
-def schedule(steps: Sequence[Step]) -> list[list[Job] | Product | Callback]:
+def schedule(steps: Sequence[Step]) -> list[list[Job] | Product | Callback | Rounds]:
     """The same work, with each list of jobs as one launch."""
     needs = _needs(steps)
     deferred = _deferred(steps, needs)
     waiting = {job for batch in deferred for job in batch}
-    ordered: list[list[Job] | Product | Callback] = []
+    ordered: list[list[Job] | Product | Callback | Rounds] = []
     position: dict[Step, int] = {}
     launch: list[Job] = []
     launch_at = -1

@@ -35,7 +35,8 @@ class Factor(NamedTuple):
     def width(self) -> int:
         """How many neighbours one load can take."""
         along, across = (self.depth, self.outer) if self.runs_along_depth() else (self.outer, self.depth)
-        others = self.access.layout.offset, *self.batch.strides, *across.strides, *along.strides[:-1]
+        starts = self.access.layout.offset, self.access.advance
+        others = *starts, *self.batch.strides, *across.strides, *along.strides[:-1]
         is_packed = along.strides[-1:] == (1,) and not any(n % PACK for n in (along.shape[-1], *others))
         return PACK if is_packed else 1
 

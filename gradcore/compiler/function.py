@@ -6,7 +6,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from gradcore.compiler.program import Program
 from gradcore.compiler.trees import outlive_scope
@@ -18,6 +18,8 @@ from gradcore.core.tape import run_tapes
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_HINTS = "mode", "fullgraph", "dynamic", "backend", "options", "disable"
 
 
 class CompiledFunction(Generic[P, R]):
@@ -38,6 +40,11 @@ class CompiledFunction(Generic[P, R]):
     def recordings(self) -> int:
         """How many different programs its calls have run."""
         return self._forgotten + len(self._programs)
+
+    @property
+    def _orig_mod(self) -> Callable[P, R]:
+        """PyTorch's name for what is wrapped."""
+        return self._function
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         hint = context.hint
@@ -94,9 +101,18 @@ class CompiledFunction(Generic[P, R]):
         return CompiledFunction, (self._function,)
 
 
-def compile(function: Callable[P, R]) -> CompiledFunction[P, R]:
+@overload
+def compile(function: Callable[P, R], **hints: Any) -> CompiledFunction[P, R]: ...
+@overload
+def compile(**hints: Any) -> Callable[[Callable[P, R]], CompiledFunction[P, R]]: ...
+def compile(function: Any = None, **hints: Any) -> Any:
     """Compile a function's arithmetic at its first call, as one piece. Without this, it is compiled once it repeats.
 
-    The function's Python runs at every call, and gradients flow through it.
+    The function's Python runs at every call, and gradients flow through it. PyTorch's `mode`, `fullgraph`, `dynamic`,
+    `backend` and `options` are accepted and change nothing. With `disable=True`, the function is returned as it is.
     """
-    return CompiledFunction(function)
+    if unknown := hints.keys() - _HINTS:
+        raise ArgumentError(f"compile has no argument {unknown.pop()!r}. It takes {', '.join(_HINTS)}.")
+    if function is None:
+        return functools.partial(compile, **hints)
+    return function if hints.get("disable") else CompiledFunction(function)

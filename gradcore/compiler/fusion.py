@@ -81,7 +81,7 @@ def _reads_where_written(reader: Node, write: Node) -> bool:
 
 def _phases(nodes: list[Node]) -> dict[Node, int]:
     """How many matrix products come before each node."""
-    return dict(zip(nodes, itertools.accumulate(node.op == "contract" for node in nodes), strict=True))
+    return dict(zip(nodes, itertools.accumulate(node.op in ("contract", "recur") for node in nodes), strict=True))
 
 
 def _frees_a_product(node: Node) -> bool:

@@ -12,7 +12,7 @@ from gradcore.core.layout import Layout, Shape
 #: Values that cost nothing to have at any position, so they are never stored.
 FREE = frozenset({"const", "iota"})
 #: Values with a kernel of their own.
-STANDALONE = frozenset({"contract", "scatter", "scan", "check", "external"})
+STANDALONE = frozenset({"contract", "scatter", "scan", "check", "external", "recur"})
 #: Memory that is filled by the caller or by `store` nodes.
 MEMORY = frozenset({"buffer", "assemble"})
 #: Loop work that leaves its result in memory only.

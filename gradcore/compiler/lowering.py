@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 
 from gradcore.compiler.fusion import Group, fuse
@@ -16,9 +16,11 @@ from gradcore.compiler.program import (
     Instruction,
     Kernel,
     Loop,
+    Repeat,
     Scan,
     Scatter,
 )
+from gradcore.compiler.recurrence import Body
 from gradcore.compiler.simplify import place_outputs, recompute_cheap_values, uses_of
 from gradcore.core.layout import Layout, Shape, dense
 
@@ -35,14 +37,31 @@ def lower(writes: Sequence[Node], checks: Sequence[Node], externals: Sequence[No
     nodes = recompute_cheap_values(nodes, homes)
     uses, buffers = uses_of(nodes), _Buffers(homes)
     kernels: list[Kernel] = []
+    live = set(nodes)
     for group in fuse(nodes, set(homes)):
         if group.is_loop:
             inside = set(group.nodes)
             leaving = {n for n in inside if n in homes or any(reader not in inside for reader, _ in uses[n])}
             kernels.append(_LoopBuilder(group, buffers).build(leaving))
+        elif group.nodes[0].op == "recur":
+            kernels.append(_repeat(group.nodes[0].detail, live, buffers))
         elif group.nodes[0].op != "assemble":
             kernels.append(_standalone(group.nodes[0], buffers))
     return kernels
+
+
+def _repeat(body: Body, live: Collection[Node], buffers: _Buffers) -> Repeat:
+    def outside(access: Access) -> Access:
+        if access.buffer not in body.ports:
+            return access
+        node, offset, advance = body.ports[access.buffer]
+        layout = access.layout._replace(offset=access.layout.offset + offset)
+        return Access(buffers[node], layout, access.writes, advance)
+
+    kernels = lower([*body.carried, *(write for stack, write in body.outputs.items() if stack in live)], (), ())
+    for kernel in kernels:
+        kernel.accesses[:] = map(outside, kernel.accesses)
+    return Repeat(kernels, body.rounds)
 
 
 def _standalone(node: Node, buffers: _Buffers) -> Kernel:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gradcore.compiler import symbols
+from gradcore.compiler import recurrence, symbols
 from gradcore.compiler.expressions import ELEMENTWISE
 from gradcore.compiler.graph import Node, Ref
 from gradcore.compiler.symbols import Symbol, constant, densified, elementwise, whole
 from gradcore.core.backend import CannotCompile
 from gradcore.core.layout import Key, Layout, Shape
+from gradcore.core.primitives import Formula, Primitives, Recurred
 
 Axes = int | Sequence[int] | None
 
@@ -166,6 +167,19 @@ class Symbolic:
 
     def contract(self, a: Symbol, b: Symbol, batch: int, depth: int) -> Symbol:
         return symbols.contract(a, b, batch, depth)
+
+    def recur(
+        self,
+        step: Formula,
+        initial: Sequence[Symbol],
+        sequences: Sequence[Any],
+        shared: Sequence[Any] = (),
+        reverse: bool = False,
+    ) -> Recurred:
+        # A single step is better off fused with what is around it, and an empty state takes no work.
+        repeats = sequences[0].shape[0] > 1 and all(x.size for x in initial)
+        recur: Formula = recurrence.recur if repeats else Primitives.recur
+        return recur(self, step, initial, sequences, shared, reverse)  # type: ignore[no-any-return]
 
     # Putting pieces together
 

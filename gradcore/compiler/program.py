@@ -27,18 +27,24 @@ class Buffer:
     index: int = 0
 
     @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
     def nbytes(self) -> int:
-        return prod(self.shape) * np.dtype(self.dtype).itemsize
+        return prod(self.shape) * self.itemsize
 
 
 class Access(NamedTuple):
     buffer: Buffer
     layout: Layout
     writes: bool = False
+    #: In a `Repeat`, the elements by which it moves from one round to the next.
+    advance: int = 0
 
     @property
     def byte_offset(self) -> int:
-        return self.layout.offset * np.dtype(self.buffer.dtype).itemsize
+        return self.layout.offset * self.buffer.itemsize
 
 
 class Instruction(NamedTuple):
@@ -123,7 +129,19 @@ class External:
     function: Callable[[Any, Any], None]
 
 
-Kernel = Loop | Contraction | Scatter | Scan | Check | External
+@dataclass
+class Repeat:
+    """`Primitives.recur`: run `body` for some rounds. Its layouts are those of the first round."""
+
+    body: list[Kernel]
+    rounds: int
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [access for kernel in self.body for access in kernel.accesses]
+
+
+Kernel = Loop | Contraction | Scatter | Scan | Check | External | Repeat
 
 
 @dataclass(eq=False)

@@ -135,19 +135,29 @@ def outline(
         return None
     xp = trace.xp
     roots = [*(x.node for x in values if isinstance(x, Symbol)), *xp.checks, *xp.externals]
-    work = [node for node in needed_for(roots) if node.op not in FREE | MEMORY]
-    elements = sum([node.inputs[0].layout.size for node in work if node.in_loop])
-    products = [_multiply_adds(node) for node in work if node.op == "contract"]
-    elements += sum(products) // _MULTIPLY_ADDS_PER_ELEMENT
-    saving = _SAVING_PER_PRIMITIVE * (len(work) + 1) + _SAVING_PER_ELEMENT * elements
-    saving += _SAVING_PER_THREADED_PRODUCT * sum([size >= _THREADED_PRODUCT for size in products])
+    primitives, saving = _weigh(roots)
     bounds = [
         Bounds(position, *limits)
         for index, limits in xp.bounds
         for position, argument in enumerate(arguments)
         if argument is index
     ]
-    return Outline(tuple(results), len(work) + 1, saving, len(xp.checks), tuple(bounds), bool(xp.externals))
+    return Outline(tuple(results), primitives, saving, len(xp.checks), tuple(bounds), bool(xp.externals))
+
+
+def _weigh(roots: Sequence[Node]) -> tuple[int, float]:
+    """The primitives that there are to compile, and the microseconds that doing so would save at each run."""
+    work = [node for node in needed_for(roots) if node.op not in FREE | MEMORY]
+    elements = sum([node.inputs[0].layout.size for node in work if node.in_loop])
+    products = [_multiply_adds(node) for node in work if node.op == "contract"]
+    elements += sum(products) // _MULTIPLY_ADDS_PER_ELEMENT
+    primitives = len(work) + 1
+    saving = _SAVING_PER_PRIMITIVE * primitives + _SAVING_PER_ELEMENT * elements
+    saving += _SAVING_PER_THREADED_PRODUCT * sum([size >= _THREADED_PRODUCT for size in products])
+    for body in [node.detail for node in work if node.op == "recur"]:
+        inner, each_round = _weigh([*body.carried, *body.outputs.values()])
+        primitives, saving = primitives + inner, saving + body.rounds * each_round
+    return primitives, saving
 
 
 def _multiply_adds(product: Node) -> int:

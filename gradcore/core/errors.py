@@ -25,7 +25,7 @@ class DTypeError(GradcoreError, TypeError):
     """A value has the wrong type or dtype."""
 
 
-class OutOfRangeError(GradcoreError, IndexError, RuntimeError):
+class OutOfRangeError(GradcoreError, IndexError, ValueError, RuntimeError):
     """An index, label or dimension is out of range, or a value is, such as an integer divisor of 0."""
 
 

@@ -6,10 +6,10 @@ here use only the standard, so any conforming library can run them; backends ove
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from gradcore.core.errors import OutOfRangeError
 from gradcore.core.layout import Key, Shape
@@ -28,6 +28,15 @@ def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
         return OutOfRangeError(what)
     allowed = f"It must be from {low} to {high - 1}." if low < high else "The dimension is empty."
     return OutOfRangeError(f"{what} {value} is out of range. {allowed}")
+
+
+class Recurred(NamedTuple):
+    """What `recur` gives. Each array has a row for each row of the sequences, in their order."""
+
+    #: Each part of the state, as each step found it and as it left it. The two may share memory.
+    before: list[Array]
+    after: list[Array]
+    outputs: list[Array]
 
 
 class Primitives:
@@ -119,6 +128,32 @@ class Primitives:
         a = self.reshape(a, (prod(outer), prod(rows), prod(inner)))
         b = self.reshape(b, (prod(outer), prod(inner), prod(columns)))
         return self.reshape(self.matmul(a, b), (*outer, *rows, *columns))
+
+    def recur(
+        self,
+        step: Formula,
+        initial: Sequence[Array],
+        sequences: Sequence[Array],
+        shared: Sequence[Array] = (),
+        reverse: bool = False,
+    ) -> Recurred:
+        """Carry a state along the first axis of `sequences`, or with `reverse` from their last rows to their first.
+
+        `step(xp, state, rows, *shared)` gives the next state and some outputs, and may use no array but those. Any
+        sequence but the first, and anything shared, may be None. A program holds the step once, whatever the length.
+        """
+        order = slice(None, None, -1 if reverse else 1)
+        state, before, after, outputs = initial, [], [], []
+        for at in range(sequences[0].shape[0])[order]:
+            before.append(state)
+            state, made = step(self, state, [None if x is None else x[at, ...] for x in sequences], *shared)
+            after.append(state)
+            outputs.append(made)
+
+        def stacked(rows: Sequence[Array]) -> Array:
+            return self.stack(rows[order]) if len(rows) > 1 else self.copy(rows[0])[None, ...]
+
+        return Recurred(*[list(map(stacked, zip(*found, strict=True))) for found in (before, after, outputs)])
 
     def external(self, function: Callable[[Array, Array], None], x: Array, shape: Shape) -> Array:
         """A new array that `function(x, result)` fills, such as by talking to other processes. Both are dense.

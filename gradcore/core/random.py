@@ -89,7 +89,8 @@ def set_rng_state(state: Mapping[str, int]) -> None:
 
 def next_key(generator: Generator | None = None) -> tuple[int, int]:
     """The key of one draw: two 32-bit words, which an op takes as inputs."""
-    return (generator or current_generator())._next_key()
+    key = (generator or current_generator())._next_key()
+    return key if context.draws is None else context.draws(key)
 
 
 def _mix(x: Array) -> Array:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import threading
 import weakref
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradcore.core import dtypes
+from gradcore.core.context import vmaps_begun
 from gradcore.core.errors import ArenaError, GradcoreError
 from gradcore.core.form import Box, Form, apart
 from gradcore.core.layout import Shape
@@ -36,7 +37,7 @@ class Failure:
 
 class Storage:
     # Every op makes one, so what most storages never change has its default in the class, and not a slot.
-    __slots__ = ("__dict__", "__weakref__", "array", "home", "slot", "stale", "tape", "version", "windows")
+    __slots__ = ("__dict__", "__weakref__", "array", "born", "home", "slot", "stale", "tape", "version", "windows")
 
     def __init__(self, array: Array = None, tape: Tape | None = None, slot: int | None = None) -> None:
         #: Row-major, unless it is foreign. None until the tape has run, and once the values are lost.
@@ -53,6 +54,8 @@ class Storage:
         self.version = 0
         #: Its device, once a tape there has found it permanent and unshared, and so need not look again.
         self.home: object = None
+        #: How many vmaps had begun when it was made.
+        self.born = vmaps_begun[0]
 
     #: Counts the writes that `version` leaves out, which went through `.data`.
     hidden_writes = 0
@@ -60,6 +63,8 @@ class Storage:
     lasting = False
     #: What stopped the tape before this was computed.
     failure: Failure | None = None
+    #: The vmaps whose samples each have values of their own here. See core/batched.py.
+    levels: tuple[Any, ...] = ()
 
     arena: Arena | None = None
     #: A parameter, buffer, gradient or optimizer state, which no rewind may free.

@@ -1,0 +1,282 @@
+"""Recurrent layers, and their cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradcore import ops
+from gradcore.core.checks import require_choice, require_count, require_fraction, require_sizes
+from gradcore.core.devices import DeviceLike
+from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, warn
+from gradcore.core.tensor import Tensor
+from gradcore.nn import functional as F
+from gradcore.nn import init
+from gradcore.nn.functional.recurrence import CELLS, run_cell
+from gradcore.nn.module import Module
+from gradcore.nn.parameter import Parameter
+from gradcore.nn.utils.rnn import PackedSequence, on_grid, reordered
+from gradcore.ops.create import DTypeLike, empty, zeros
+from gradcore.ops.operands import require_floating, require_ndim
+
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+
+
+class _Recurrent(Module):
+    """What a layer and a cell have in common."""
+
+    mode: str
+    input_size: int
+    hidden_size: int
+    bias: bool
+
+    def _add_weights(self, suffix: str, inputs: int, projected: int, device: DeviceLike, dtype: DTypeLike) -> None:
+        rows = CELLS[self.mode].gates * self.hidden_size
+        biases = [(rows,) if self.bias else None] * 2
+        projection = (projected, self.hidden_size) if projected else None
+        shapes = [(rows, inputs), (rows, projected or self.hidden_size), *biases, projection]
+        for name, shape in zip(_WEIGHTS, shapes, strict=True):
+            if shape is not None:
+                setattr(self, name + suffix, Parameter(empty(shape, device=device, dtype=dtype)))
+
+    def _weights(self, suffix: str) -> list[Any]:
+        return [getattr(self, name + suffix, None) for name in _WEIGHTS]
+
+    def reset_parameters(self) -> None:
+        bound = self.hidden_size**-0.5
+        for weight in self.parameters():
+            init.uniform_(weight, -bound, bound)
+
+    def _check_features(self, input: Tensor) -> None:
+        if input.shape[-1] != self.input_size:
+            raise ShapeError(
+                f"{self._get_name()} got an input {input.shape}. It must end in input_size, {self.input_size}."
+            )
+
+    def _state(self, hx: Any, input: Tensor, leading: tuple[int, ...], projected: int = 0) -> list[Tensor]:
+        """The user's `hx` as a list, or zeros."""
+        name, is_pair = self._get_name(), self.mode == "LSTM"
+        shapes = [(*leading, projected or self.hidden_size), (*leading, self.hidden_size)][: 1 + is_pair]
+        if hx is None:
+            return [zeros(shape, dtype=input.dtype, device=input.device) for shape in shapes]
+        state = list(hx) if is_pair and (not isinstance(hx, Tensor) or hx.ndim > len(shapes[0])) else [hx]
+        if len(state) != len(shapes) or not all(isinstance(x, Tensor) for x in state):
+            wanted = "a pair of tensors, (h, c)" if is_pair else "one tensor"
+            raise DTypeError(f"{name} takes {wanted} as its state, not a {type(hx).__name__}.")
+        for x, shape in zip(state, shapes, strict=True):
+            if x.shape != shape:
+                raise ShapeError(f"{name} got a state of shape {x.shape}. For this input it needs {shape}.")
+        return state
+
+    def _run(self, suffix: str, input: Tensor, state: Sequence[Tensor], **options: Any) -> tuple[Tensor, list[Tensor]]:
+        weights = self._weights(suffix)
+        require_floating(self._get_name(), input, *state, *weights)
+        return run_cell(self.mode, input, state, weights, **options)
+
+    def _unusual(self, **defaults: object) -> str:
+        changed = [name for name, default in defaults.items() if getattr(self, name, default) != default]
+        return ", ".join([str(self.input_size), str(self.hidden_size), *(f"{x}={getattr(self, x)}" for x in changed)])
+
+
+class RNNBase(_Recurrent):
+    """The base of `RNN`, `LSTM` and `GRU`. Their weights start uniform within ±1/√hidden_size.
+
+    `layer(input, hx=None)` gives the last layer's output at each step, and the final state of every layer.
+
+    - `input` is (time, batch, features), or (batch, time, features) with `batch_first`, or (time, features), or a
+      `PackedSequence`. The output has the same form, with the two directions side by side in its features.
+    - A state is (layers × directions, batch, hidden_size), whatever `batch_first` says. It starts as zeros.
+    - `dropout` applies between layers, in training.
+    """
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__()
+        name = self._get_name()
+        require_choice(name, "mode", mode, *CELLS)
+        require_sizes(name, input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
+        require_fraction(name, "dropout", dropout)
+        require_count(name, "proj_size", proj_size, least=0)
+        if proj_size and (mode != "LSTM" or proj_size >= hidden_size):
+            raise ArgumentError(f"{name} got proj_size={proj_size}. Only an LSTM takes one, below its hidden_size.")
+        if dropout and num_layers == 1:
+            warn(f"{name}'s dropout={dropout} has no effect with num_layers=1: it applies between layers.")
+        self.mode, self.input_size, self.hidden_size, self.num_layers = mode, input_size, hidden_size, num_layers
+        self.bias, self.batch_first, self.dropout = bias, batch_first, float(dropout)
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        for layer in range(num_layers):
+            suffixes = self._suffixes(layer)
+            inputs = len(suffixes) * (proj_size or hidden_size) if layer else input_size
+            for suffix in suffixes:
+                self._add_weights(suffix, inputs, proj_size, device, dtype)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + bool(self.bidirectional)]
+
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        return [[name + suffix for name in _WEIGHTS if hasattr(self, name + suffix)] for suffix in suffixes]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The weights of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    def flatten_parameters(self) -> None:
+        """Does nothing: the weights need no special place in memory."""
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        depth = self.num_layers * (1 + bool(self.bidirectional))
+        if isinstance(input, PackedSequence):
+            require_ndim(self._get_name(), input.data, 2)
+            self._check_features(input.data)
+            grid = on_grid(input)
+            state = self._state(hx, input.data, (depth, grid.padded.shape[1]), self.proj_size)
+            output, state = self._layers(grid.padded, [reordered(x, input.sorted_indices) for x in state], grid.active)
+            result: Any = input._replace(data=grid.packed(output))
+            state = [reordered(x, input.unsorted_indices) for x in state]
+        else:
+            require_ndim(self._get_name(), input, 2, 3)
+            self._check_features(input)
+            if input.ndim == 2:
+                state = [x.unsqueeze(1) for x in self._state(hx, input, (depth,), self.proj_size)]
+                output, state = self._layers(input.unsqueeze(1), state)
+                result, state = output.squeeze(1), [x.squeeze(1) for x in state]
+            else:
+                input = input.transpose(0, 1) if self.batch_first else input
+                output, state = self._layers(input, self._state(hx, input, (depth, input.shape[1]), self.proj_size))
+                result = output.transpose(0, 1) if self.batch_first else output
+        return result, tuple(state) if len(state) > 1 else state[0]
+
+    def _layers(self, x: Tensor, state: Sequence[Tensor], active: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
+        if not x.shape[0]:
+            raise ShapeError(f"{self._get_name()} got a sequence of length 0. It needs at least one step.")
+        finals: list[list[Tensor]] = []
+        for layer in range(self.num_layers):
+            if layer and self.dropout:
+                x = F.dropout(x, self.dropout, self.training)
+            outputs = []
+            for direction, suffix in enumerate(self._suffixes(layer)):
+                initial = [part[len(finals)] for part in state]
+                output, final = self._run(suffix, x, initial, active=active, reverse=bool(direction))
+                outputs.append(output)
+                finals.append(final)
+            x = outputs[0] if len(outputs) == 1 else ops.cat(outputs, dim=2)
+        return x, [ops.stack(parts) for parts in zip(*finals, strict=True)]
+
+    def extra_repr(self) -> str:
+        return self._unusual(proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+
+
+def _plain_mode(owner: str, nonlinearity: str) -> str:
+    require_choice(owner, "nonlinearity", nonlinearity, "tanh", "relu")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class RNN(RNNBase):
+    """Elman's network: h = tanh(W_ih x + b_ih + W_hh h + b_hh), or with "relu". The other arguments are `RNNBase`'s."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **more: Any,
+    ) -> None:
+        super().__init__(_plain_mode("RNN", nonlinearity), input_size, hidden_size, num_layers, *args, **more)
+        self.nonlinearity = nonlinearity
+
+
+class LSTM(RNNBase):
+    """Long short-term memory, with `RNNBase`'s arguments. Its state is the pair (h, c).
+
+    The weights' rows are the input, forget, cell and output gates. With `proj_size`, h is projected down to that size.
+    """
+
+    def __init__(self, input_size: int, hidden_size: int, *args: Any, **more: Any) -> None:
+        super().__init__("LSTM", input_size, hidden_size, *args, **more)
+
+
+class GRU(RNNBase):
+    """Gated recurrent units, with `RNNBase`'s arguments. The weights' rows are the reset, update and new gates."""
+
+    def __init__(self, input_size: int, hidden_size: int, *args: Any, **more: Any) -> None:
+        super().__init__("GRU", input_size, hidden_size, *args, **more)
+
+
+class RNNCellBase(_Recurrent):
+    """The base of the cells. `cell(input, hx=None)` takes (batch, features) or (features,). It gives a state."""
+
+    def __init__(
+        self, mode: str, input_size: int, hidden_size: int, bias: bool, device: DeviceLike, dtype: DTypeLike
+    ) -> None:
+        super().__init__()
+        require_sizes(self._get_name(), input_size=input_size, hidden_size=hidden_size)
+        self.mode, self.input_size, self.hidden_size, self.bias = mode, input_size, hidden_size, bias
+        self.bias_ih = self.bias_hh = None
+        self._add_weights("", input_size, 0, device, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        require_ndim(self._get_name(), input, 1, 2)
+        self._check_features(input)
+        state = self._state(hx, input, tuple(input.shape[:-1]))
+        if input.ndim == 1:
+            state = [x[0] for x in self._run("", input[None, None], [x[None] for x in state])[1]]
+        else:
+            state = self._run("", input.unsqueeze(0), state)[1]
+        # Copies, so that a change to one in place leaves the other's history alone.
+        return tuple([x.clone() for x in state]) if len(state) > 1 else state[0]
+
+    def extra_repr(self) -> str:
+        return self._unusual(bias=True, nonlinearity="tanh")
+
+
+class RNNCell(RNNCellBase):
+    """One step of an `RNN`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__(_plain_mode("RNNCell", nonlinearity), input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity = nonlinearity
+
+
+class LSTMCell(RNNCellBase):
+    """One step of an `LSTM`. Its state is the pair (h, c)."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: DeviceLike = None, dtype: DTypeLike = None
+    ) -> None:
+        super().__init__("LSTM", input_size, hidden_size, bias, device, dtype)
+
+
+class GRUCell(RNNCellBase):
+    """One step of a `GRU`."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: DeviceLike = None, dtype: DTypeLike = None
+    ) -> None:
+        super().__init__("GRU", input_size, hidden_size, bias, device, dtype)
