@@ -12,6 +12,7 @@ from gradcore.nn.functional.activations import GELU_FORMS, require_bounds
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.create import DTypeLike
+from gradcore.ops.operands import require_ndim
 
 
 class _Activation(Module):
@@ -50,6 +51,21 @@ class LeakyReLU(_Activation):
         return self._settings("negative_slope")
 
 
+class RReLU(_Activation):
+    """LeakyReLU with a slope for each element that is drawn from `lower` to `upper` in training, and else midway."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        require_numbers(self, lower=lower, upper=upper)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("lower", "upper")
+
+
 class PReLU(Module):
     """LeakyReLU with a trained slope: one in all, or one for each channel."""
 
@@ -82,6 +98,21 @@ class ELU(_Activation):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("alpha")
+
+
+class CELU(_Activation):
+    """x above zero, and α(exp(x/α) − 1) below."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        require_numbers(self, alpha=alpha)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
 
     def extra_repr(self) -> str:
         return self._settings("alpha")
@@ -188,6 +219,59 @@ class Hardswish(_Activation):
         return F.hardswish(input, self.inplace)
 
 
+class Softsign(Module):
+    """x / (1 + |x|)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
+
+
+class Tanhshrink(Module):
+    """x − tanh(x)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
+class _Shrink(Module):
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        require_numbers(self, lambd=lambd)
+        self.lambd = lambd
+
+    def extra_repr(self) -> str:
+        return self._settings("lambd")
+
+
+class Hardshrink(_Shrink):
+    """x, or 0 where it is within `lambd` of 0."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardshrink(input, self.lambd)
+
+
+class Softshrink(_Shrink):
+    """x, moved by up to `lambd` towards 0."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softshrink(input, self.lambd)
+
+
+class Threshold(_Activation):
+    """x above `threshold`, and `value` elsewhere."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        require_numbers(self, threshold=threshold, value=value)
+        self.threshold, self.value = threshold, value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("threshold", "value")
+
+
 class GLU(Module):
     """The first half along `dim`, times the sigmoid of the second."""
 
@@ -203,31 +287,40 @@ class GLU(Module):
         return self._settings("dim")
 
 
-class Softmax(Module):
-    """Exponentials that sum to 1 along `dim`."""
-
+class _OverClasses(Module):
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         require_numbers(self, dim=dim)
         self.dim = dim
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")
+
+
+class Softmax(_OverClasses):
+    """Exponentials that sum to 1 along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softmax(input, self.dim)
 
-    def extra_repr(self) -> str:
-        return self._settings("dim")
 
-
-class LogSoftmax(Module):
+class LogSoftmax(_OverClasses):
     """The logarithm of Softmax, computed without overflow."""
-
-    def __init__(self, dim: int | None = None) -> None:
-        super().__init__()
-        require_numbers(self, dim=dim)
-        self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:
         return F.log_softmax(input, self.dim)
 
-    def extra_repr(self) -> str:
-        return self._settings("dim")
+
+class Softmin(_OverClasses):
+    """Softmax of −x."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
+
+
+class Softmax2d(Module):
+    """Softmax over the channels of an image."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_ndim("Softmax2d", input, 3, 4)
+        return F.softmax(input, -3)

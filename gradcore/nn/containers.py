@@ -21,17 +21,24 @@ class _Container(Module):
 
     def _items(self) -> dict[str, Any]:
         holds = self._holds
-        return {name: x for name, x in vars(self).items() if isinstance(x, holds) or isinstance(unwrapped(x), holds)}
+        return {
+            name: x
+            for name, x in vars(self).items()
+            if isinstance(x, holds) or isinstance(unwrapped(x), holds) or (x is None and name.isdecimal())
+        }
 
     def _checked(self, name: str, item: Any) -> Any:
         if self._holds is Parameter and isinstance(item, Tensor) and not isinstance(item, Parameter):
             item = Parameter(item)
-        self._check_member(name, item, self._holds, optional=False)
+        self._check_member(name, item, self._holds, optional=isinstance(self, ModuleList | ParameterList))
         return item
 
     def _add(self, named: Iterable[tuple[str, Any]]) -> None:
         for name, item in [(name, self._checked(name, item)) for name, item in named]:
-            setattr(self, name, item)
+            if name in vars(self):
+                vars(self)[name] = item  # Assigned, it would move to the end if it replaced None.
+            else:
+                setattr(self, name, item)
 
     def __len__(self) -> int:
         return len(self._items())
@@ -134,7 +141,7 @@ class Sequential(_List):
 
 
 class ModuleList(_List):
-    """A list whose modules are registered with its owner."""
+    """A list whose modules are registered with its owner. An item may be None."""
 
     def __init__(self, modules: Iterable[Any] | None = None) -> None:
         super().__init__()

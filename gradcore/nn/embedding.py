@@ -1,57 +1,65 @@
-"""A table of trained vectors."""
+"""Tables of trained vectors."""
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Any, Self
 
-from gradcore.core.checks import refuse_options, require_sizes
+from gradcore.core.checks import require_choice, require_sizes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.functional.lookup import padding_row
+from gradcore.nn.functional.lookup import BAG_MODES, padding_row
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.create import DTypeLike, empty
 from gradcore.ops.operands import require_floating
 
 
-class Embedding(Module):
-    """A vector for each index, starting standard normal. That of `padding_idx` starts at zero and is not trained."""
-
-    max_norm, norm_type, scale_grad_by_freq, sparse = None, 2.0, False, False
+class _Table(Module):
+    max_norm: float | None = None
+    norm_type, scale_grad_by_freq, sparse = 2.0, False, False
 
     def __init__(
         self,
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
-        max_norm: None = None,
+        max_norm: float | None = None,
         norm_type: float = 2.0,
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
-        *,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
         device: DeviceLike = None,
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        require_sizes("Embedding", num_embeddings=num_embeddings, embedding_dim=embedding_dim)
-        refuse_options("Embedding", max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
-        self.weight = Parameter(empty(num_embeddings, embedding_dim, device=device, dtype=dtype))
-        self.reset_parameters()
+        name, shape = type(self).__name__, (num_embeddings, embedding_dim)
+        require_sizes(name, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        if _weight is not None and _weight.shape != shape:
+            raise ShapeError(f"{name} needs a weight of shape {shape}, not {_weight.shape}.")
+        self.num_embeddings, self.embedding_dim = shape
+        self.padding_idx = padding_row(name, padding_idx, num_embeddings)
+        self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse = (
+            max_norm,
+            norm_type,
+            scale_grad_by_freq,
+            sparse,
+        )
+        self.weight = Parameter(empty(shape, device=device, dtype=dtype) if _weight is None else _weight, not _freeze)
+        if _weight is None:
+            self.reset_parameters()
 
     @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> Self:
-        """An Embedding whose weight is the given matrix."""
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **options: Any) -> Self:
+        """A layer whose weight is the given matrix. The other arguments are those that follow its two sizes."""
         require_floating("from_pretrained", embeddings)
         if embeddings.ndim != 2:
             raise ShapeError(f"from_pretrained takes a matrix of shape (rows, features), not {embeddings.shape}.")
-        layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx, device=embeddings.device)
-        layer.weight = Parameter(embeddings, requires_grad=not freeze)
-        return layer
+        arguments = (*embeddings.shape, *args)
+        return cls(*arguments, **options | {"_weight": embeddings}).requires_grad_(not freeze)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
@@ -61,10 +69,45 @@ class Embedding(Module):
         if self.padding_idx is not None:
             init.zeros_(self.weight.detach()[self.padding_idx])
 
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class Embedding(_Table):
+    """A vector for each index, starting standard normal. That of `padding_idx` starts at zero and is not trained."""
+
     def forward(self, input: Tensor) -> Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         return F.embedding(input, self.weight, self.padding_idx, *options)
 
+
+class EmbeddingBag(_Table):
+    """The "mean", "sum" or "max" of the vectors in each bag of indices. `F.embedding_bag` says how to give bags."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        require_choice("EmbeddingBag", "mode", mode, *BAG_MODES)
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight
+        super().__init__(num_embeddings, embedding_dim, *options, device=device, dtype=dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse, per_sample_weights
+        return F.embedding_bag(input, self.weight, offsets, *options, self.include_last_offset, self.padding_idx)
+
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        return f"{super().extra_repr()}, {self._settings('mode')}"

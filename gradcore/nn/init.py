@@ -12,22 +12,25 @@ import numpy as np
 
 from gradcore import ops
 from gradcore.core import dtypes
-from gradcore.core.checks import require_choice, require_positive
+from gradcore.core.checks import require_choice, require_fraction, require_positive
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
-from gradcore.ops.operands import require_floating, require_tensor
+from gradcore.nn.parameter import require_sized
+from gradcore.ops.operands import require_floating, require_ndim, require_tensor
 
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -53,7 +56,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 @no_grad()
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill with `val`."""
-    require_tensor("constant_", tensor)
+    require_sized("constant_", tensor)
     return tensor.fill_(val)
 
 
@@ -70,19 +73,27 @@ def ones_(tensor: Tensor) -> Tensor:
 @no_grad()
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw uniformly between `a` and `b`."""
-    require_tensor("uniform_", tensor)
+    require_sized("uniform_", tensor)
     return tensor.uniform_(a, b, generator=generator)
 
 
 @no_grad()
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw from a normal distribution."""
-    require_tensor("normal_", tensor)
+    require_sized("normal_", tensor)
     return tensor.normal_(mean, std, generator=generator)
+
+
+def within_fan_in(fan_in: int, *tensors: Tensor | None) -> None:
+    """How linear and convolutional layers start: uniform within ±1/√fan_in."""
+    for tensor in tensors:
+        if tensor is not None:
+            uniform_(tensor, -(fan_in**-0.5), fan_in**-0.5)
 
 
 def _fans(name: str, tensor: Tensor) -> tuple[int, int]:
     """How many inputs feed each output, and how many outputs each input feeds."""
+    require_sized(name, tensor)
     require_floating(name, tensor)
     if tensor.ndim < 2 or not tensor.numel():
         raise ShapeError(
@@ -91,6 +102,16 @@ def _fans(name: str, tensor: Tensor) -> tuple[int, int]:
         )
     window = math.prod(tensor.shape[2:])
     return tensor.shape[1] * window, tensor.shape[0] * window
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Private in PyTorch too, and yet copied into many a layer's `reset_parameters`."""
+    return _fans("_calculate_fan_in_and_fan_out", tensor)
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    require_choice("_calculate_correct_fan", "mode", mode, "fan_in", "fan_out")
+    return _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
 
 
 def _xavier_deviation(name: str, tensor: Tensor, gain: float) -> float:
@@ -173,3 +194,23 @@ def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ShapeError(f"eye_ fills a matrix, not shape {tensor.shape}.")
     return tensor.copy_(ops.tensor(np.eye(tensor.shape[0], tensor.shape[1])))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that it passes as many channels through unchanged as it can."""
+    require_tensor("dirac_", tensor)
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ShapeError(f"dirac_ fills a convolution's weight of {groups} group(s), not shape {tensor.shape}.")
+    identity = np.tile(np.eye(len(tensor) // groups, tensor.shape[1]), (groups, 1))
+    tensor.zero_()[(..., *[size // 2 for size in tensor.shape[2:]])].copy_(ops.tensor(identity))
+    return tensor
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
+    """Draw a matrix normally, with zeros in a share `sparsity` of each column (Martens, 2010)."""
+    require_ndim("sparse_", tensor, 2)
+    require_fraction("sparse_", "sparsity", sparsity)
+    order = ops.rand(tensor.shape, generator=generator, device=tensor.device).argsort(0)
+    return normal_(tensor, 0.0, std, generator).masked_fill_(order < math.ceil(sparsity * len(tensor)), 0.0)

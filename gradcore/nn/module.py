@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import textwrap
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from gradcore.core import dtypes
@@ -13,12 +15,14 @@ from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
-from gradcore.nn.hooks import Hook, HookHandle, call_with_hooks
-from gradcore.nn.parameter import Parameter
-from gradcore.nn.state import EXTRA_STATE, IncompatibleKeys, load_state, load_tensor
+from gradcore.nn.hooks import BackwardHook, Hook, HookHandle, call_with_hooks, require_hook, watch_output
+from gradcore.nn.parameter import Buffer, Parameter
+from gradcore.nn.state import ASSIGN, EXTRA_STATE, IncompatibleKeys, load_state, load_tensor
 from gradcore.nn.summary import summarize
-from gradcore.nn.tree import Tree, unwrapped
+from gradcore.nn.tree import Members, Tree, unwrapped
 from gradcore.ops.conversion import destination
+from gradcore.ops.create import empty_like, zeros
+from gradcore.ops.formats import MemoryFormat, check_format
 
 
 class Module(Tree):
@@ -34,6 +38,10 @@ class Module(Tree):
     training: bool
     _forward_pre_hooks: tuple[Hook, ...]
     _forward_hooks: tuple[Hook, ...]
+    _state_dict_pre_hooks: tuple[Hook, ...] = ()
+    _state_dict_hooks: tuple[Hook, ...] = ()
+    _load_state_dict_pre_hooks: tuple[Hook, ...] = ()
+    _load_state_dict_post_hooks: tuple[Hook, ...] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -57,13 +65,43 @@ class Module(Tree):
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> HookHandle:
         """Call `hook(module, args)` before `forward`. What it returns, unless None, replaces the arguments."""
-        return HookHandle(self, "_forward_pre_hooks", Hook(hook, with_kwargs), prepend)
+        return HookHandle(self, prepend, _forward_pre_hooks=Hook(hook, with_kwargs))
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> HookHandle:
         """Call `hook(module, args, output)` after `forward`. What it returns, unless None, replaces the output."""
-        return HookHandle(self, "_forward_hooks", Hook(hook, with_kwargs), prepend)
+        return HookHandle(self, prepend, _forward_hooks=Hook(hook, with_kwargs))
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> HookHandle:
+        """Call `hook(module, grad_output)` on the outputs' gradients. What it returns, unless None, replaces them."""
+        require_hook(hook)
+        return HookHandle(self, not prepend, _forward_hooks=Hook(partial(watch_output, hook)))
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> HookHandle:
+        """Call `hook(module, grad_input, grad_output)` once the positional inputs have their gradients.
+
+        What it returns, unless None, replaces `grad_input`.
+        """
+        pair = BackwardHook(hook)
+        # The backward pass meets the earliest of the forward hooks last.
+        return HookHandle(self, not prepend, _forward_pre_hooks=Hook(pair.before), _forward_hooks=Hook(pair.after))
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(module, prefix, keep_vars)` before `state_dict`."""
+        return HookHandle(self, _state_dict_pre_hooks=Hook(hook))
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(module, state_dict, prefix, metadata)` after `state_dict`, which it may change."""
+        return HookHandle(self, _state_dict_hooks=Hook(hook))
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(module, state_dict, prefix, metadata, strict, missing, unexpected, errors)` before loading."""
+        return HookHandle(self, _load_state_dict_pre_hooks=Hook(hook))
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(module, incompatible_keys)` after loading. It may take keys off the two lists."""
+        return HookHandle(self, _load_state_dict_post_hooks=Hook(hook))
 
     # Members are ordinary attributes, so reading one costs nothing extra.
 
@@ -79,21 +117,39 @@ class Module(Tree):
             if attributes.get(name) is None:
                 # Members are in the order that they arrive, which is how an optimizer's state refers to them.
                 attributes.pop(name, None)
+        elif isinstance(value, Buffer):
+            return self.register_buffer(name, value, value.persistent)
         elif value is not None and name in attributes.get("_buffer_names", ()):
             if not isinstance(value, Tensor):
                 raise DTypeError(f"{name} is a buffer. Assign a tensor, not {type(value).__name__}, or use fill_.")
             value._succeed_permanent()
-        super().__setattr__(name, value)
+        return super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._buffer_names.pop(name, None)
 
+    # Code for PyTorch often reads these three dicts, and sometimes writes to them.
+
+    @property
+    def _modules(self) -> Members:
+        return Members(self, partial(self._members, Module), self.add_module)
+
+    @property
+    def _parameters(self) -> Members:
+        return Members(self, self._own_parameters, self.register_parameter)
+
+    @property
+    def _buffers(self) -> Members:
+        return Members(
+            self, self._own_buffers, lambda name, x: self.register_buffer(name, x, self._buffer_names.get(name, True))
+        )
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
 
-    def _check_member(self, name: str, value: object, kind: type, optional: bool = True) -> None:
+    def _check_member(self, name: str, value: object, kind: builtins.type, optional: bool = True) -> None:
         if not isinstance(name, str) or not name or "." in name:
             raise ArgumentError(f"{name!r} cannot name a member of {type(self).__name__}. Use text without dots.")
         if hasattr(type(self), name) or not isinstance(unwrapped(vars(self).get(name)), kind | None):
@@ -125,6 +181,16 @@ class Module(Tree):
         setattr(self, name, module)
 
     register_module = add_module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. With `strict`, one must be there already."""
+        if strict:
+            self.get_submodule(target)
+        parent, _, name = target.rpartition(".")
+        self.get_submodule(parent).add_module(name, module)
+
+    def compile(self, *args: Any, **options: Any) -> None:
+        """A speed hint. A step that repeats is compiled without it."""
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every submodule, children first, and then on this one."""
@@ -158,17 +224,23 @@ class Module(Tree):
             parameter._clear_grad(set_to_none)
 
     def to(
-        self, *targets: object, device: DeviceLike = None, dtype: dtypes.dtype | None = None, non_blocking: bool = False
+        self,
+        *targets: object,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
+        non_blocking: bool = False,
+        memory_format: MemoryFormat = None,
     ) -> Self:
         """Move the parameters and buffers to a device, or convert the floating-point ones, in place.
 
-        Gradients follow, and parameters keep their identity.
+        Gradients follow, and parameters keep their identity. `memory_format` is a speed hint.
         """
+        check_format("to", memory_format)
         return self._convert(*destination(targets, device, dtype))
 
     def _convert(self, backend: Backend | None, dtype: dtypes.dtype | None) -> Self:
         if dtype is not None and not dtype.is_floating_point:
-            raise DTypeError(f"A module converts to float32 or float64, not {dtype.name}.")
+            raise DTypeError(f"A module converts to a floating-point dtype, not {dtype.name}.")
 
         def converted(x: Tensor) -> Tensor:
             return x.to(
@@ -199,9 +271,25 @@ class Module(Tree):
         """`to("cpu")`."""
         return self._convert(backend_for("cpu"), None)
 
-    def cuda(self, device: int | None = None) -> Self:
+    def cuda(self, device: int | DeviceLike = None) -> Self:
         """Move to a GPU."""
-        return self._convert(backend_for("cuda" if device is None else f"cuda:{device}"), None)
+        return self.to(f"cuda:{device}" if isinstance(device, int) else device or "cuda")
+
+    def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Self:
+        """Give the parameters and buffers new memory on a device, without their values."""
+        return self._apply(lambda x: empty_like(x, device=device), recurse)
+
+    def type(self, dst_type: Any) -> Self:
+        """`to`, for a dtype or a type of tensor such as `FloatTensor`. Integer buffers stay as they are."""
+        return self.to(zeros(()).type(dst_type).dtype)
+
+    def half(self) -> Self:
+        """`to(float16)`."""
+        return self._convert(None, dtypes.named("float16"))
+
+    def bfloat16(self) -> Self:
+        """`to(bfloat16)`."""
+        return self._convert(None, dtypes.named("bfloat16"))
 
     def float(self) -> Self:
         """`to(float32)`."""
@@ -216,9 +304,13 @@ class Module(Tree):
     ) -> dict[str, Any]:
         """Parameters, buffers and extra state under PyTorch's keys. The tensors share memory with the module."""
         destination = {} if destination is None else destination
+        for hook in self._state_dict_pre_hooks:
+            hook.function(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._members(Module):
             child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._state_dict_hooks:
+            hook.function(self, destination, prefix, {})
         return destination
 
     def get_extra_state(self) -> Any:
@@ -251,6 +343,8 @@ class Module(Tree):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        for hook in self._load_state_dict_pre_hooks:
+            hook.function(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
         own: dict[str, Tensor | None] = {prefix + name: x for name, x in self._own_saved_tensors()}
         if self._has_extra_state()[1]:
             own[prefix + EXTRA_STATE] = None
@@ -260,21 +354,24 @@ class Module(Tree):
             elif target is None:
                 self.set_extra_state(state_dict[key])
             else:
-                load_tensor(key, target, state_dict[key], error_msgs)
+                load_tensor(key, target, state_dict[key], error_msgs, local_metadata.get(ASSIGN, False))
         children = dict(self._members(Module))
         for key in state_dict if strict else ():
             name, dot, _ = key.removeprefix(prefix).partition(".")
             if key.startswith(prefix) and key not in own and not (dot and name in children):
                 unexpected_keys.append(key)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
         """Copy in tensors, NumPy arrays or PyTorch's CPU tensors, converting their dtype and device.
 
         One `StateError` names every key that does not fit, and then nothing changes. With `strict=False` only shapes
         are errors, and the result lists `missing_keys` and `unexpected_keys`. A tied weight loads from any of its keys;
-        if they disagree, the last wins, with a warning.
+        if they disagree, the last wins, with a warning. With `assign`, the module shares the given tensors' memory,
+        and takes their dtype and device.
         """
-        return load_state(self, state_dict, strict)
+        return load_state(self, state_dict, strict, assign)
 
     def summary(self, *inputs: Any) -> str:
         """A table of the layers and their parameter counts. Given example inputs, it shows the output shapes too."""

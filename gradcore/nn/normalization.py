@@ -19,6 +19,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
 from gradcore.nn.functional.normalization import checked_normalized_shape, require_groups
+from gradcore.nn.functional.spatial.geometry import batched, require_spatial
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.ops.create import DTypeLike, ones, zeros
@@ -42,9 +43,8 @@ class _Norm(Module):
             init.zeros_(self.bias)
 
 
-class _BatchNorm(_Norm):
-    #: The shapes that the layer takes, by their number of dimensions.
-    _layouts: ClassVar[dict[int, str]]
+class _ChannelNorm(_Norm):
+    """A layer that can keep running averages of each channel's mean and variance."""
 
     def __init__(
         self,
@@ -82,6 +82,14 @@ class _BatchNorm(_Norm):
         super().reset_parameters()
         self.reset_running_stats()
 
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, {self._settings('eps', 'momentum', 'affine', 'track_running_stats')}"
+
+
+class _BatchNorm(_ChannelNorm):
+    #: The shapes that the layer takes, by their number of dimensions.
+    _layouts: ClassVar[dict[int, str]]
+
     def _check_input_dim(self, input: Tensor) -> None:
         name = type(self).__name__
         require_tensor(name, input)
@@ -102,9 +110,6 @@ class _BatchNorm(_Norm):
         update_each(_count_batch, [(count,)])
         return output
 
-    def extra_repr(self) -> str:
-        return f"{self.num_features}, {self._settings('eps', 'momentum', 'affine', 'track_running_stats')}"
-
 
 class BatchNorm1d(_BatchNorm):
     """Normalize each feature over the batch; evaluation uses running averages. `momentum=None` averages evenly.
@@ -120,6 +125,69 @@ class BatchNorm2d(_BatchNorm):
     """Normalize each channel over the batch and the image; otherwise as BatchNorm1d."""
 
     _layouts: ClassVar = {4: "(batch, {0}, height, width)"}
+
+
+class BatchNorm3d(_BatchNorm):
+    """Normalize each channel over the batch and the volume; otherwise as BatchNorm1d."""
+
+    _layouts: ClassVar = {5: "(batch, {0}, depth, height, width)"}
+
+
+class _InstanceNorm(_ChannelNorm):
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        require_spatial(type(self).__name__, input, self._rank)
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        settings = self.training or not self.track_running_stats, self.momentum or 0.0, self.eps
+        return batched(lambda x: F.instance_norm(x, *state, *settings), input, self._rank)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Normalize each channel of a signal on its own. By default it has no parameters and no running averages."""
+
+    _rank = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Normalize each channel of an image on its own. By default it has no parameters and no running averages."""
+
+    _rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Normalize each channel of a volume on its own. By default it has no parameters and no running averages."""
+
+    _rank = 3
+
+
+class LocalResponseNorm(Module):
+    """x / (k + α · the mean of x² over `size` neighbouring channels)^β."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        require_sizes("LocalResponseNorm", size=size)
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {self._settings('alpha', 'beta', 'k')}"
 
 
 class LayerNorm(_Norm):

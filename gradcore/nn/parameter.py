@@ -5,7 +5,10 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import Any, Self, cast
 
+from gradcore.core.devices import DeviceLike
+from gradcore.core.errors import ShapeError
 from gradcore.ops import Tensor
+from gradcore.ops.create import DTypeLike, empty
 from gradcore.ops.operands import require_tensor
 
 
@@ -17,7 +20,8 @@ class Parameter(Tensor):
 
     __slots__ = ()
 
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        data = empty(0) if data is None else data
         require_tensor("Parameter", data)
         self._set(data._storage, data._form)
         self.requires_grad = requires_grad
@@ -32,3 +36,38 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class UninitializedParameter(Parameter):
+    """A parameter of a lazy layer, which is empty until the layer's first call."""
+
+    __slots__ = ()
+
+    def __init__(self, requires_grad: bool = True, device: DeviceLike = None, dtype: DTypeLike = None) -> None:
+        super().__init__(empty(0, device=device, dtype=dtype), requires_grad)
+
+    def materialize(self, shape: tuple[int, ...], device: DeviceLike = None, dtype: DTypeLike = None) -> None:
+        """Become a Parameter of this shape, whose values are not set."""
+        self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = Parameter  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return "<UninitializedParameter>"
+
+
+def require_sized(name: str, tensor: Tensor) -> None:
+    require_tensor(name, tensor)
+    if isinstance(tensor, UninitializedParameter) and not tensor.numel():
+        raise ShapeError(f"{name} got a parameter of a lazy layer, which has no size yet. Call the model once first.")
+
+
+class Buffer(Tensor):
+    """A tensor that becomes a buffer of the module that it is assigned to, as by `register_buffer`."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+        data = empty(0) if data is None else data
+        require_tensor("Buffer", data)
+        self._set(data._storage, data._form)
+        self.requires_grad, self.persistent = data.requires_grad, persistent

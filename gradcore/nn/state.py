@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from gradcore.nn.module import Module
 
 EXTRA_STATE = "_extra_state"
+#: The key under which a module is told that tensors are to be assigned, and not copied.
+ASSIGN = "assign_to_params_buffers"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -35,7 +37,7 @@ class _Findings:
     errors: list[str] = field(default_factory=list)
 
 
-def load_tensor(key: str, target: Tensor, given: Any, errors: list[str]) -> None:
+def load_tensor(key: str, target: Tensor, given: Any, errors: list[str], assign: bool) -> None:
     try:
         with outside_arenas():
             value = given if isinstance(given, Tensor) else tensor(given, dtype=target.dtype)
@@ -45,19 +47,25 @@ def load_tensor(key: str, target: Tensor, given: Any, errors: list[str]) -> None
     if value.shape != target.shape:
         errors.append(f"{key} has shape {value.shape}, and the module's has {target.shape}")
         return
-    with no_grad():
-        target.copy_(value)
+    if assign:
+        target.data = value
+    else:
+        target.detach().copy_(value.detach())
 
 
-def _load_below(module: Module, prefix: str, given: dict[str, Any], found: _Findings) -> None:
-    module._load_from_state_dict(given, prefix, {}, True, found.missing, found.unexpected, found.errors)
+def _load_below(module: Module, prefix: str, given: dict[str, Any], found: _Findings, assign: bool) -> None:
+    module._load_from_state_dict(
+        given, prefix, {ASSIGN: True} if assign else {}, True, found.missing, found.unexpected, found.errors
+    )
     by_child: dict[str, dict[str, Any]] = {}
     for key, value in given.items():
         name, dot, _ = key.removeprefix(prefix).partition(".")
         if dot and key.startswith(prefix):
             by_child.setdefault(name, {})[key] = value
     for name, child in module._members(Tree):
-        _load_below(child, f"{prefix}{name}.", by_child.get(name, {}), found)
+        _load_below(child, f"{prefix}{name}.", by_child.get(name, {}), found, assign)
+    for hook in module._load_state_dict_post_hooks:
+        hook.function(module, IncompatibleKeys(found.missing, found.unexpected))
 
 
 def _apart_from(targets: Mapping[str, Tensor], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,22 +106,22 @@ def _checked_keys(owner: str, targets: Mapping[str, Tensor], found: _Findings, s
     return keys
 
 
-def load_state(root: Module, state: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+def load_state(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     """Each module loads its own part, in its own way if it has one. So a failure is undone, not foreseen."""
     owner, targets, found = type(root).__name__, root._saved_tensors(), _Findings()
     if not isinstance(state, Mapping):
         raise StateError(f"{owner}.load_state_dict takes a dict of tensors, not {type(state).__name__}.")
     with outside_arenas(), no_grad():
         given = _apart_from(targets, state)
-        before = {target: target.clone() for target in targets.values()}
+        before = {target: target.detach() if assign else target.clone() for target in targets.values()}
         extras = [(m, copy.deepcopy(m.get_extra_state())) for m in root.modules() if all(m._has_extra_state())]
     try:
-        _load_below(root, "", dict(given), found)
+        _load_below(root, "", dict(given), found, assign)
         keys = _checked_keys(owner, targets, found, strict)
     except BaseException:
         with no_grad():
             for target, values in before.items():
-                target.data = values if target.shape != values.shape else target.copy_(values)
+                target.data = values if assign or target.shape != values.shape else target.copy_(values)
         for module, extra in extras:
             module.set_extra_state(extra)
         raise

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradcore.compiler import CompiledFunction
@@ -102,6 +102,32 @@ class Tree:
 
     def _saved_tensors(self) -> dict[str, Tensor]:
         return {_joined(path, name): x for path, module in self._walk() for name, x in module._own_saved_tensors()}
+
+
+class Members(MutableMapping[str, Any]):
+    """One kind of a module's attributes, seen as a dict."""
+
+    def __init__(
+        self, owner: Tree, listed: Callable[[], Iterable[tuple[str, Any]]], add: Callable[[str, Any], None]
+    ) -> None:
+        self._owner, self._listed, self._add = owner, listed, add
+
+    def __getitem__(self, name: str) -> Any:
+        return dict(self._listed())[name]
+
+    def __setitem__(self, name: str, member: Any) -> None:
+        self._add(name, member)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        delattr(self._owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict(self._listed()))
+
+    def __len__(self) -> int:
+        return len(dict(self._listed()))
 
 
 def unwrapped(value: object) -> object:

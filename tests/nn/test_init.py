@@ -18,6 +18,8 @@ FILLS = [
     ("xavier_normal_", {}),
     ("kaiming_uniform_", {"a": 0.5}),
     ("kaiming_normal_", {"mode": "fan_out", "nonlinearity": "tanh"}),
+    ("dirac_", {"groups": 2}),
+    ("sparse_", {"sparsity": 0.3}),
     ("orthogonal_", {"gain": 3}),
 ]
 
@@ -35,7 +37,7 @@ def test_every_initializer_has_a_row():
 
 @pytest.mark.parametrize(("name", "options"), FILLS)
 def test_initializer_follows_pytorch(torch, device, name, options):
-    shape = (30, 40) if name == "eye_" else (50, 100, 3, 2)
+    shape = {"eye_": (30, 40), "sparse_": (300, 100)}.get(name, (50, 100, 3, 2))
     weight = nn.Parameter(gradcore.empty(shape, device=device))
     torch.manual_seed(0)
     assert getattr(nn.init, name)(weight, **options) is weight
@@ -49,6 +51,10 @@ def test_initializer_follows_pytorch(torch, device, name, options):
         lambda nn: nn.Linear(300, 100).weight,
         lambda nn: nn.Linear(3, 30000).bias,
         lambda nn: nn.Embedding(300, 99).weight,
+        lambda nn: nn.ConvTranspose2d(100, 20, 4).weight,
+        lambda nn: nn.Bilinear(50, 20, 30).weight,
+        lambda nn: nn.MultiheadAttention(100, 2).in_proj_weight,
+        lambda nn: nn.Transformer(30, 2, 1, 1, 1000).decoder.layers[0].linear1.weight,
     ],
 )
 def test_layers_start_as_pytorchs(torch, build):

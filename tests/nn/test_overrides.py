@@ -110,14 +110,11 @@ def test_a_convolution_goes_through_conv_forward():
     assert Ones(1, 1, 2)(gradcore.ones(1, 1, 2)).item() == 2
 
 
-@pytest.mark.parametrize(
-    ("layer", "setting"), [(lambda: nn.Embedding(2, 2), "max_norm"), (lambda: nn.MaxPool1d(1), "return_indices")]
-)
-def test_an_unsupported_setting_is_refused_when_it_is_set_later(layer, setting):
-    layer = layer()
-    setattr(layer, setting, True)
-    with pytest.raises(gradcore.ArgumentError, match=setting):
-        layer(gradcore.ones(1, 1))
+def test_a_setting_holds_when_it_is_set_later():
+    table, pool = nn.Embedding(2, 9), nn.MaxPool1d(2)
+    table.max_norm, pool.return_indices = 0.5, True
+    assert table(gradcore.tensor([1])).norm().item() == pytest.approx(0.5)
+    assert pool(gradcore.tensor([[1.0, 2.0]]))[1].item() == 1
 
 
 def test_optimizers_and_schedules_call_their_subclasses():

@@ -1,5 +1,5 @@
 from tests.cases import Case, between, exactly, integers, normal
-from tests.tables.modules import both, function, with_twin
+from tests.tables.modules import both, function, layer, with_twin
 
 
 def weighted(module_name, function_name, inputs, weights, constant=(), **options):
@@ -48,9 +48,21 @@ REGRESSION = [
     *both("SmoothL1Loss", "smooth_l1_loss", PAIR, beta=0.5, reduction="none"),
     function("smooth_l1_loss/no rounding", beta=0.0, reduction="sum", inputs=PAIR),
     Case("nn.functional.mse_loss/sample weights", with_sample_weights, (*PAIR, between(0.1, 2, 9, 2))),
+    *both("PoissonNLLLoss", "poisson_nll_loss", (normal(6), between(0.1, 4, 6)), full=True),
+    *both("GaussianNLLLoss", "gaussian_nll_loss", (*PAIR, between(0.5, 2, 9))),
     *without_twin("L1Penalty", "l1_penalty", PAIR[:1], abs),
     *without_twin("L2Penalty", "l2_penalty", PAIR[:1], lambda w: w * w / 2),
 ]
+
+
+def aligned(module, function):
+    """The gradient of this loss is right only behind log_softmax."""
+    inputs = (normal(3, 2, 4), exactly([[1, 1], [3, 0]]), exactly([3, 2]), exactly([2, 1]))
+    return [
+        Case(name, lambda lib, x, *rest, loss=loss: loss(lib)(x.log_softmax(2), *rest), inputs)
+        for name, loss in (("nn.CTCLoss", module), ("nn.functional.ctc_loss", function))
+    ]
+
 
 PER_CLASS = {"weight": [0.5, 2.0, 1.0, 3.0]}
 LABELLED = (normal(5, 4), exactly([3, -100, 0, 1, 3]))
@@ -76,6 +88,11 @@ CLASSES = [
     function("cross_entropy/many classes", label_smoothing=0.1, inputs=(normal(3, 300), exactly([299, -100, 7]))),
     function("cross_entropy/one row", reduction="none", inputs=(normal(4), exactly(2))),
     function("cross_entropy/one row of probabilities", inputs=(normal(4), between(0, 1, 4))),
+    layer("LinearCrossEntropyLoss", 4, 4, inputs=LABELLED),
+    function("linear_cross_entropy", inputs=(LABELLED[0], normal(4, 4), LABELLED[1])),
+    *weighted("MultiMarginLoss", "multi_margin_loss", (normal(5, 4), integers(4, 5)), PER_CLASS, p=2),
+    *both("MultiLabelMarginLoss", "multilabel_margin_loss", (normal(2, 4), exactly([[3, 0, -1, 1], [2, -1, 0, 0]]))),
+    *aligned(lambda lib: lib.nn.CTCLoss(), lambda lib: lib.nn.functional.ctc_loss),
     *weighted("NLLLoss", "nll_loss", LABELLED, PER_CLASS),
     function("nll_loss/sequences", reduction="sum", ignore_index=0, inputs=(normal(2, 4, 3), integers(4, 2, 3))),
 ]
@@ -105,6 +122,8 @@ BINARY = [
         (normal(6, 4), SOFT, between(1, 2, 6, 1), between(1, 2, 4)),
         twin=written_out,
     ),
+    *both("SoftMarginLoss", "soft_margin_loss", (normal(6), normal(6))),
+    *both("MultiLabelSoftMarginLoss", "multilabel_soft_margin_loss", (normal(6, 4), SOFT)),
     *both("KLDivLoss", "kl_div", (normal(6, 4), SOFT), reduction="batchmean"),
     function("kl_div/logarithms", log_target=True, reduction="none", inputs=PAIR),
     Case(
@@ -122,6 +141,9 @@ VECTORS = normal(6, 5)
 EMBEDDINGS = [
     *both("CosineEmbeddingLoss", "cosine_embedding_loss", (VECTORS, VECTORS, SIGNS), margin=-0.2),
     *both("TripletMarginLoss", "triplet_margin_loss", (VECTORS,) * 3),
+    *both("TripletMarginWithDistanceLoss", "triplet_margin_with_distance_loss", (VECTORS,) * 3),
+    *both("MarginRankingLoss", "margin_ranking_loss", (normal(6), normal(6), SIGNS), margin=0.5),
+    *both("HingeEmbeddingLoss", "hinge_embedding_loss", (normal(6), SIGNS), margin=0.5),
     function("triplet_margin_loss/swap", margin=0.5, p=1, swap=True, reduction="none", inputs=(VECTORS,) * 3),
 ]
 

@@ -8,17 +8,19 @@ from __future__ import annotations
 import math
 
 from gradcore import ops
-from gradcore.core.checks import require_choice, require_positive
-from gradcore.core.errors import ArgumentError, ShapeError
+from gradcore.core import dtypes
+from gradcore.core.checks import require_choice, require_positive, require_range
+from gradcore.core.errors import ArgumentError, ShapeError, warn
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.create import DTypeLike
 from gradcore.ops.elementwise.math import complementary_error, logistic
-from gradcore.ops.inplace import honouring_inplace
+from gradcore.ops.inplace import honouring_inplace, in_place
 from gradcore.ops.operands import require_floating, require_tensor
 
 GELU_FORMS = ("none", "tanh")
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _clip(xp: Namespace, x: Array, low: float, high: float) -> Array:
@@ -51,16 +53,18 @@ def require_bounds(name: str, min_val: float, max_val: float) -> None:
 @honouring_inplace
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """x, held between `min_val` and `max_val`."""
-    require_floating("hardtanh", input)
+    require_tensor("hardtanh", input)
     require_bounds("hardtanh", min_val, max_val)
+    if not input.dtype.is_floating_point:
+        return ops.clamp(input, int(min_val), int(max_val))
     return _hardtanh(input, low=float(min_val), high=float(max_val))
 
 
 @honouring_inplace
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """x, held between 0 and 6."""
-    require_floating("relu6", input)
-    return _hardtanh(input, low=0.0, high=6.0)
+    require_tensor("relu6", input)
+    return hardtanh(input, 0.0, 6.0)
 
 
 _leaky_relu = Op(
@@ -88,9 +92,20 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _leaky_relu(input, ops.reshape(weight, (-1, *[1] * (input.ndim - 2))))
 
 
+@honouring_inplace
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """leaky_relu with a slope for each element that is drawn from `lower` to `upper` in training, and else midway."""
+    require_floating("rrelu", input)
+    if not lower <= upper:
+        raise ArgumentError(f"rrelu needs lower at or below upper, and got {lower} and {upper}.")
+    return _leaky_relu(input, lower + (upper - lower) * ops.rand_like(input) if training else (lower + upper) / 2)
+
+
 _elu = Op(
-    lambda xp, x, *, alpha: xp.maximum(x, 0.0) + alpha * xp.expm1(xp.minimum(x, 0.0)),
-    lambda xp, grad, x, alpha: grad * xp.where(x > 0, 1.0, alpha * xp.exp(x)),
+    lambda xp, x, *, alpha, rate: xp.maximum(x, 0.0) + alpha * xp.expm1(xp.minimum(x, 0.0) * rate),
+    lambda xp, grad, x, alpha, rate: grad * xp.where(x > 0, 1.0, alpha * rate * xp.exp(xp.minimum(x, 0.0) * rate)),
     name="elu",
 )
 
@@ -99,14 +114,22 @@ _elu = Op(
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above zero, and α(eˣ − 1) below."""
     require_floating("elu", input)
-    return _elu(input, alpha=float(alpha))
+    return _elu(input, alpha=float(alpha), rate=1.0)
+
+
+@honouring_inplace
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x above zero, and α(exp(x/α) − 1) below, whose slope has no jump (Barron, 2017)."""
+    require_floating("celu", input)
+    require_positive("celu", "the size of alpha", abs(alpha))
+    return _elu(input, alpha=float(alpha), rate=1 / alpha)
 
 
 @honouring_inplace
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """elu, scaled to keep a mean of 0 and a variance of 1 (Klambauer et al., 2017)."""
     require_floating("selu", input)
-    return 1.0507009873554805 * _elu(input, alpha=1.6732632423543772)
+    return SELU_SCALE * _elu(input, alpha=SELU_ALPHA, rate=1.0)
 
 
 @op(keeps=["gate"])
@@ -212,6 +235,38 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return input * ops.tanh(softplus(input))
 
 
+def softsign(input: Tensor) -> Tensor:
+    """x / (1 + |x|)."""
+    require_tensor("softsign", input)
+    return input / (1 + input.abs())
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """x − tanh(x)."""
+    require_tensor("tanhshrink", input)
+    return input - ops.tanh(input)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """x, or 0 where it is within `lambd` of 0."""
+    require_floating("hardshrink", input)
+    return ops.where(input.abs() <= lambd, 0.0, input)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """x, moved by up to `lambd` towards 0."""
+    require_floating("softshrink", input)
+    require_range("softshrink", "lambd", lambd)
+    return ops.where(input.abs() <= lambd, 0.0, input - lambd * input.detach().sign())
+
+
+@honouring_inplace
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """x above `threshold`, and `value` elsewhere."""
+    require_tensor("threshold", input)
+    return input.masked_fill(input <= (threshold if input.is_floating_point() else int(threshold)), value)
+
+
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second (Dauphin et al., 2017)."""
     require_floating("glu", input)
@@ -223,9 +278,11 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 def _class_dim(name: str, input: Tensor, dim: int | None) -> int:
     require_tensor(name, input)
-    if dim is None and input.ndim > 2:
-        raise ArgumentError(f"{name} cannot tell which dimension of {input.shape} holds the classes. Pass dim.")
-    return -1 if dim is None else dim
+    if dim is None:
+        dim = 0 if input.ndim in (0, 1, 3) else 1
+        if input.ndim > 2:
+            warn(f"{name} got no dim for {input.shape}, and takes dim={dim} as PyTorch does. Pass dim.")
+    return dim
 
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
@@ -236,3 +293,26 @@ def softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
     """The logarithm of softmax, computed without overflow."""
     return ops.log_softmax(input, _class_dim("log_softmax", input, dim), dtype=dtype)
+
+
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
+    """softmax(−x)."""
+    dim = _class_dim("softmin", input, dim)
+    return ops.softmax(-input, dim, dtype=dtype)
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+    """A draw of a class, relaxed at the temperature `tau` so that it has a gradient (Jang et al., 2017).
+
+    With `hard` it is one-hot, and has the gradient of the relaxed draw. `eps` has no effect, as in PyTorch.
+    """
+    require_floating("gumbel_softmax", logits)
+    uniform = ops.rand_like(logits, dtype=dtypes.promote_types(logits.dtype, dtypes.float32)).clamp(min=1e-30)
+    soft = ops.softmax((logits - (-uniform.log()).log().to(logits.dtype)) / tau, dim)
+    if not hard:
+        return soft
+    return ops.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0) + (soft - soft.detach())
+
+
+relu_, leaky_relu_, rrelu_, hardtanh_ = in_place(relu), in_place(leaky_relu), in_place(rrelu), in_place(hardtanh)
+elu_, celu_, selu_, threshold_ = in_place(elu), in_place(celu), in_place(selu), in_place(threshold)

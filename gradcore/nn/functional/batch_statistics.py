@@ -74,6 +74,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalize dimension 1. Training uses the batch's statistics and updates the running ones in place."""
+    if isinstance(input, Tensor) and input.is_floating_point() and not input.numel():
+        return input.clone()  # There is nothing to normalize, and nothing to learn from.
     require_channels("batch_norm", input, running_mean, running_var, weight, bias)
     require_range("batch_norm", "eps", eps)
     if not training:

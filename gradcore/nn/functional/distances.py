@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from gradcore import ops
 from gradcore.core.checks import Dims, broadcast_shapes
 from gradcore.core.tensor import Tensor
-from gradcore.ops.operands import require_floating
+from gradcore.ops.operands import require_floating, require_ndim, require_tensor
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
@@ -29,5 +31,15 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The p-norm of x1 − x2 + eps along the last dimension."""
-    require_floating("pairwise_distance", x1, x2)
+    require_tensor("pairwise_distance", x1, x2)
     return ops.norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance of each pair of rows, in the order of a matrix's upper triangle."""
+    require_floating("pdist", input)
+    require_ndim("pdist", input, 2)
+    first, second = (ops.tensor(rows, device=input.device) for rows in np.triu_indices(len(input), 1))
+    if not input.shape[1]:
+        return ops.sum(input[first], -1)
+    return ops.norm(input[first] - input[second], p, -1)

@@ -12,8 +12,10 @@ from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import next_key, random_bits
 from gradcore.core.tensor import Tensor
+from gradcore.nn.functional.activations import SELU_ALPHA, SELU_SCALE
 from gradcore.ops.inplace import honouring_inplace
-from gradcore.ops.operands import require_floating
+from gradcore.ops.operands import require_floating, require_tensor
+from gradcore.ops.random import rand
 
 
 def survivors(xp: Namespace, key: Sequence[Any], shape: Shape, p: float) -> Array:
@@ -45,13 +47,63 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     return _dropout(input, *next_key(), shape=input.shape, p=float(p))
 
 
+def _channel_shape(input: Tensor, batched: bool) -> Shape:
+    kept = 1 + batched
+    return (*input.shape[:kept], *[1] * (input.ndim - kept))
+
+
+def _drop_channels(rank: int, input: Tensor, p: float, training: bool) -> Tensor:
+    name = f"dropout{rank}d"
+    require_floating(name, input)
+    require_fraction(name, "p", p)
+    if input.ndim < 2 or (rank == 1 and input.ndim > 3):
+        raise ShapeError(
+            f"{name} takes (batch, channels) and {rank} more dimension(s), not {input.shape}. Use dropout."
+        )
+    if not training or p == 0:
+        return input
+    # In PyTorch, dropout2d alone takes every input for a batch.
+    return _dropout(input, *next_key(), shape=_channel_shape(input, rank == 2 or input.ndim == rank + 2), p=float(p))
+
+
+@honouring_inplace
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """dropout of whole channels of each signal."""
+    return _drop_channels(1, input, p, training)
+
+
 @honouring_inplace
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """dropout of whole channels of each image."""
-    require_floating("dropout2d", input)
-    require_fraction("dropout2d", "p", p)
-    if input.ndim != 4:
-        raise ShapeError(f"dropout2d takes (batch, channels, height, width), not {input.shape}. Use dropout.")
+    return _drop_channels(2, input, p, training)
+
+
+@honouring_inplace
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """dropout of whole channels of each volume."""
+    return _drop_channels(3, input, p, training)
+
+
+def _saturate(name: str, input: Tensor, p: float, training: bool, by_channel: bool) -> Tensor:
+    require_tensor(name, input)
+    require_fraction(name, "p", p)
     if not training or p == 0:
         return input
-    return _dropout(input, *next_key(), shape=(*input.shape[:2], 1, 1), p=float(p))
+    require_floating(name, input)
+    if p == 1:
+        return input * 0.0
+    floor = -SELU_SCALE * SELU_ALPHA
+    dropped = rand(_channel_shape(input, True) if by_channel else input.shape, device=input.device) < p
+    return (input.masked_fill(dropped, floor) - p * floor) * ((1 - p) * (1 + p * floor**2)) ** -0.5
+
+
+@honouring_inplace
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """dropout to the least value of selu, rescaled to keep a mean of 0 and a variance of 1."""
+    return _saturate("alpha_dropout", input, p, training, by_channel=False)
+
+
+@honouring_inplace
+def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """alpha_dropout of whole channels."""
+    return _saturate("feature_alpha_dropout", input, p, training, by_channel=True)

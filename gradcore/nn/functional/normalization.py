@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
 
 import numpy as np
 
 from gradcore import ops
-from gradcore.core.checks import checked_shape, require_range, require_sizes
+from gradcore.core.checks import checked_shape, require_sizes
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.nn.functional.batch_statistics import batch_norm
 from gradcore.nn.functional.channels import require_channels
-from gradcore.ops.operands import require_floating
+from gradcore.nn.functional.spatial.padding import pad
+from gradcore.ops.operands import require_floating, require_tensor
 
 
 def _mean(xp: Namespace, x: Array, axes: Shape) -> Array:
@@ -77,7 +80,6 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Give the last dimensions a mean of 0 and a variance of 1, then scale and shift (Ba et al., 2016)."""
-    require_range("layer_norm", "eps", eps)
     axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
     return _sample_norm(input, weight, bias, axes=axes, eps=float(eps), centre=True)
 
@@ -88,7 +90,6 @@ def rms_norm(
     """Divide the last dimensions by their root mean square, then scale. `eps` defaults to the dtype's."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
     eps = float(np.finfo(input.dtype.numpy).eps if eps is None else eps)
-    require_range("rms_norm", "eps", eps)
     return _sample_norm(input, weight, None, axes=axes, eps=eps, centre=False)
 
 
@@ -104,9 +105,45 @@ def group_norm(
     """Normalize each sample within groups of channels, then scale and shift each channel (Wu & He, 2018)."""
     require_channels("group_norm", input, weight, bias)
     require_groups("group_norm", num_groups, input.shape[1])
-    require_range("group_norm", "eps", eps)
     groups = (num_groups, input.shape[1] // num_groups)
     grouped = ops.reshape(input, (len(input), *groups, *input.shape[2:]))
     affine = [None if x is None else ops.reshape(x, (*groups, *[1] * (input.ndim - 2))) for x in (weight, bias)]
     output = _sample_norm(grouped, *affine, axes=tuple(range(2, grouped.ndim)), eps=float(eps), centre=True)
     return ops.reshape(output, input.shape)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalize each channel of each sample (Ulyanov et al., 2016). Running averages are updated in place."""
+    require_channels("instance_norm", input, running_mean, running_var, weight, bias)
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    if prod(input.shape[2:]) == 1:
+        raise ShapeError(f"instance_norm needs more than one position in each channel, and got shape {input.shape}.")
+    axes = tuple(range(2, input.ndim))
+    for running, statistic in ((running_mean, ops.mean), (running_var, ops.var)):
+        if running is not None and input.numel():
+            running.data.lerp_(statistic(input.detach(), axes).mean(0), momentum)
+    affine = [None if x is None else ops.reshape(x, (-1, *[1] * len(axes))) for x in (weight, bias)]
+    return _sample_norm(input, *affine, axes=axes, eps=float(eps), centre=True)
+
+
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """x / (k + α · the mean of x² over `size` neighbouring channels)^β (Krizhevsky et al., 2012)."""
+    require_tensor("local_response_norm", input)
+    require_sizes("local_response_norm", size=size)
+    if input.ndim < 3:
+        raise ShapeError(f"local_response_norm takes (batch, channels, positions...), not {input.shape}.")
+    if not input.numel():
+        return input
+    squares = pad(input * input, (0, 0) * (input.ndim - 2) + (size // 2, (size - 1) // 2))
+    total = reduce(ops.add, [squares[:, n : n + input.shape[1]] for n in range(size)])
+    return input / (k + alpha * (total / size if input.is_floating_point() else total // size)) ** beta

@@ -5,15 +5,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import ClassVar
 
-from gradcore.core.checks import require_sizes
+from gradcore.core.checks import require_choice, require_sizes
 from gradcore.core.devices import DeviceLike
-from gradcore.core.errors import ArgumentError
-from gradcore.core.grad_mode import no_grad
+from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
-from gradcore.nn.functional.spatial.convolution import convolve, margins_for
+from gradcore.nn import init
+from gradcore.nn.functional.spatial.convolution import convolve, convolve_transposed, margins_for
 from gradcore.nn.functional.spatial.geometry import Sizes, per_axis, require_spatial
 from gradcore.nn.functional.spatial.padding import MODES, pad
 from gradcore.nn.module import Module
@@ -25,6 +26,7 @@ _PADDING_MODES = ("zeros", *MODES[1:])
 
 class _Convolution(Module):
     _rank: ClassVar[int]
+    transposed = False
 
     def __init__(
         self,
@@ -55,17 +57,14 @@ class _Convolution(Module):
         self.padding = padding if isinstance(padding, str) else per_axis(name, "padding", padding, rank, least=0)
         self.padding_mode = padding_mode
         self._pad_amounts()  # Refuses a bad padding now, not at the first call.
-        shape = (out_channels, in_channels // groups, *self.kernel_size)
+        first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        shape = (first, second // groups, *self.kernel_size)
         self.weight = Parameter(empty(shape, device=device, dtype=dtype))
         self.bias = Parameter(empty(out_channels, device=device, dtype=dtype)) if bias else None
         self.reset_parameters()
 
-    @no_grad()
     def reset_parameters(self) -> None:
-        bound = prod(self.weight.shape[1:]) ** -0.5
-        self.weight.uniform_(-bound, bound)
-        if self.bias is not None:
-            self.bias.uniform_(-bound, bound)
+        init.within_fan_in(prod(self.weight.shape[1:]), self.weight, self.bias)
 
     def _pad_amounts(self) -> list[int]:
         margins = margins_for(type(self).__name__, self.padding, self.kernel_size, self.stride, self.dilation)
@@ -99,3 +98,74 @@ class Conv2d(_Convolution):
     """Convolution of (batch, channels, height, width). Weight and bias start as in `Conv1d`."""
 
     _rank = 2
+
+
+class Conv3d(_Convolution):
+    """Convolution of (batch, channels, depth, height, width). Weight and bias start as in `Conv1d`."""
+
+    _rank = 3
+
+
+class _Transposed(_Convolution):
+    transposed = True
+    padding: tuple[int, ...]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        name = type(self).__name__
+        require_choice(name, "padding_mode", padding_mode, "zeros")
+        window = kernel_size, stride, per_axis(name, "padding", padding, self._rank, least=0), dilation
+        super().__init__(in_channels, out_channels, *window, groups, bias, padding_mode, device, dtype)
+        self.output_padding = per_axis(name, "output_padding", output_padding, self._rank, least=0)
+
+    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
+        axes = zip(input.shape[-self._rank :], self.stride, self.padding, self.dilation, self.kernel_size, strict=True)
+        least = [(n - 1) * step - 2 * pad + gap * (size - 1) + 1 for n, step, pad, gap, size in axes]
+        extras = [wanted - n for wanted, n in zip(list(output_size)[-self._rank :], least, strict=False)]
+        if len(extras) < self._rank or not all(0 <= n < step for n, step in zip(extras, self.stride, strict=True)):
+            raise ShapeError(
+                f"{type(self).__name__} gives at least {tuple(least)} for an input {input.shape}, and less than a "
+                f"stride {self.stride} more. It cannot give {tuple(output_size)}."
+            )
+        return extras
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        require_spatial(type(self).__name__, input, self._rank)
+        extras = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
+        return convolve_transposed(
+            self._rank, input, self.weight, self.bias, self.stride, self.padding, extras, self.groups, self.dilation
+        )
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + (f", {self._settings('output_padding')}" if any(self.output_padding) else "")
+
+
+class ConvTranspose1d(_Transposed):
+    """The transpose of `Conv1d`: a stride enlarges a signal. A call may choose its `output_size`."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_Transposed):
+    """The transpose of `Conv2d`: a stride enlarges an image. A call may choose its `output_size`."""
+
+    _rank = 2
+
+
+class ConvTranspose3d(_Transposed):
+    """The transpose of `Conv3d`: a stride enlarges a volume. A call may choose its `output_size`."""
+
+    _rank = 3

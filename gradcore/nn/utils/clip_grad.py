@@ -71,6 +71,18 @@ def clip_to_norm(grads: Sequence[Tensor], norm: Tensor, max_norm: float | Tensor
     update_each(_scale_down, [(grad,) for grad in grads], _scale(norm, _number(max_norm)))
 
 
+def _norm(name: str, grads: Sequence[Tensor], norm_type: float | str, error_if_nonfinite: bool) -> Tensor:
+    if not float(norm_type) > 0:
+        raise ArgumentError(f'{name} needs norm_type to be above 0, or "inf", not {norm_type!r}.')
+    if not grads:
+        return zeros(())
+    dtype = "float64" if any(grad.dtype is dtypes.float64 for grad in grads) else "float32"
+    norm = _total_norm(*grads, order=float(norm_type), dtype=dtype)
+    if error_if_nonfinite and not math.isfinite(norm):
+        raise AutogradError(f"{name} found a gradient norm of {norm.item()}. Lower the rate, or check the inputs.")
+    return norm
+
+
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float | Tensor,
@@ -79,18 +91,30 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients by `min(1, max_norm / (norm + 1e-6))`, for their joint norm. Returns that norm."""
-    name = "clip_grad_norm_"
-    grads, order = _gradients(name, parameters, "max_norm", max_norm), float(norm_type)
-    if not order > 0:
-        raise ArgumentError(f'{name} needs norm_type to be above 0, or "inf", not {norm_type!r}.')
-    if not grads:
-        return zeros(())
-    dtype = "float64" if any(grad.dtype is dtypes.float64 for grad in grads) else "float32"
-    norm = _total_norm(*grads, order=order, dtype=dtype)
-    if error_if_nonfinite and not math.isfinite(norm):
-        raise AutogradError(f"{name} found a gradient norm of {norm.item()}. Lower the rate, or check the inputs.")
-    clip_to_norm(grads, norm, max_norm)
+    grads = _gradients("clip_grad_norm_", parameters, "max_norm", max_norm)
+    norm = _norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
+    if grads:
+        clip_to_norm(grads, norm, max_norm)
     return norm
+
+
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of all the tensors' elements together."""
+    return _norm(
+        "get_total_norm", [tensors] if isinstance(tensors, Tensor) else list(tensors), norm_type, error_if_nonfinite
+    )
+
+
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float | Tensor, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """`clip_grad_norm_`, for a norm that is already known."""
+    clip_to_norm(_gradients("clip_grads_with_norm_", parameters, "max_norm", max_norm), total_norm, max_norm)
 
 
 def clip_grad_value_(

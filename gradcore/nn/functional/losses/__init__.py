@@ -1,1 +1,1 @@
-"""Losses. None of them broadcasts its target."""
+"""Losses as functions."""

@@ -10,11 +10,11 @@ from gradcore.core.errors import ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.nn.functional.activations import log_one_plus_exp
-from gradcore.nn.functional.losses.common import REDUCTIONS, chained, matched, reduce_loss, reduced
+from gradcore.nn.functional.activations import log_one_plus_exp, logsigmoid
+from gradcore.nn.functional.losses.common import REDUCTIONS, chained, matched, older_reductions, reduce_loss, reduced
 from gradcore.ops.conversion import cast
 from gradcore.ops.elementwise.math import logistic
-from gradcore.ops.operands import require_tensor
+from gradcore.ops.operands import check_all, require_tensor
 
 KL_REDUCTIONS = ("batchmean", *REDUCTIONS)
 #: Bounds the gradient of a certain mistake. PyTorch rounds it to float32 in every dtype.
@@ -39,8 +39,8 @@ def _fitted(name: str, role: str, weight: Tensor | None, input: Tensor) -> Tenso
     return cast(weight, input.dtype)
 
 
-def _check_probabilities(xp: Namespace, p: Array, what: str) -> None:
-    xp.check_index(xp.astype((p >= 0) & (p <= 1), xp.int32), 1, 2, what)
+def _check_probabilities(xp: Namespace, p: Array, message: str) -> None:
+    check_all(xp, (p >= 0) & (p <= 1), message)
 
 
 @op(keeps=["losses"])
@@ -70,6 +70,7 @@ def _(xp: Namespace, grad: Array, p: Array, weight: Array, reduction: str) -> Ar
 _binary_cross_entropy.gradient("weight")(lambda xp, grad, losses, reduction: chained(grad, losses, reduction))
 
 
+@older_reductions
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -106,6 +107,7 @@ def _(xp: Namespace, grad: Array, x: Array, target: Array, reduction: str) -> Ar
     return chained(grad, target * log_one_plus_exp(xp, -x), reduction)
 
 
+@older_reductions
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -133,6 +135,7 @@ _relative_entropy = Op(
 )
 
 
+@older_reductions
 def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """t·(log t − x), for log-probabilities x. "batchmean" gives the divergence per row; "mean" is per element."""
     require_choice("kl_div", "reduction", reduction, *KL_REDUCTIONS)
@@ -147,7 +150,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
 def _shortfall(xp: Namespace, x: Array, target: Array) -> Array:
     # A label of 0 would teach nothing, and say nothing of it.
     what = "hinge_loss needs targets of −1 and 1, so convert 0/1 labels with 2 * y - 1."
-    xp.check_index(xp.astype(target != 0, xp.int32), 1, 2, what)
+    check_all(xp, target != 0, what)
     return xp.maximum(1.0 - x * target, 0.0)
 
 
@@ -158,3 +161,21 @@ _shortfall.gradient("target")(lambda xp, grad, out, x: xp.keep(out > 0, -grad * 
 def hinge_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """max(0, 1 − x·t), for targets of −1 and 1. A target of 0 raises."""
     return reduce_loss("hinge_loss", _shortfall(*matched("hinge_loss", input, target, reduction)), reduction)
+
+
+@older_reductions
+def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """log(1 + exp(−x·t)), for targets of −1 and 1."""
+    require_tensor("soft_margin_loss", input, target)
+    target = _fitted("soft_margin_loss", "targets", target, input)  # type: ignore[assignment]
+    return reduce_loss("soft_margin_loss", -logsigmoid(input * target), reduction)
+
+
+@older_reductions
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """The mean of binary_cross_entropy_with_logits over the classes, which lie along the last dimension."""
+    name = "multilabel_soft_margin_loss"
+    losses = _binary_cross_entropy_with_logits(*matched(name, input, target, reduction), None, reduction="none")
+    return reduce_loss(name, _scaled(losses, weight).mean(-1), reduction)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from gradcore import ops
 from gradcore.core import dtypes
 from gradcore.core.checks import require_choice, require_fraction
@@ -11,8 +13,10 @@ from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.channels import per_channel
-from gradcore.nn.functional.losses.common import REDUCTIONS, reduce_loss
+from gradcore.nn.functional.losses.common import REDUCTIONS, older_reductions, reduce_loss
 from gradcore.ops.conversion import cast
+from gradcore.ops.index import checked_index
+from gradcore.ops.linalg import linear
 from gradcore.ops.operands import require_floating, require_tensor
 
 
@@ -161,6 +165,7 @@ def _with_probabilities(input: Tensor, target: Tensor, weight: Tensor | None, sm
     return -ops.sum(ops.log_softmax(input, dim) * target, dim)
 
 
+@older_reductions
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -186,9 +191,82 @@ def cross_entropy(
     return reduce_loss("cross_entropy", _with_probabilities(input, target, weight, smoothing), reduction)
 
 
+@older_reductions
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """The negative of each label's log-probability. The mean divides by the total weight of the labels."""
     _require_classes("nll_loss", input, target, weight, ignore_index, reduction)
     return _with_labels(_nll_loss, input, target, weight, reduction, ignored=ignore_index)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: object = None,
+) -> Tensor:
+    """cross_entropy of the logits that a weight (classes, ..., features) gives. `options` is a speed hint."""
+    require_floating("linear_cross_entropy", input, linear_weight, linear_bias)
+    logits = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
+    logits, ignored = logits.unflatten(-1, linear_weight.shape[:-1]), -100 if ignore_index is None else ignore_index
+    return cross_entropy(
+        logits, target, weight, ignore_index=ignored, reduction=reduction, label_smoothing=label_smoothing
+    )
+
+
+def _as_rows(name: str, input: Tensor, target: Tensor, labels: Shape) -> Tensor:
+    """Scores as (batch, classes), for a target that has `labels` after the batch."""
+    require_floating(name, input)
+    require_tensor(name, target)
+    rows = input.reshape(1, -1) if input.ndim < 2 else input
+    if rows.ndim > 2 or target.numel() != len(rows) * prod(labels) or target.ndim > 1 + len(labels):
+        raise ShapeError(
+            f"{name} takes scores (batch, classes) and labels {(len(rows), *labels)}, "
+            f"not {input.shape} and {target.shape}."
+        )
+    return rows
+
+
+@older_reductions
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """max(0, margin − x[label] + x[i])ᵖ, summed over the other classes i and divided by the number of classes."""
+    name = "multi_margin_loss"
+    require_choice(name, "p", p, 1, 2)
+    rows = _as_rows(name, input, target, ())
+    labels = checked_index(target.reshape(len(rows), 1), rows.shape[1], "The class label")
+    shortfalls = (margin - rows.gather(1, labels) + rows).relu() ** p
+    losses = shortfalls.masked_fill(labels == ops.arange(rows.shape[1], device=rows.device), 0).mean(1)
+    return reduce_loss(
+        name, (losses if weight is None else losses * weight[labels[:, 0]]).reshape(target.shape), reduction
+    )
+
+
+@older_reductions
+def multilabel_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """max(0, 1 − x[j] + x[i]), summed over the labels j and the other classes i, and divided by the number of classes.
+
+    Each row of `target` lists its labels, up to the first −1.
+    """
+    name = "multilabel_margin_loss"
+    rows = _as_rows(name, input, target, input.shape[-1:])
+    listed = (target.reshape(rows.shape) < 0).cumsum(1) == 0
+    labels = checked_index(ops.where(listed, target.reshape(rows.shape), 0), rows.shape[1], "The class label")
+    is_other = ops.zeros_like(labels).scatter_add(1, labels, listed.long()) == 0
+    shortfalls = (1 - rows.gather(1, labels)[:, :, None] + rows[:, None]).relu()
+    losses = ops.where(listed[:, :, None] & is_other[:, None], shortfalls, 0.0).sum((1, 2)) / rows.shape[1]
+    return reduce_loss(name, losses.reshape(input.shape[:-1]), reduction)

@@ -5,16 +5,43 @@ The common losses reduce inside their own formula, so that each is one step of t
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from math import prod
+from typing import Any, TypeVar, cast
 
 from gradcore import ops
 from gradcore.core.checks import require_choice
-from gradcore.core.errors import ShapeError
+from gradcore.core.errors import ShapeError, warn
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.operands import promoted, require_floating, require_tensor
 
 REDUCTIONS = ("mean", "sum", "none")
+
+Loss = TypeVar("Loss", bound=Callable[..., Any])
+
+_broadcasts = False
+
+
+def broadcast_as_pytorch() -> None:
+    """From now on, predictions and targets broadcast with a warning, for scripts that rely on that."""
+    global _broadcasts
+    _broadcasts = True
+
+
+def older_reductions(loss: Loss) -> Loss:
+    """Accept `size_average=` and `reduce=`, which PyTorch had before `reduction=`."""
+
+    @functools.wraps(loss)
+    def translated(*args: Any, size_average: bool | None = None, reduce: bool | None = None, **options: Any) -> Any:
+        if size_average is not None or reduce is not None:
+            options["reduction"] = (
+                "none" if reduce not in (None, True) else "mean" if size_average in (None, True) else "sum"
+            )
+        return loss(*args, **options)
+
+    return cast(Loss, translated)
 
 
 def reduced(xp: Namespace, losses: Array, reduction: str) -> Array:
@@ -47,9 +74,21 @@ def require_shape(name: str, input: Tensor, other: Tensor, role: str = "targets"
         )
 
 
+def _broadcast(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+    """Leading dimensions of 1 are harmless. Any other broadcast pairs each prediction with other rows' targets."""
+    short, long = sorted((tuple(input.shape), tuple(target.shape)), key=len)
+    if (1,) * (len(long) - len(short)) + short != long:
+        if not _broadcasts:
+            require_shape(name, input, target)
+        warn(f"{name} broadcasts predictions {input.shape} against targets {target.shape}, which is rarely meant.")
+    return ops.broadcast_tensors(input, target)
+
+
 def matched(name: str, input: Tensor, target: Tensor, reduction: str) -> list[Tensor]:
     """Predictions and targets of one shape, in one floating-point dtype."""
     require_choice(name, "reduction", reduction, *REDUCTIONS)
     require_floating(name, input)
-    require_shape(name, input, target)
+    require_tensor(name, target)
+    if input.shape != target.shape:
+        input, target = _broadcast(name, input, target)
     return [input, target] if input.dtype is target.dtype else promoted(name, input, target)

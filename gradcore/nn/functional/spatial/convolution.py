@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
+from gradcore.core import dtypes
 from gradcore.core.checks import require_sizes
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import op
-from gradcore.core.primitives import Array, Namespace
+from gradcore.core.op import Op
+from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.spatial.geometry import (
     Margins,
@@ -50,19 +51,10 @@ def _correlate(xp: Namespace, x: Array, filters: Array, slides: Sequence[Slide])
     return xp.reshape(product, (*product.shape[:-2], product.shape[-2] * product.shape[-1]))
 
 
-@op()
-def _convolution(
-    xp: Namespace, x: Array, weight: Array, bias: Array | None, *, slides: Sequence[Slide], groups: int
+def _filter_gradient(
+    xp: Namespace, x: Array, grad: Array, weight_shape: Shape, slides: Sequence[Slide], groups: int
 ) -> Array:
-    output = _correlate(xp, _grouped(xp, x, groups), _filters(xp, weight, groups), slides)
-    return channels_first(xp, output if bias is None else output + bias)
-
-
-_convolution.gradient("bias")(lambda xp, grad: xp.sum(grad, axis=(0, *range(2, grad.ndim))))
-
-
-@_convolution.gradient("weight")
-def _(xp: Namespace, grad: Array, x: Array, weight_shape: Shape, slides: Sequence[Slide], groups: int) -> Array:
+    """From a convolution's input, and its output's gradient."""
     group = len(slides) + 1
     patches = windows(xp, _grouped(xp, x, groups), slides)
     patches = xp.permute_dims(patches, (group, *range(group + 2, patches.ndim), group + 1, *range(group)))
@@ -105,29 +97,68 @@ def _interleaved(xp: Namespace, parts: Sequence[Array], slides: Sequence[Slide])
     return whole[(slice(None), *[slice(slide.length) for slide in slides], ...)]
 
 
-@_convolution.gradient("x")
-def _(xp: Namespace, grad: Array, weight: Array, x_shape: Shape, slides: Sequence[Slide], groups: int) -> Array:
+def _spread_apart(xp: Namespace, x: Array, filters: Array, slides: Sequence[Slide]) -> Array:
+    """`_spread`, where the windows lie side by side. Each is then one row of a single product."""
+    rank = len(slides)
+    rows = xp.permute_dims(x, (rank + 1, *range(rank + 1), rank + 2))
+    product = xp.contract(rows, xp.permute_dims(filters, (0, rank + 2, *range(1, rank + 2))), 1, 1)
+    paired = [axis for n in range(rank) for axis in (2 + n, 2 + rank + n)]
+    lengths = [slide.stops * slide.size for slide in slides]
+    shape = (x.shape[0], *lengths, filters.shape[0] * filters.shape[-2])
+    whole = xp.reshape(xp.permute_dims(product, (1, *paired, 0, 2 * rank + 2)), shape)
+    return padded(xp, whole, [(-s.before, s.before + s.length - n) for s, n in zip(slides, lengths, strict=True)])
+
+
+def _spread(xp: Namespace, x: Array, filters: Array, slides: Sequence[Slide]) -> Array:
+    """The transpose of `_correlate`: each stop's value, spread over its window, as (batch, *positions, channels)."""
+    if all(slide.span == slide.size and (slide.step == slide.size or slide.stops == 1) for slide in slides):
+        return _spread_apart(xp, x, filters, slides)
     # A convolution with the flipped kernel. Doing it phase by phase spends nothing on the zeros between strides.
     phases = [_phases(slide) for slide in slides]
     margins: list[Margins] = [
         (max([0, *(p.slide.margins[0] for p in axis if p)]), max([0, *(p.slide.margins[1] for p in axis if p)]))
         for axis in phases
     ]
-    grad, filters = padded(xp, _grouped(xp, grad, groups), margins), _filters(xp, weight, groups).mT
+    x, filters = padded(xp, x, margins), filters.mT
 
     def part(chosen: Sequence[_Phase]) -> Array:
         paths = [
             phase.slide._replace(length=before + phase.slide.length + after, before=phase.slide.before - before)
             for phase, (before, after) in zip(chosen, margins, strict=True)
         ]
-        return _correlate(xp, grad, filters[(slice(None), *[phase.taps for phase in chosen], ...)], paths)
+        return _correlate(xp, x, filters[(slice(None), *[phase.taps for phase in chosen], ...)], paths)
 
-    shape = (x_shape[0], *[-(-slide.length // slide.step) for slide in slides], x_shape[1])
+    shape = (x.shape[0], *[-(-slide.length // slide.step) for slide in slides], filters.shape[0] * filters.shape[-1])
     parts = [
-        xp.zeros(shape, dtype=grad.dtype) if None in chosen else part([phase for phase in chosen if phase])
+        xp.zeros(shape, dtype=x.dtype) if None in chosen else part([phase for phase in chosen if phase])
         for chosen in itertools.product(*phases)
     ]
-    return channels_first(xp, parts[0] if len(parts) == 1 else _interleaved(xp, parts, slides))
+    return parts[0] if len(parts) == 1 else _interleaved(xp, parts, slides)
+
+
+def _filtered(
+    xp: Namespace, how: Formula, x: Array, weight: Array, bias: Array | None, slides: Sequence[Slide], groups: int
+) -> Array:
+    """`_correlate` or `_spread`, with the channels first."""
+    output = how(xp, _grouped(xp, x, groups), _filters(xp, weight, groups), slides)
+    return channels_first(xp, output if bias is None else output + bias)
+
+
+# Each of these two is the other's gradient.
+_convolution = Op(
+    lambda xp, x, weight, bias, *, slides, groups: _filtered(xp, _correlate, x, weight, bias, slides, groups),
+    lambda xp, grad, weight, slides, groups: _filtered(xp, _spread, grad, weight, None, slides, groups),
+    lambda xp, grad, x, weight_shape, slides, groups: _filter_gradient(xp, x, grad, weight_shape, slides, groups),
+    lambda xp, grad: xp.sum(grad, axis=(0, *range(2, grad.ndim))),
+    name="convolution",
+)
+_transposed = Op(
+    lambda xp, x, weight, bias, *, slides, groups: _filtered(xp, _spread, x, weight, bias, slides, groups),
+    lambda xp, grad, weight, slides, groups: _filtered(xp, _correlate, grad, weight, None, slides, groups),
+    lambda xp, grad, x, weight_shape, slides, groups: _filter_gradient(xp, grad, x, weight_shape, slides, groups),
+    lambda xp, grad: xp.sum(grad, axis=(0, *range(2, grad.ndim))),
+    name="conv_transpose",
+)
 
 
 def margins_for(owner: str, padding: Sizes | str, sizes: Shape, steps: Shape, dilations: Shape) -> list[Margins]:
@@ -144,6 +175,30 @@ def margins_for(owner: str, padding: Sizes | str, sizes: Shape, steps: Shape, di
     return [(total // 2, total - total // 2) for total in totals]
 
 
+def _require_operands(
+    name: str, rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool
+) -> None:
+    require_spatial(name, input, rank)
+    if input.dtype is not dtypes.int64 or any(x is not None and x.dtype is not input.dtype for x in (weight, bias)):
+        require_floating(name, input, weight, bias)
+    require_sizes(name, groups=groups)
+    filters = weight._form.sizes
+    if len(filters) != rank + 2 or 0 in filters or filters[0] % groups:
+        first, second = ("in_channels", "out_channels") if transposed else ("out_channels", "in_channels")
+        raise ShapeError(
+            f"{name} needs a weight of ({first}, {second} / groups) and {rank} kernel sizes, with {first} "
+            f"a multiple of groups={groups}, not {weight.shape}."
+        )
+    takes, gives = (filters[0], filters[1] * groups) if transposed else (filters[1] * groups, filters[0])
+    if input._form.sizes[-rank - 1] != takes:
+        raise ShapeError(
+            f"{name} got an input {input.shape} with {input.shape[-rank - 1]} channels, but its weight {weight.shape} "
+            f"in {groups} group(s) takes {takes}. Channels come before positions; permute if not."
+        )
+    if bias is not None and bias.shape != (gives,):
+        raise ShapeError(f"{name} got a bias {bias.shape} for a weight {weight.shape}; it needs {(gives,)}.")
+
+
 def convolve(
     rank: int,
     input: Tensor,
@@ -155,27 +210,43 @@ def convolve(
     groups: int,
 ) -> Tensor:
     name = f"conv{rank}d"
-    require_spatial(name, input, rank)
-    require_floating(name, input, weight, bias)
-    require_sizes(name, groups=groups)
-    given, filters = input._form.sizes, weight._form.sizes
-    if len(filters) != rank + 2 or 0 in filters or filters[0] % groups:
-        raise ShapeError(
-            f"{name} needs a weight of (out_channels, in_channels / groups) and {rank} kernel sizes, with out_channels "
-            f"a multiple of groups={groups}, not {weight.shape}."
-        )
-    if given[-rank - 1] != filters[1] * groups:
-        raise ShapeError(
-            f"{name} got an input {input.shape} with {input.shape[-rank - 1]} channels, but its weight {weight.shape} "
-            f"in {groups} group(s) takes {weight.shape[1] * groups}. Channels come before positions; permute if not."
-        )
-    if bias is not None and bias.shape != filters[:1]:
-        raise ShapeError(f"{name} got a bias {bias.shape} for a weight {weight.shape}; it needs {weight.shape[:1]}.")
-    sizes = filters[2:]
+    _require_operands(name, rank, input, weight, bias, groups, transposed=False)
+    sizes = weight._form.sizes[2:]
     steps, dilations = per_axis(name, "stride", stride, rank), per_axis(name, "dilation", dilation, rank)
     margins = margins_for(name, padding, sizes, steps, dilations)
-    slides = plan_slides(name, given[-rank:], sizes, steps, dilations, margins)
+    slides = plan_slides(name, input._form.sizes[-rank:], sizes, steps, dilations, margins)
     return batched(lambda x: _convolution(x, weight, bias, slides=slides, groups=int(groups)), input, rank)
+
+
+def convolve_transposed(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    output_padding: Sizes,
+    groups: int,
+    dilation: Sizes,
+) -> Tensor:
+    name = f"conv_transpose{rank}d"
+    _require_operands(name, rank, input, weight, bias, groups, transposed=True)
+    steps, dilations = per_axis(name, "stride", stride, rank), per_axis(name, "dilation", dilation, rank)
+    pads, extras = (
+        per_axis(name, "padding", padding, rank, 0),
+        per_axis(name, "output_padding", output_padding, rank, 0),
+    )
+    axes, slides = (input._form.sizes[-rank:], weight._form.sizes[2:], steps, dilations, pads, extras), []
+    for stops, size, step, gap, pad, extra in zip(*axes, strict=True):
+        if extra >= max(step, gap):
+            raise ArgumentError(
+                f"{name} needs output_padding below stride {steps} or dilation {dilations}, not {extras}."
+            )
+        length = (stops - 1) * step + gap * (size - 1) + 1 - 2 * pad + extra
+        if length < 1:
+            raise ShapeError(f"{name} has nothing left of an input {input.shape} once padding {pads} is cut away.")
+        slides.append(Slide(length, size, step, gap, pad, stops))
+    return batched(lambda x: _transposed(x, weight, bias, slides=tuple(slides), groups=int(groups)), input, rank)
 
 
 def conv1d(
@@ -202,3 +273,58 @@ def conv2d(
 ) -> Tensor:
     """Correlate (batch, channels, height, width) with a weight (out_channels, channels / groups, height, width)."""
     return convolve(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d` for (batch, channels, depth, height, width)."""
+    return convolve(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv1d`, with a weight (channels, out_channels / groups, ...). A stride enlarges."""
+    return convolve_transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with a weight (channels, out_channels / groups, ...). A stride enlarges."""
+    return convolve_transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv3d`, with a weight (channels, out_channels / groups, ...). A stride enlarges."""
+    return convolve_transposed(3, input, weight, bias, stride, padding, output_padding, groups, dilation)

@@ -1,4 +1,4 @@
-"""How a window slides over a signal or an image: the part that convolution and pooling share.
+"""How a window slides over a signal, an image or a volume: the part that convolution and pooling share.
 
 Formulas here work channels-last, on (batch, *positions, channels), where neighbours in memory are independent.
 """
@@ -13,13 +13,13 @@ from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.movement import reshape, unsqueeze
-from gradcore.ops.operands import require_floating
+from gradcore.ops.operands import require_tensor
 
 Sizes = int | Sequence[int]
 #: How many elements to add before and after an axis. A negative number removes them.
 Margins = tuple[int, int]
 
-_POSITIONS = {1: "length", 2: "height, width"}
+_POSITIONS = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
 class Slide(NamedTuple):
@@ -77,7 +77,7 @@ def plan_slides(
 
 
 def require_spatial(owner: str, input: Tensor, rank: int) -> None:
-    require_floating(owner, input)
+    require_tensor(owner, input)
     if input.ndim - rank not in (1, 2) or 0 in input._form.sizes[-rank - 1 :]:
         each = f"channels, {_POSITIONS[rank]}"
         raise ShapeError(f"{owner} takes (batch, {each}) or ({each}), empty only in the batch, not {input.shape}.")

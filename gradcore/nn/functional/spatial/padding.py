@@ -66,7 +66,7 @@ def _(xp: Namespace, grad: Array, axis: int, margins: Margins, mode: str) -> Arr
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Widen the last dimensions by `pad`: (before, after) for the last, then for the one before it, and so on.
 
-    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount crops, except in circular mode.
+    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount crops.
     """
     require_tensor("pad", input)
     amounts = integers("pad", (pad,))
@@ -83,8 +83,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         fill = as_number("pad", as_operand("pad", 0 if value is None else value), input.dtype)  # type: ignore[arg-type]
         return _pad_constant(input, fill, margins=margins)
     cropped = min(amounts) < 0
-    if cropped and mode == "circular":
-        raise ShapeError(f"pad cannot crop in 'circular' mode, as {amounts} would. Slice the tensor first.")
+    if cropped and mode == "circular":  # This mode wraps what is left, and the others copy from the whole.
+        input, cropped = _pad_constant(input, 0, margins=tuple(crops)), False
     for axis, (before, after) in zip(axes, margins, strict=True):
         length, widest = input.shape[axis], max(before, after)
         if widest <= 0:

@@ -71,9 +71,10 @@ def _gather(xp: Namespace, slides: Sequence[Slide], share: Callable[..., Array],
     return channels_first(xp, padded(xp, total, margins))
 
 
-@op(keeps=["winner"])
-def max_pool(xp: Namespace, x: Array, *, slides: Sequence[Slide]) -> tuple[Array, Array]:
-    rank, taps = len(slides), _taps(xp, channels_last(xp, x), slides, -inf)
+def _largest(xp: Namespace, x: Array, slides: Sequence[Slide]) -> tuple[Array, Array]:
+    """Each window's largest value, and, with the channels last, its `_place` there."""
+    least = xp.iinfo(x.dtype).min if xp.isdtype(x.dtype, "integral") else -inf
+    rank, taps = len(slides), _taps(xp, channels_last(xp, x), slides, least)
     largest = _fold(xp, "maximum", rank, lambda tap: tap, taps)
     offsets = [_counting(xp, slide.size, axis, taps.ndim) * slide.dilation for axis, slide in enumerate(slides)]
     place, nowhere = _place(offsets, slides), prod(_reach(slide) * slide.step for slide in slides)
@@ -91,12 +92,38 @@ def max_pool(xp: Namespace, x: Array, *, slides: Sequence[Slide]) -> tuple[Array
     return channels_first(xp, xp.copy(largest) if prod(taps.shape[:rank]) == 1 else largest), winner
 
 
+@op(keeps=["winner"])
+def max_pool(xp: Namespace, x: Array, *, slides: Sequence[Slide]) -> tuple[Array, Array]:
+    return _largest(xp, x, slides)
+
+
 @max_pool.gradient("x")
 def _(xp: Namespace, grad: Array, winner: Array, slides: Sequence[Slide]) -> Array:
     def share(offsets: Sequence[Array], grad: Array, winner: Array) -> Array:
         return xp.keep(winner == _place(offsets, slides), grad)
 
     return _gather(xp, slides, share, channels_last(xp, grad), winner)
+
+
+@op()
+def max_pool_indices(xp: Namespace, x: Array, *, slides: Sequence[Slide]) -> Array:
+    """Where each window's largest value lies among its channel's flattened positions."""
+    place, index, stride = xp.astype(_largest(xp, x, slides)[1], xp.int64), 0, 1
+    for axis, slide in reversed(list(enumerate(slides, 1))):
+        width = _reach(slide) * slide.step
+        start = xp.astype(_counting(xp, slide.stops, axis, x.ndim), xp.int64) * slide.step - slide.before
+        index, place, stride = index + (start + place % width) * stride, place // width, stride * slide.length
+    return channels_first(xp, index)
+
+
+@op()
+def unpool(xp: Namespace, x: Array, index: Array, *, length: int) -> Array:
+    """A vector of zeros with `x` at `index`. Overlapping windows may name a place twice, and the last then wins."""
+    writer = xp.scatter(index, xp.arange(x.shape[0], dtype=xp.int64) + 1, length, "maximum")
+    return xp.take(xp.concat([xp.zeros((1,), dtype=x.dtype), x]), writer, axis=0)
+
+
+unpool.gradient("x")(lambda xp, grad, index: xp.take(grad, index, axis=0))
 
 
 def _divided(xp: Namespace, x: Array, slides: Sequence[Slide], count_padding: bool, divisor: int | None) -> Array:
