@@ -1,14 +1,23 @@
-"""Gradients of your own, and gradients as values.
-
-Only first derivatives are computed: `create_graph=True` raises.
+"""Gradients of your own, and gradients as values. With `create_graph=True` they can be differentiated, to any order.
 
 If a tensor that a gradient needs is changed in place after the forward pass, by a view or an optimizer too, `backward`
 raises. It cannot see writes through `.data`, or to an array that shares the memory, as those of `asarray`,
 `from_numpy`, `.numpy()` and `.array` do. `gradcore.tensor` copies, and so is safe.
 """
 
-from gradcore.autograd.checking import gradcheck
+from gradcore.autograd import functional
+from gradcore.autograd.checking import gradcheck, gradgradcheck
 from gradcore.autograd.function import Function
-from gradcore.autograd.gradients import Variable, backward, grad
+from gradcore.autograd.gradients import Variable, backward, detect_anomaly, grad, set_detect_anomaly
 
-__all__ = ["Function", "Variable", "backward", "grad", "gradcheck"]
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "detect_anomaly",
+    "functional",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "set_detect_anomaly",
+]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
-from gradcore.core.autograd import accumulate, hooked, propagate, refuse_create_graph, seed
+from gradcore.autograd.mapping import vmap
+from gradcore.core.autograd import backward_in_full, hooked, input_edges, leading_to, propagate, seed
+from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError
-from gradcore.core.history import Edge, GradNode, edge_of
+from gradcore.core.history import Edge
 from gradcore.core.tensor import Tensor
 from gradcore.ops.operands import require_tensor
 
@@ -19,7 +22,7 @@ def listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, Tensor) else list(values)
 
 
-def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
+def _paired(name: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Tensor, Tensor | None]]:
     tensors = listed(outputs)
     require_tensor(name, *tensors)
     given = [None] * len(tensors) if gradients is None else listed(gradients)
@@ -27,71 +30,107 @@ def _seeds(name: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Edge
         raise ArgumentError(
             f"{name} got {len(given)} gradients for {len(tensors)} outputs. Give one, or None, for each."
         )
-    return [seed(x, gradient) for x, gradient in zip(tensors, given, strict=True)]
+    return list(zip(tensors, given, strict=True))
 
 
 def backward(
-    tensors: Tensors, grad_tensors: Gradients = None, retain_graph: bool | None = None, create_graph: bool = False
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
 ) -> None:
     """`Tensor.backward` for several tensors, in one pass."""
-    refuse_create_graph(create_graph)
-    accumulate(list(propagate(_seeds("backward", tensors, grad_tensors), bool(retain_graph)).items()))
+    chosen = None if inputs is None else listed(inputs)
+    backward_in_full(_paired("backward", tensors, grad_tensors), retain_graph, create_graph, chosen)
 
 
-def _leading_to(targets: Collection[Edge], starts: Iterable[Edge]) -> set[GradNode]:
-    """The nodes that a gradient passes through on its way from `starts` to `targets`."""
-    reached: set[GradNode] = set()
-    waiting: list[Edge | None] = list(starts)
-    while waiting:
-        if isinstance(node := waiting.pop(), GradNode) and node not in reached:
-            reached.add(node)
-            waiting += node.edges
-    leading: set[GradNode] = set()
-    for node in sorted(reached, key=lambda node: node.order):
-        if any(edge in targets or edge in leading for edge in node.edges):
-            leading.add(node)
-    return leading
+def gradients(
+    outputs: Sequence[tuple[Tensor, Tensor | None]],
+    inputs: Sequence[Tensor],
+    retain_graph: bool,
+    create_graph: bool,
+    allow_unused: bool = True,
+) -> list[Tensor | None]:
+    """The gradient of each input, or None if it gets none, from outputs with their gradients."""
+    with changed(context, grad_enabled=create_graph):
+        seeds = [seed(output, gradient, create_graph) for output, gradient in outputs]
+        edges = input_edges("grad", inputs)
+        wanted, starts = set(edges), {edge for edge, _ in seeds}
+        through = leading_to(wanted, starts)
+        used = wanted if allow_unused else starts.union(*[node.edges for node in through])
+        for position, edge in enumerate(edges):
+            if edge not in used:
+                raise AutogradError(f"The outputs do not depend on input {position} of grad. Pass allow_unused=True.")
+        found = propagate(seeds, retain_graph, wanted, through, create_graph=create_graph)
+
+        def result(x: Tensor, edge: Edge) -> Tensor | None:
+            if edge not in found:
+                return None
+            return (hooked(x, found[edge], create_graph) if edge is x else found[edge]).clone()
+
+        return list(map(result, inputs, edges))
 
 
 def grad(
     outputs: Tensors,
-    inputs: Tensors,
+    inputs: Tensors | Mapping[str, Tensor],
     grad_outputs: Gradients = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
-    allow_unused: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """The gradient of `outputs` for each of `inputs`. No leaf's `grad` changes.
+) -> Any:
+    """A tuple with the gradient of `outputs` for each of `inputs`, or for a dict a dict. No leaf's `grad` changes.
 
+    With `create_graph` the gradients can be differentiated in turn, and `retain_graph` is True unless it is given.
     An input that the outputs do not depend on gives None with `allow_unused`, and zeros with `materialize_grads`.
+    With `is_grads_batched`, `grad_outputs` and the results have one more dimension in front, which one pass serves.
     """
-    refuse_create_graph(create_graph)
-    seeds, tensors = _seeds("grad", outputs, grad_outputs), listed(inputs)
-    require_tensor("grad", *tensors)
-    edges = []
-    for position, x in enumerate(tensors):
-        if (edge := edge_of(x)) is None:
-            raise AutogradError(f"Input {position} of grad does not require gradients. Call requires_grad_() first.")
-        edges.append(edge)
-    wanted, starts = set(edges), {edge for edge, _ in seeds}
-    through = _leading_to(wanted, starts)
-    used = starts.union(*(node.edges for node in through))
-    for position, edge in enumerate(edges):
-        if edge not in used and not allow_unused and not materialize_grads:
-            raise AutogradError(f"The outputs do not depend on input {position} of grad. Pass allow_unused=True.")
-    found = propagate(seeds, bool(retain_graph), wanted, through)
+    if not only_inputs:
+        raise ArgumentError("grad does not take only_inputs=False. Call backward() to fill in the leaves' grad.")
+    if materialize_grads and allow_unused is False:
+        raise ArgumentError("grad got materialize_grads=True, which needs allow_unused to be True or left out.")
+    tensors = listed(inputs.values() if isinstance(inputs, Mapping) else inputs)
+    pairs = _paired("grad", outputs, grad_outputs)
+    retain = create_graph if retain_graph is None else retain_graph
 
-    def result(x: Tensor, edge: Edge) -> Tensor | None:
-        if edge not in found:
-            return x.new_zeros(x.shape) if materialize_grads else None
-        return (hooked(x, found[edge]) if edge is x else found[edge]).clone()
+    def found(*given: Tensor | None) -> dict[int, Tensor]:
+        seeds = [(output, gradient) for (output, _), gradient in zip(pairs, given, strict=True)]
+        grads = gradients(seeds, tensors, retain, create_graph, bool(allow_unused or materialize_grads))
+        if materialize_grads:
+            zeros = [x.new_zeros(x.shape, requires_grad=create_graph) for x in tensors]
+            grads = [zero if each is None else each for each, zero in zip(grads, zeros, strict=True)]
+        return {position: each for position, each in enumerate(grads) if each is not None}
 
-    return tuple(map(result, tensors, edges))
+    with changed(context, grad_enabled=create_graph):
+        by_position = (vmap(found) if is_grads_batched else found)(*[gradient for _, gradient in pairs])
+    results = tuple(map(by_position.get, range(len(tensors))))
+    return dict(zip(inputs, results, strict=True)) if isinstance(inputs, Mapping) else results
 
 
-def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
-    """What older PyTorch scripts wrap their inputs in: a new leaf on the same memory."""
+def detect_anomaly(check_nan: bool = True) -> AbstractContextManager[None]:
+    """A block in which a backward pass raises at the first gradient that has NaN, and names its op. It is slow."""
+    return changed(context, detects_anomalies=check_nan)
+
+
+class set_detect_anomaly:
+    """Switch `detect_anomaly` at once: for good, or until the end of a `with` block."""
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._before, context.detects_anomalies = context.detects_anomalies, bool(mode and check_nan)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        context.detects_anomalies = self._before
+
+
+def Variable(data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+    """What older PyTorch scripts wrap their inputs in: a new leaf on the same memory. `volatile` does nothing."""
     require_tensor("Variable", data)
     return data.detach().requires_grad_(requires_grad)

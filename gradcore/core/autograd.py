@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from gradcore.core.context import context
-from gradcore.core.errors import ArgumentError, AutogradError, ShapeError
+from gradcore.core.context import changed, context
+from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from gradcore.core.form import Form
 from gradcore.core.history import Edge, GradNode, Piece, edge_of
 from gradcore.core.op import Op, apply
@@ -17,7 +17,13 @@ from gradcore.core.tape import Tape, end_step, mixed_devices, tapes
 from gradcore.core.tensor import Tensor, showing
 
 _ones = Op(lambda xp, *, shape, dtype: xp.ones(shape, dtype=getattr(xp, dtype)), name="backward")
-_converted = Op(lambda xp, x, *, dtype: xp.astype(x, getattr(xp, dtype)), name="backward")
+_converted = Op(
+    lambda xp, x, *, source, target: xp.astype(x, getattr(xp, target)),
+    lambda xp, grad, source: xp.astype(grad, getattr(xp, source)),
+    name="backward",
+    converts=True,
+)
+_has_nan = Op(lambda xp, grad: xp.any(xp.isnan(grad)), name="detect_anomaly")
 _store = Update("backward", lambda xp, buffer, grad: grad, reads_targets=False, initialises=True)
 _accumulate = Update("backward", lambda xp, earlier, grad: earlier + grad)
 
@@ -28,16 +34,17 @@ def propagate(
     wanted: Collection[Edge] = (),
     through: Collection[GradNode] | None = None,
     visited: list[GradNode] | None = None,
+    create_graph: bool = False,
 ) -> dict[Edge, Tensor]:
     """The gradients of the leaves that `seeds` reach, and of the results of the `wanted` nodes.
 
     With `through`, only those nodes are run. The nodes that were run are added to `visited`.
     """
-    grads: dict[Edge, Tensor | Parts] = {}
+    grads: dict[Edge, Any] = {}
     # Nodes are numbered as they are made, so the latest one has all of its gradient already.
     ready: list[tuple[int, GradNode]] = []
 
-    def send(edge: Edge, grad: Tensor | Piece | Parts) -> None:
+    def send(edge: Edge, grad: Any) -> None:
         earlier = grads.get(edge)
         if earlier is None and isinstance(edge, GradNode):
             heapq.heappush(ready, (-edge.order, edge))
@@ -45,43 +52,82 @@ def propagate(
             grads[edge] = grad
         elif isinstance(earlier, Tensor) and isinstance(grad, Tensor):
             grads[edge] = add(earlier, grad)
+        elif isinstance(earlier, dict):
+            earlier.update({at: add(earlier[at], x) if at in earlier else x for at, x in grad.items()})
         else:
             grads[edge] = parts = earlier if isinstance(earlier, Parts) else Parts(tuple(grad.shape), earlier)
             parts.add(grad)
 
-    for edge, grad in seeds:
-        send(edge, grad)
-        if visited is None:
-            tapes.on[grad._backend].opaque = True
-    context.backward_passes += 1
-    while ready:
-        node = heapq.heappop(ready)[1]
-        received: Any = grads.pop(node)
-        if node._hooks or node in wanted or not node.takes_parts:
-            received = _total(received)
-        for hook in node._hooks:
-            received = hook(received)
-        if node in wanted:
-            grads[node] = received
-        if through is not None and node not in through:
-            continue
+    def run(node: GradNode, received: Any) -> None:
         if node.takes_parts and isinstance(received, Tensor):
             received = Parts(tuple(received.shape), received)
-        for target, grad in zip(node.edges, node.backward(received), strict=True):
-            if target is not None and grad is not None:
-                send(target, grad)
+        edges = node.edges
+        if through is not None:
+            edges = [edge if edge in through or edge in wanted else None for edge in edges]
+        if create_graph:
+            found = node.backward_with_graph(received, [edge is not None for edge in edges])
+        else:
+            found = node.backward(received)
+        for edge, grad in zip(edges, found, strict=True):
+            if edge is not None and grad is not None:
+                if watchful and isinstance(grad, Tensor):
+                    _refuse_nan(node, grad)
+                send(edge, grad)
         if not retain_graph:
             node.release()
         if visited is not None:
             visited.append(node)
-    return {edge: _total(grad) for edge, grad in grads.items()}
+
+    context.backward_passes += 1
+    watchful = context.detects_anomalies
+    with changed(context, grad_enabled=create_graph):
+        for edge, grad in seeds:
+            send(edge, grad)
+            if visited is None and not retain_graph:  # No step shows which nodes it releases.
+                tapes.on[grad._backend].opaque = True
+        while ready:
+            node = heapq.heappop(ready)[1]
+            received = grads.pop(node)
+            if node._hooks or node in wanted or not node.takes_parts:
+                received = _total(received)
+            for hook in node._hooks:
+                received = hook(received)
+            if node in wanted:
+                grads[node] = received
+            if through is None or node in through:
+                run(node, received)
+        return {edge: _total(grad) for edge, grad in grads.items()}
+
+
+def leading_to(targets: Collection[Edge], starts: Iterable[Edge]) -> set[GradNode]:
+    """The nodes that a gradient passes through on its way from `starts` to `targets`."""
+    # Nothing leads to a node that was made after it, so the history of the targets is never walked.
+    earliest = min([target.order if isinstance(target, GradNode) else -1 for target in targets], default=0)
+    reached: dict[int, GradNode] = {}
+    waiting: list[Edge | None] = list(starts)
+    while waiting:
+        if isinstance(node := waiting.pop(), GradNode) and node.order > earliest and node.order not in reached:
+            reached[node.order] = node
+            waiting += node.edges
+    leading: set[GradNode] = set()
+    ends: set[Edge | None] = set(targets)
+    for order in sorted(reached):
+        if not ends.isdisjoint((node := reached[order]).edges):
+            leading.add(node)
+            ends.add(node)
+    return leading
+
+
+def _refuse_nan(node: GradNode, grad: Tensor) -> None:
+    if not grad._storage.levels and _has_nan(grad):
+        raise AutogradError(f"The gradient of {node.name} has NaN in it, for an input of shape {grad.shape}.")
 
 
 def _total(grad: Tensor | Parts) -> Tensor:
     return grad.total() if isinstance(grad, Parts) else grad
 
 
-def seed(output: Tensor, gradient: Tensor | None) -> tuple[Edge, Tensor]:
+def seed(output: Tensor, gradient: Tensor | None, create_graph: bool = False) -> tuple[Edge, Tensor]:
     """Where a backward pass from `output` starts, and with what."""
     edge, backend = edge_of(output), output._backend
     if edge is None:
@@ -95,11 +141,13 @@ def seed(output: Tensor, gradient: Tensor | None) -> tuple[Edge, Tensor]:
         if output.numel() != 1:
             raise AutogradError(f"backward() needs one number, not shape {output.shape}. Reduce it, or pass gradient=.")
         return edge, apply(_ones, (), {"shape": tuple(output.shape), "dtype": dtype}, backend)
+    if not isinstance(gradient, Tensor):
+        raise DTypeError(f"backward() takes a tensor as its gradient, not {type(gradient).__name__}.")
     if gradient.shape != output.shape:
         raise ShapeError(f"backward() got a gradient of shape {gradient.shape} for a tensor of shape {output.shape}.")
     if gradient._backend is not backend:
         raise mixed_devices("backward", backend, gradient._backend)
-    return edge, _converted(gradient, dtype=dtype)
+    return edge, _converted(gradient if create_graph else gradient.detach(), source=gradient.dtype.name, target=dtype)
 
 
 class _Pass(NamedTuple):
@@ -117,12 +165,58 @@ def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool) -> Non
     tape = tapes.on[output._form.backend]
     given = None if gradient is None else seed(output, gradient)
     mark = tape.marks.get(edge_of(output))
-    if isinstance(mark, Step) and not tape.opaque and (given is None or given[1]._storage.tape is tape):
+    as_usual = not (tape.opaque or context.detects_anomalies)
+    if isinstance(mark, Step) and as_usual and (given is None or given[1]._storage.tape is tape):
         key = backward, mark, output._form, retain_graph, given is None
         grads = _replayed(tape, key) or _walked_and_kept(tape, key, output, given, retain_graph)
     else:
         grads = list(propagate([given or seed(output, None)], retain_graph).items())
     accumulate(grads)
+    _end_pass(tape)
+
+
+def backward_in_full(
+    outputs: Sequence[tuple[Tensor, Tensor | None]],
+    retain_graph: bool | None,
+    create_graph: bool,
+    inputs: Sequence[Tensor] | None,
+) -> None:
+    """`backward` from several outputs with their gradients, perhaps making a graph, or to only some `inputs`."""
+    with changed(context, grad_enabled=create_graph):
+        seeds = [seed(output, gradient, create_graph) for output, gradient in outputs]
+    owners = {} if inputs is None else dict(zip(input_edges("backward", inputs), inputs, strict=True))
+    through = None if inputs is None else leading_to(owners, [edge for edge, _ in seeds])
+    retain_graph = create_graph if retain_graph is None else retain_graph
+    grads = []
+    for edge, grad in propagate(seeds, retain_graph, owners, through, create_graph=create_graph).items():
+        x: Any = owners.get(edge, edge)
+        if x is edge:
+            grads += [(x, hooked(x, grad, create_graph))] if x._requires_grad and (not owners or x in owners) else []
+        elif not x._hooks:  # Or else `retain_grad` has stored it.
+            grads.append((x, grad))
+    if create_graph:
+        for owner, grad in grads:
+            store_with_history(owner, grad)
+    else:
+        store_gradients(grads)
+        for output, _ in outputs[:1]:
+            _end_pass(tapes.on[output._backend])
+
+
+def input_edges(name: str, inputs: Sequence[Tensor]) -> list[Edge]:
+    if not inputs:
+        raise ArgumentError(f"{name} got an empty list of inputs.")
+    edges = []
+    for position, x in enumerate(inputs):
+        if not isinstance(x, Tensor):
+            raise DTypeError(f"Input {position} of {name} must be a tensor, not {type(x).__name__}.")
+        if (edge := edge_of(x)) is None:
+            raise AutogradError(f"Input {position} of {name} does not require gradients. Call requires_grad_() first.")
+        edges.append(edge)
+    return edges
+
+
+def _end_pass(tape: Tape) -> None:
     # A loop that neither reads a value nor has an optimizer would otherwise never give the same tape twice.
     tape.backward_passes += 1
     if tape.backward_passes > 1:
@@ -174,9 +268,10 @@ def _walked_and_kept(
     return sorted(grads.items(), key=lambda item: order[marks[item[0]]])
 
 
-def hooked(leaf: Tensor, grad: Tensor) -> Tensor:
+def hooked(leaf: Tensor, grad: Tensor, create_graph: bool = False) -> Tensor:
     for hook in leaf._hooks:
-        grad = hook(grad)
+        with changed(context, grad_enabled=create_graph):
+            grad = hook(grad)
     return grad
 
 
@@ -206,6 +301,11 @@ def store_gradients(grads: Sequence[tuple[Tensor, Tensor]]) -> None:
         grads = elsewhere
 
 
-def refuse_create_graph(create_graph: bool) -> None:
-    if create_graph:
-        raise ArgumentError("create_graph=True is not supported: gradcore computes first derivatives only.")
+def store_with_history(owner: Tensor, grad: Tensor) -> None:
+    """`store_gradients` in a backward pass that makes a graph, where no tensor is written in place."""
+    if grad._storage.levels:
+        raise AutogradError("Under vmap, backward() would give one grad the values of each sample. Use func.grad.")
+    with changed(context, grad_enabled=True):
+        total = (grad if owner._grad is None else add(owner._grad, grad)).clone()
+    total._outlive_scope()
+    owner._grad = total

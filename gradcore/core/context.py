@@ -28,6 +28,10 @@ class Context(threading.local):
     grad_enabled = True
     generator: Generator | None = None
     backward_passes = 0
+    #: Whether the backward pass looks for NaN after each node.
+    detects_anomalies = False
+    #: Whether the backward pass that is running will be transposed, to give a derivative in forward mode.
+    transposing = False
     #: Under `vmap`: what becomes of the key of each random draw.
     draws: Callable[[tuple[int, int]], tuple[Any, Any]] | None = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from gradcore.core.context import context
 
@@ -48,19 +48,31 @@ class _GradMode:
         return cast(F, resumed_in_mode if inspect.isgeneratorfunction(function) else in_mode)
 
 
-def no_grad() -> _GradMode:
+@overload
+def no_grad() -> _GradMode: ...
+@overload
+def no_grad(orig_func: F) -> F: ...
+def no_grad(orig_func: Any = None) -> Any:
     """Stop tracking gradients in a `with` block or a decorated function."""
-    return _GradMode(False)
+    return _GradMode(False) if orig_func is None else _GradMode(False)(orig_func)
 
 
-def enable_grad() -> _GradMode:
+@overload
+def enable_grad() -> _GradMode: ...
+@overload
+def enable_grad(orig_func: F) -> F: ...
+def enable_grad(orig_func: Any = None) -> Any:
     """Track gradients again inside `no_grad`."""
-    return _GradMode(True)
+    return _GradMode(True) if orig_func is None else _GradMode(True)(orig_func)
 
 
-def inference_mode(mode: bool = True) -> _GradMode:
+@overload
+def inference_mode(mode: bool = True) -> _GradMode: ...
+@overload
+def inference_mode(mode: F) -> F: ...
+def inference_mode(mode: Any = True) -> Any:
     """`no_grad`, or with False `enable_grad`."""
-    return _GradMode(not mode)
+    return no_grad(mode) if callable(mode) else _GradMode(not mode)
 
 
 class set_grad_enabled(_GradMode):

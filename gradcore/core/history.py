@@ -20,11 +20,13 @@ node_order = itertools.count()
 
 
 class GradNode:
-    """One step of the forward pass. `edges` says where each input's gradient goes."""
+    """One step of the forward pass. `edges` says where each input's gradient goes; with none, a history starts here."""
 
     __slots__ = ("_hooks", "edges", "name", "order")
     #: Whether `backward` can take a gradient that is still in parts.
     takes_parts = False
+    #: Whether `backward` runs a user's code.
+    is_users = False
 
     def __init__(self, name: str, edges: Sequence[Edge | None]) -> None:
         self.name, self.edges = name, edges
@@ -33,7 +35,11 @@ class GradNode:
 
     def backward(self, grad: Any) -> Sequence[Any]:
         """The gradient for each edge. Nobody may write to these tensors, nor to `grad`."""
-        raise NotImplementedError
+        return ()
+
+    def backward_with_graph(self, grad: Any, needed: Sequence[bool]) -> Sequence[Any]:
+        """`backward`, with history, for the `needed` edges at least. Tensor ops give that by themselves."""
+        return self.backward(grad)
 
     def release(self) -> None:
         """Drop the values saved for `backward`."""
@@ -77,9 +83,22 @@ class ViewNode(GradNode):
         return [seen(grad, view.inverse() if isinstance(view, Permute) else Reshape(shape))]
 
 
-def seen(x: Tensor, view: View) -> Tensor:
-    """`x`'s memory through `view`, with no history."""
-    return showing(x._storage, viewed(x._form, view))
+class ResultNode(GradNode):
+    """One of a call's several results. The call's own node gets their gradients together, by position."""
+
+    __slots__ = ("__weakref__", "position")
+
+    def __init__(self, call: GradNode, position: int) -> None:
+        super().__init__(call.name, [call])
+        self.position = position
+
+    def backward(self, grad: Tensor) -> Sequence[dict[int, Tensor]]:
+        return [{self.position: grad}]
+
+
+def seen(grad: Tensor, view: View) -> Tensor:
+    """A gradient through `view`. It has a history only in a backward pass that makes a graph."""
+    return view_of(grad, view) if grad._requires_grad else showing(grad._storage, viewed(grad._form, view))
 
 
 def view_of(x: Tensor, view: View) -> Tensor:

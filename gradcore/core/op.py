@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from gradcore.core import batched
 from gradcore.core.backend import Backend
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError
 from gradcore.core.form import form_of
-from gradcore.core.history import Edge, GradNode, edge_of, node_order
+from gradcore.core.history import Edge, GradNode, ResultNode, edge_of, node_order
 from gradcore.core.layout import Shape
-from gradcore.core.primitives import Array, Formula, Namespace
+from gradcore.core.mapped import after_summing, all_with_sharing, levels_to_sum, without_sharing
+from gradcore.core.plans import ByFormulas, ByPullback, Plan
+from gradcore.core.primitives import Array, Formula
+from gradcore.core.pullback import ops_by_name
 from gradcore.core.steps import Operation, Step, Update
 from gradcore.core.tape import Placed, Tape, tapes
 from gradcore.core.tensor import Tensor, showing
-from gradcore.core.views import sum_to_shape
 
 
 def _parameters(function: Formula) -> tuple[str, ...]:
@@ -41,20 +45,31 @@ class Op(Operation):
     A gradient is a formula `(xp, grad, ...)` whose other parameters name what must be saved for it: an input, an
     option, `out`, `<input>_shape`, or an intermediate in `keeps`, which `forward` then returns after its result.
     It may have the broadcast shape. `forward` must return new memory, not a view of an input.
+
+    With several `outputs`, `grad` and `out` are tuples, and an output that was not used has None for its gradient.
     """
 
     public = True
+    #: Whether its gradients come from differentiating `forward`, in place of formulas.
+    derived = False
 
     def __init__(
-        self, forward: Formula, *gradients: Formula | None, name: str = "", keeps: Sequence[str] = (), **traits: bool
+        self,
+        forward: Formula,
+        *gradients: Formula | None,
+        name: str = "",
+        keeps: Sequence[str] = (),
+        outputs: int = 1,
+        **traits: bool,
     ) -> None:
         self.name = name or forward.__name__.strip("_")
         self.forward = forward
         self.inputs = _parameters(forward)[1 : forward.__code__.co_argcount]
-        self.keeps = tuple(keeps)
+        self.keeps, self.outputs = tuple(keeps), outputs
         self.gradients: list[Gradient] = []
-        self.differentiable = False
+        self.differentiable = traits.get("derived", False)
         vars(self).update(traits)
+        ops_by_name.setdefault((self.name, len(self.inputs)), self)
         for input_name, formula in zip(self.inputs, gradients, strict=False):
             if formula is not None:
                 self.gradient(input_name)(formula)
@@ -76,6 +91,17 @@ class Op(Operation):
                 return apply(self, inputs, options, x._form.backend)
         raise TypeError(f"{self.name} needs a tensor.")
 
+    def results(self, *inputs: Any, **options: Any) -> list[Any]:
+        """A tensor for each of the outputs, and then one without history, or None, for each of `keeps`."""
+        tape = tapes.on[next(x._form.backend for x in inputs if isinstance(x, Tensor))]
+        tracks = self.differentiable and context.grad_enabled
+        edges = [edge_of(x) if tracks and isinstance(x, Tensor) else None for x in inputs]
+        return _apply_jointly(self, inputs, options, edges, tape)
+
+    def plan(self, tracked: tuple[bool, ...], shapes: tuple[Shape, ...], sloped: tuple[bool, ...]) -> Plan:
+        """The way back to the `tracked` inputs. `sloped` says which of `keeps` are floating-point."""
+        return _by_pullback(self, tracked) if self.derived else _by_formulas(self, tracked, shapes, sloped)
+
     def node(
         self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made
     ) -> GradNode | None:
@@ -83,16 +109,22 @@ class Op(Operation):
         step = made[1]
         plan = None if step is None else step.way_back
         if plan is None:
-            tracked = tuple([edge is not None for edge in edges])
-            plan = _way_back(self, tracked, tuple([getattr(x, "shape", ()) for x in inputs]))
+            plan = self.plan(
+                tuple([edge is not None for edge in edges]),
+                tuple([getattr(x, "shape", ()) for x in inputs]),
+                tuple([form is not None and form.dtype.is_floating_point for form in made[3][self.outputs :]]),
+            )
             if step is not None:
                 step.way_back = plan
         return OpNode(plan, inputs, options, edges, made) if plan.targets else None
 
 
-def op(*, keeps: Sequence[str] = (), **traits: bool) -> Callable[[Formula], Op]:
+_by_formulas, _by_pullback = lru_cache(maxsize=2048)(ByFormulas), lru_cache(maxsize=2048)(ByPullback)
+
+
+def op(*, keeps: Sequence[str] = (), outputs: int = 1, **traits: bool) -> Callable[[Formula], Op]:
     """Make an Op of the decorated formula."""
-    return lambda forward: Op(forward, name="", keeps=keeps, **traits)
+    return lambda forward: Op(forward, name="", keeps=keeps, outputs=outputs, **traits)
 
 
 #: A call's tape, its step there unless it ran at once, and the storages and forms of its results.
@@ -116,12 +148,47 @@ def apply(op: Op, inputs: Sequence[Any], options: Mapping[str, Any], backend: Ba
     step, storages, forms = tape.record(op, inputs, options, edges)
     result = showing(storages[0], forms[0])
     if edges and result.dtype.is_floating_point:
+        if step is None:
+            edges = all_with_sharing(edges, inputs, result._storage.levels)
         node = op.node(inputs, options, edges, (tape, step, storages, forms))
         if node is not None:
             result._node, result._requires_grad = node, True
             if tape.position is step:
                 tape.marks[node] = step
     return result
+
+
+def _apply_jointly(
+    op: Op,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    edges: list[Edge | None],
+    tape: Tape,
+    summed: Sequence[batched.Levels] = (),
+) -> list[Any]:
+    """`apply`, for all of an op's results. Under `vmap`, each may be `summed` over some levels' samples."""
+    is_tracked = any([edge is not None for edge in edges])
+    if any(summed):
+        step, storages, forms = batched.record(tape, op, inputs, options, summed)
+    else:
+        step, storages, forms = tape.record(op, inputs, options, edges if is_tracked else ())
+    results = [form and showing(storage, form) for storage, form in zip(storages, forms, strict=True)]
+    if not is_tracked:
+        return results
+    if step is None:
+        edges = all_with_sharing(edges, inputs, batched.levels_among(inputs))
+    node: Any = op.node(inputs, options, edges, (tape, step, storages, forms))
+    if node is not None:
+        if tape.position is step:
+            tape.marks[node] = step
+        if op.outputs > 1:
+            node.results = {}
+        for position, x in enumerate(results[: op.outputs]):
+            if x is not None and x.dtype.is_floating_point:
+                edge = node if op.outputs == 1 else node.edge_of_result(position, tape)
+                x._node = after_summing(edge, summed[position]) if summed and summed[position] else edge
+                x._requires_grad = True
+    return results
 
 
 def from_array(array: Array, backend: Backend) -> Tensor:
@@ -131,39 +198,14 @@ def from_array(array: Array, backend: Backend) -> Tensor:
     return showing(tape.adopt(array), form_of(backend, array.shape, backend.dtype_of(array)))
 
 
-class _WayBack(Operation):
-    """The gradients that an op owes to the inputs that want them, as one formula."""
-
-    def __init__(self, op: Op, tracked: tuple[bool, ...], shapes: tuple[Shape, ...]) -> None:
-        self.op, self.name, self.shapes = op, f"the gradient of {op.name}", shapes
-        self.gradients = [g for g in op.gradients if any(tracked[position] for position in g.inputs)]
-        #: The inputs that get a gradient, in the order of the formula's results.
-        self.targets = [position for g in self.gradients for position in g.inputs if tracked[position]]
-        needs, results = {name for g in self.gradients for name in g.needs}, ("out", *op.keeps)
-        self.saved_inputs = [position for position, name in enumerate(op.inputs) if name in needs]
-        self.saved_results = [position for position, name in enumerate(results) if name in needs]
-        self.names = [op.inputs[at] for at in self.saved_inputs] + [results[at] for at in self.saved_results]
-        self.known = {f"{name}_shape": tuple(shape) for name, shape in zip(op.inputs, shapes, strict=False)}
-
-    def forward(self, xp: Namespace, grad: Array, /, *saved: Any, **options: Any) -> tuple[Array, ...]:
-        known, grads = self.known | options | dict(zip(self.names, saved, strict=True)), []
-        for inputs, formula, needs in self.gradients:
-            values = formula(xp, grad, *[known[name] for name in needs])
-            for position, value in zip(inputs, values if len(inputs) > 1 else (values,), strict=True):
-                if position in self.targets:
-                    shape = tuple(self.shapes[position])
-                    grads.append(value if value.shape == shape else sum_to_shape(xp, value, shape))
-        return tuple(grads)
-
-
-_way_back = lru_cache(maxsize=2048)(_WayBack)
-
-
 class OpNode(GradNode):
-    __slots__ = ("marks", "options", "plan", "saved", "step")
+    __slots__ = ("marks", "options", "plan", "results", "saved", "step")
+
+    #: Of an op with several outputs: their nodes, which keep this one alive and not the reverse.
+    results: dict[int, weakref.ref[ResultNode]]
 
     def __init__(
-        self, plan: _WayBack, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made
+        self, plan: Plan, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made
     ) -> None:
         tape, self.step, storages, forms = made
         self.name, self.edges, self.order, self._hooks = plan.op.name, edges, next(node_order), ()
@@ -171,26 +213,76 @@ class OpNode(GradNode):
         self.marks = tape.marks if tape.position is self.step else None
         # Storages and not tensors, which can be given other memory, and would keep their own history alive.
         saved: list[Any] = []
-        for at in plan.saved_inputs:
+        for at in plan.held_inputs:
             x = inputs[at]
             saved.append((x._storage, x._form, x._storage.version) if isinstance(x, Tensor) else x)
         for at in plan.saved_results:
-            saved.append(storages[at] and (storages[at], forms[at], 0))
+            saved.append(forms[at] and (storages[at], forms[at], 0))
         self.saved: list[Any] | None = saved
 
-    def backward(self, grad: Tensor) -> Sequence[Tensor | None]:
+    def edge_of_result(self, position: int, tape: Tape) -> GradNode:
+        if self.plan.op.outputs == 1:
+            return self
+        node = self.results[position]() if position in self.results else None
+        if node is None:
+            node = ResultNode(self, position)
+            self.results[position] = weakref.ref(node)
+            tape.track(node, (ResultNode, position))
+        return node
+
+    def _received(self, grad: Any) -> tuple[list[Any], Tape]:
+        """A gradient, or None, for each output; and their tape."""
         if self.saved is None:
             raise self.released()
-        plan, operands = self.plan, [self._restored(value) for value in self.saved]
-        tape = tapes.on[grad._form.backend]
+        if type(grad) is not dict:
+            return [grad], tapes.on[grad._form.backend]
+        return list(map(grad.get, range(self.plan.op.outputs))), tapes.on[next(iter(grad.values()))._form.backend]
+
+    def backward(self, grad: Any) -> Sequence[Tensor | None]:
+        (received, tape), plan = self._received(grad), self.plan
+        saved = [self._restored(value) for value in self.saved[len(plan.spare_inputs) :]]  # type: ignore[index]
         if self.marks is tape.marks and self.step is not None:
             for n, at in enumerate(plan.saved_inputs):
-                operands[n] = Placed(operands[n], self.step.operands[at], self.marks)
-        _, storages, forms = tape.record(plan, [grad, *operands], self.options)
+                saved[n] = Placed(saved[n], self.step.operands[at], self.marks)
+        if self.step is None and (summed := self._summed(plan)):
+            _, storages, forms = batched.record(tape, plan, received + saved, self.options, summed)
+        else:
+            _, storages, forms = tape.record(plan, received + saved, self.options)
         grads: list[Tensor | None] = [None] * len(self.edges)
         for position, storage, form in zip(plan.targets, storages, forms, strict=True):
             grads[position] = showing(storage, form)
         return grads
+
+    def backward_with_graph(self, grad: Any, needed: Sequence[bool]) -> Sequence[Tensor | None]:
+        """The way back is one more op, on the gradient and on the saved values with the history that they had."""
+        (operands, tape), whole = self._received(grad), self.plan
+        plan = whole.narrowed(tuple(needed))
+        grads: list[Tensor | None] = [None] * len(self.edges)
+        if not plan.targets:
+            return grads
+        assert self.saved is not None
+        inputs = dict(zip(whole.held_inputs, self.saved, strict=False))
+        results = dict(zip(whole.saved_results, self.saved[len(inputs) :], strict=True))
+        edges = [None if x is None else edge_of(x) for x in operands]
+        for at in range(len(self.edges)) if plan.recomputes else plan.saved_inputs:
+            operands.append(self._restored(inputs[at]))
+            edges.append(without_sharing(self.edges[at]))
+        for at in plan.saved_results:
+            if at < plan.op.outputs or not plan.recomputes:
+                operands.append(x := self._restored(results[at]))
+                has_history = at < plan.op.outputs and x is not None and x.dtype.is_floating_point
+                edges.append(self.edge_of_result(at, tape) if has_history else None)
+        found = _apply_jointly(_as_op(plan), operands, self.options, edges, tape, self._summed(plan))
+        for position, x in zip(plan.targets, found, strict=True):
+            grads[position] = x
+        return grads
+
+    def _summed(self, plan: Plan) -> Sequence[batched.Levels]:
+        """For each gradient, the levels of `vmap` to add it up over; or nothing if there are none at all."""
+        if self.step is not None:
+            return ()
+        summed = [levels_to_sum(self.edges[at]) for at in plan.targets]
+        return summed if any(summed) else ()
 
     def _restored(self, saved: Any) -> Any:
         if type(saved) is not tuple:
@@ -206,6 +298,14 @@ class OpNode(GradNode):
     def release(self) -> None:
         if self.saved and tuple in map(type, self.saved):
             self.saved = None
+
+
+def _as_op(plan: Plan) -> Op:
+    if plan.as_op is None:
+        formula = plan.from_inputs if isinstance(plan, ByFormulas) and plan.recomputes else plan.forward
+        traits = {"derived": True, "public": False, "converts": plan.converts}
+        plan.as_op = Op(formula, name=plan.name, keeps=(), outputs=len(plan.targets), **traits)
+    return plan.as_op
 
 
 def evaluate(operation: Operation, *operands: Any, **options: Any) -> list[Any]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradcore.core.history import Edge, GradNode, Piece, seen
+from gradcore.core.history import Edge, GradNode, Piece, edge_of, rebase, seen
 from gradcore.core.layout import Shape
+from gradcore.core.mapped import with_sharing
 from gradcore.core.op import Op
-from gradcore.core.primitives import Array, Namespace
+from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import Expand, Index, Reshape, View, sum_to_shape, write_through
@@ -64,19 +65,18 @@ def _blanked(xp: Namespace, grad: Array, *, axis: int, places: frozenset[int]) -
     return xp.concat(parts, axis=axis)
 
 
-add = Op(lambda xp, a, b: a + b, name="adding gradients", public=False)
-_in_bands = Op(_banded, name="the gradient of slices", public=False)
-_without_places = Op(_blanked, name="the gradient of in-place changes", public=False)
-_unbroadcast = Op(lambda xp, grad, *, shape: sum_to_shape(xp, grad, shape), name="the gradient of expand", public=False)
-_in_slice = Op(
-    lambda xp, grad, *, view, shape: view.gradient(xp, grad, shape),
-    name="the gradient of a slice",
-    public=False,
-)
-_without_part = Op(
+def _linear(name: str, formula: Formula) -> Op:
+    return Op(formula, name=name, public=False, derived=True)
+
+
+add = Op(lambda xp, a, b: a + b, lambda xp, grad: grad, lambda xp, grad: grad, name="adding gradients", public=False)
+_in_bands = _linear("the gradient of slices", _banded)
+_without_places = _linear("the gradient of in-place changes", _blanked)
+_unbroadcast = _linear("the gradient of expand", lambda xp, grad, *, shape: sum_to_shape(xp, grad, shape))
+_in_slice = _linear("the gradient of a slice", lambda xp, grad, *, view, shape: view.gradient(xp, grad, shape))
+_without_part = _linear(
+    "the gradient of an in-place change",
     lambda xp, grad, *, views: write_through(xp, grad, xp.zeros((), dtype=grad.dtype), [view for _, view in views]),
-    name="the gradient of an in-place change",
-    public=False,
 )
 
 
@@ -164,3 +164,13 @@ class OverwriteNode(GradNode):
         # With their types, because views of different kinds can be equal as tuples.
         views = tuple([(type(each), each) for each in self.views])
         return [_without_part(whole, views=views) if self.edges[0] is not None else None, taken]
+
+
+def overwrite(base: Tensor, target: Tensor, value: Tensor) -> None:
+    """Give `target`, which is `base` or a view of it, the values and the history of `value`, which has its shape."""
+    before = [(edge_of(x), x._storage.levels) for x in (base, value)]
+    target._write(value)
+    if target.dtype.is_floating_point:
+        edges = [with_sharing(edge, own, base._storage.levels) for edge, own in before]
+        rebase(base, OverwriteNode(base, target, edges))
+    edge_of(target)

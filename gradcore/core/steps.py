@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradcore.core.form import Form
-from gradcore.core.primitives import Formula
+from gradcore.core.layer import Layer
+from gradcore.core.primitives import Formula, Namespace
 
 if TYPE_CHECKING:
     from gradcore.core.backend import Executable
@@ -32,6 +33,14 @@ class Operation:
     selects = False
     #: False if it needs values at once: to learn its result's shape, say, or to cross to another device.
     defers = True
+    #: Whether the formula changes dtypes itself, and so takes and gives half precision as it is.
+    converts = False
+    #: Whether it takes any leading axes, equal on all its operands, as a batch. `vmap` then need not look inside.
+    stacked = False
+
+    def within(self, xp: Namespace, /, *operands: Any, **options: Any) -> Any:
+        """Run as a part of another formula. If that one is differentiated, this is by its own gradient formulas."""
+        return xp.call(self, operands, options) if isinstance(xp, Layer) else self.forward(xp, *operands, **options)
 
 
 class Update(Operation):

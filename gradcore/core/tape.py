@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gradcore.core import batched
 from gradcore.core.backend import Backend
 from gradcore.core.context import changed, context
 from gradcore.core.eager import compute, overwrite
@@ -52,7 +53,7 @@ class _RunFirst(Exception):
 
 
 class _RunNow(Exception):
-    """The op cannot wait."""
+    """The op cannot go on the tape as it is: it cannot wait, or is under `vmap`."""
 
 
 class Placed(NamedTuple):
@@ -141,6 +142,8 @@ class Tape:
                     break
             except _RunNow:
                 break
+        if batched.levels_among(operands):
+            return batched.record(self, operation, operands, options)
         self._tell(None)
         return None, *self._compute_now(operation, operands, options)
 
@@ -187,8 +190,12 @@ class Tape:
                     break
             except _RunNow:
                 break
-        self._tell(None)
-        self._write_now(operation, rows, shared, options)
+        if any(batched.levels_among([*row, *shared]) for row in rows):
+            for row in rows:
+                batched.write(self, operation, [*row, *shared], options)
+        else:
+            self._tell(None)
+            self._write_now(operation, rows, shared, options)
 
     def note(self, key: Hashable) -> Step:
         """Record a piece of structure that computes nothing. The caller holds the lock."""
@@ -237,6 +244,8 @@ class Tape:
 
     def _enter(self, x: Elements, operation: Operation, whole: bool = False) -> tuple[int, Form]:
         """Make a tensor that already has its values an input of the tape."""
+        if x._storage.levels:
+            raise _RunNow
         storage, form = x._storage, x._form
         if form.backend is not self.backend:
             raise mixed_devices(operation.name, self.backend, form.backend)
@@ -350,6 +359,12 @@ class Tape:
         storage = Storage(None, self, slot)
         self._results.append(weakref.ref(storage))
         return storage
+
+    def forget(self, storage: Storage) -> None:
+        """Leave alone a storage that is about to stand for other memory. The steps that use it keep its values."""
+        with self.lock:
+            self._results = [result for result in self._results if result() is not storage]
+            self._claimed = [claimed for claimed in self._claimed if claimed is not storage]
 
     @property
     def intake(self) -> tuple[int, int]:

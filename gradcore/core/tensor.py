@@ -224,6 +224,14 @@ class TensorBase(Elements):
         return self.device.type == "cuda"
 
     @property
+    def is_cpu(self) -> bool:
+        """Whether it is on the CPU."""
+        return self.device.type == "cpu"
+
+    # What scripts ask about, and no tensor here is.
+    is_meta = is_mps = is_sparse = is_xpu = False
+
+    @property
     def ndim(self) -> int:
         """The number of dimensions."""
         return len(self.shape)
@@ -331,6 +339,8 @@ class TensorBase(Elements):
         if set_to_none:
             self._grad = None
         elif self._grad is not None:
+            if self._grad._requires_grad:
+                self._grad = self._grad.detach()
             self._grad.detach().zero_()
 
     def _companion(self) -> Tensor:

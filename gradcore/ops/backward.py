@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from gradcore.core import autograd
-from gradcore.core.context import changed, context
+from gradcore.core.context import context
 from gradcore.core.errors import AutogradError
 from gradcore.core.history import Edge, GradNode, edge_of, set_hooks
 from gradcore.core.tensor import Tensor
@@ -15,14 +15,21 @@ Hook = Callable[[Tensor], Tensor]
 
 
 def backward(
-    self: Tensor, gradient: Tensor | None = None, retain_graph: bool | None = None, create_graph: bool = False
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Iterable[Tensor] | None = None,
 ) -> None:
-    """Add this tensor's gradient to the `grad` of every leaf that it was computed from.
+    """Add this tensor's gradient to the `grad` of every leaf that it was computed from, or of only `inputs`.
 
-    A tensor of several elements needs `gradient`.
+    A tensor of several elements needs `gradient`. With `create_graph`, the gradients can be differentiated in turn.
     """
-    autograd.refuse_create_graph(create_graph)
-    autograd.backward(self, gradient, bool(retain_graph))
+    if create_graph or inputs is not None:
+        chosen = None if inputs is None else [inputs] if isinstance(inputs, Tensor) else list(inputs)
+        autograd.backward_in_full([(self, gradient)], retain_graph, create_graph, chosen)
+    else:
+        autograd.backward(self, gradient, bool(retain_graph))
 
 
 def _tracked_edge(name: str, x: Tensor) -> Edge:
@@ -54,12 +61,11 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Grad
 
     def checked(grad: Tensor) -> Tensor:
         given = grad.clone()  # One gradient may be on its way to several inputs, and the hook may change it.
-        with changed(context, grad_enabled=False):
-            returned = hook(given)
+        returned = hook(given)
         result = given if returned is None else returned
         if not isinstance(result, Tensor) or (result.shape, result.dtype, result._backend) != (shape, dtype, backend):
             raise AutogradError(f"A hook must return None, or a {dtype.name} tensor {shape} on {backend.device}.")
-        return result.detach().clone()
+        return result.clone()
 
     return GradientHook(self, checked)
 
@@ -69,7 +75,9 @@ def retain_grad(self: Tensor) -> None:
     reference, edge = weakref.ref(self), _tracked_edge("retain_grad", self)
 
     def retain(grad: Tensor) -> Tensor:
-        if (x := reference()) is not None:
+        if (x := reference()) is not None and context.grad_enabled:
+            autograd.store_with_history(x, grad)
+        elif x is not None:
             autograd.store_gradients([(x, grad)])
         return grad
 

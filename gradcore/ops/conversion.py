@@ -8,25 +8,31 @@ from gradcore.core import dtypes
 from gradcore.core.backend import Backend
 from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for
+from gradcore.core.errors import ArgumentError
 from gradcore.core.history import Edge, GradNode, edge_of
+from gradcore.core.mapped import outside
 from gradcore.core.op import Op, from_array
 from gradcore.core.tensor import Tensor
+from gradcore.ops.formats import MemoryFormat, check_format
 
 _clone = Op(lambda xp, x: xp.copy(x), lambda xp, grad: grad, name="clone")
 _cast = Op(
     lambda xp, x, *, source, target: xp.astype(x, getattr(xp, target)),
     lambda xp, grad, source: xp.astype(grad, getattr(xp, source)),
     name="cast",
+    converts=True,
 )
 
 
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: MemoryFormat = None) -> Tensor:
     """A copy that gradients flow through."""
+    check_format("clone", memory_format)
     return _clone(input)
 
 
-def contiguous(input: Tensor) -> Tensor:
+def contiguous(input: Tensor, memory_format: MemoryFormat = None) -> Tensor:
     """The tensor itself if its elements lie in row-major order, else a copy."""
+    check_format("contiguous", memory_format)
     return input if input.is_contiguous() else _clone(input)
 
 
@@ -49,6 +55,8 @@ def move(x: Tensor, backend: Backend) -> Tensor:
     """Each device has its own tape, so this reads the values."""
     if x._form.backend is backend:
         return x
+    if x._storage.levels:
+        return outside(lambda samples: move(samples, backend), x)
     result = from_array(backend.from_host(x._host()), backend)
     edge = edge_of(x) if context.grad_enabled else None
     if edge is not None:
@@ -78,21 +86,28 @@ def to(
     dtype: dtypes.dtype | None = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: MemoryFormat = None,
 ) -> Tensor:
     """The tensor on another device, in another dtype, or both; itself when nothing changes."""
+    check_format("to", memory_format)
     backend, dtype = destination(targets, device, dtype)
     result = cast(move(self, backend or self._backend), dtype or self.dtype)
     return _clone(self) if copy and result is self else result
 
 
-def cpu(self: Tensor) -> Tensor:
+def cpu(self: Tensor, memory_format: MemoryFormat = None) -> Tensor:
     """The tensor on the CPU."""
-    return to(self, "cpu")
+    return to(self, "cpu", memory_format=memory_format)
 
 
-def cuda(self: Tensor, device: int | None = None, non_blocking: bool = False) -> Tensor:
+def cuda(
+    self: Tensor, device: DeviceLike | int = None, non_blocking: bool = False, memory_format: MemoryFormat = None
+) -> Tensor:
     """The tensor on a GPU."""
-    return to(self, "cuda" if device is None else f"cuda:{device}")
+    where = "cuda" if device is None else f"cuda:{device}" if isinstance(device, int) else device
+    if backend_for(where).device.type != "cuda":
+        raise ArgumentError(f"cuda() takes a GPU, not {device}. Use to({str(device)!r}).")
+    return to(self, where, memory_format=memory_format)
 
 
 def pin_memory(self: Tensor) -> Tensor:
@@ -105,8 +120,9 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
     return to(self, other)
 
 
-def _converter(name: str, dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
-    def convert(self: Tensor) -> Tensor:
+def _converter(name: str, dtype: dtypes.dtype) -> Callable[..., Tensor]:
+    def convert(self: Tensor, *, memory_format: MemoryFormat = None) -> Tensor:
+        check_format(name, memory_format)
         return cast(self, dtype)
 
     convert.__name__, convert.__qualname__, convert.__doc__ = name, name, f"The tensor as {dtype.name}."
@@ -126,6 +142,8 @@ class ConversionMethods:
 
     bool = _converter("bool", dtypes.bool_)
     byte = _converter("byte", dtypes.uint8)
+    char = _converter("char", dtypes.int8)
+    short = _converter("short", dtypes.int16)
     int = _converter("int", dtypes.int32)
     long = _converter("long", dtypes.int64)
     float = _converter("float", dtypes.float32)
