@@ -195,7 +195,9 @@ class Batching(Layer):
             if not b.varies:
                 return moved(xp, xp.contract(moved(xp, a.array, 0, batch), b.array, batch, depth), batch, 0)
             if not a.varies:
-                return moved(xp, xp.contract(a.array, moved(xp, b.array, 0, batch + depth), batch, depth), columns_from, 0)
+                return moved(
+                    xp, xp.contract(a.array, moved(xp, b.array, 0, batch + depth), batch, depth), columns_from, 0
+                )
             return xp.contract(a.array, b.array, batch + 1, depth)
 
         def total() -> Array:

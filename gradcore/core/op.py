@@ -52,6 +52,8 @@ class Op(Operation):
     public = True
     #: Whether its gradients come from differentiating `forward`, in place of formulas.
     derived = False
+    #: How many of its first inputs it is linear in, taken together.
+    linear_inputs = 0
 
     def __init__(
         self,
@@ -264,9 +266,11 @@ class OpNode(GradNode):
         inputs = dict(zip(whole.held_inputs, self.saved, strict=False))
         results = dict(zip(whole.saved_results, self.saved[len(inputs) :], strict=True))
         edges = [None if x is None else edge_of(x) for x in operands]
+        # The transpose of a linear map does not depend on what the map was applied to. Forward mode is full of those.
+        idle = plan.op.linear_inputs if max(plan.targets) < plan.op.linear_inputs else 0
         for at in range(len(self.edges)) if plan.recomputes else plan.saved_inputs:
             operands.append(self._restored(inputs[at]))
-            edges.append(without_sharing(self.edges[at]))
+            edges.append(None if at < idle else without_sharing(self.edges[at]))
         for at in plan.saved_results:
             if at < plan.op.outputs or not plan.recomputes:
                 operands.append(x := self._restored(results[at]))
@@ -305,6 +309,7 @@ def _as_op(plan: Plan) -> Op:
         formula = plan.from_inputs if isinstance(plan, ByFormulas) and plan.recomputes else plan.forward
         traits = {"derived": True, "public": False, "converts": plan.converts}
         plan.as_op = Op(formula, name=plan.name, keeps=(), outputs=len(plan.targets), **traits)
+        plan.as_op.linear_inputs = plan.op.outputs
     return plan.as_op
 
 

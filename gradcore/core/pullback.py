@@ -226,7 +226,9 @@ class Pullback(Layer):
         xp, rows, columns = self.inner, a.ndim - batch - depth, b.ndim - batch - depth
 
         def transposed(x: Traced, leading: int) -> Array:
-            return xp.permute_dims(x.array, (*range(batch), *range(batch + leading, x.ndim), *range(batch, batch + leading)))
+            return xp.permute_dims(
+                x.array, (*range(batch), *range(batch + leading, x.ndim), *range(batch, batch + leading))
+            )
 
         return self._linear(
             xp.contract(a.array, b.array, batch, depth),

@@ -6,8 +6,11 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
+from gradcore.core.history import view_of
 from gradcore.core.tensor import Tensor
+from gradcore.core.views import Reshape
 from gradcore.nn.module import Module
+from gradcore.nn.parameter import Parameter
 from gradcore.nn.tree import unwrapped
 from gradcore.ops.movement import stack
 
@@ -27,6 +30,14 @@ def _with_ties(given: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[s
                 "Give only one, or pass tie_weights=False."
             )
     return {**{name: given[names[id(x)]] for name, x in own.items() if id(x) in names}, **given}
+
+
+def _as_parameter(x: Tensor | None) -> Tensor | None:
+    """A view with the tensor's history, which the module will list among its parameters."""
+    if x is not None and not isinstance(x, Parameter):
+        x = view_of(x, Reshape(tuple(x.shape)))
+        x.__class__ = Parameter
+    return x
 
 
 def functional_call(
@@ -58,6 +69,7 @@ def functional_call(
     modules = dict(module.named_modules(remove_duplicate=False))
     # Each owner's attributes, with a name among them and what was there.
     replaced: dict[str, tuple[dict[str, Any], str, Any]] = {}
+    placed: dict[str, Tensor | None] = {}
     try:
         for path, x in given.items():
             owner, _, name = path.rpartition(".")
@@ -66,12 +78,12 @@ def functional_call(
             if owner in modules:
                 members = vars(modules[owner])
                 replaced[path] = members, name, members.get(name, _ABSENT)
-                members[name] = x
+                members[name] = placed[path] = _as_parameter(x) if isinstance(members.get(name), Parameter) else x
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
     finally:
         for path, (members, name, before) in reversed(replaced.items()):
             # As in PyTorch, a buffer that `forward` assigns to goes back into the dict.
-            if members.get(name) is not given[path] and isinstance(dicts, MutableMapping) and path in dicts:
+            if members.get(name) is not placed[path] and isinstance(dicts, MutableMapping) and path in dicts:
                 dicts[path] = members.get(name)
             if before is _ABSENT:
                 members.pop(name, None)

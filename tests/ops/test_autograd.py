@@ -139,8 +139,6 @@ def test_grad_of_unused_inputs():
         grad(y, [x, unused])
     assert grad(y, [x, unused], allow_unused=True, retain_graph=True)[1] is None
     assert grad(y, unused, materialize_grads=True)[0].tolist() == [0, 0]
-    with pytest.raises(gradcore.ArgumentError, match="first derivatives only"):
-        grad(y, x, create_graph=True)
 
 
 def test_backward_from_several_tensors():
