@@ -43,6 +43,9 @@ class CpuBackend(CompilingBackend):
 
     def export(self, array: Array) -> tuple[Array, object | None]:
         # NumPy makes a view's base the first array whose own base is something else.
+        if array.dtype.kind == "V":  # The buffer protocol has no bfloat16.
+            bits, loan = self.export(array.view(np.uint16))
+            return bits.view(array.dtype), loan
         lent = np.asarray(memoryview(array.view())) if array.size else array.view()
         return lent, lent
 

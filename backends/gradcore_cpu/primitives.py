@@ -9,11 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradcore.compiler.program import largest_divisor
+from gradcore.core import dtypes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.layout import Layout, Shape
 from gradcore.core.primitives import Array, Combine, Formula, Primitives
 
-_BITS = {4: np.int32, 8: np.int64}
+_BITS = {2: np.int16, 4: np.int32, 8: np.int64}
 #: The float32 terms that are added in plain order.
 _LONGEST_RUN = 64
 #: The elements of a piece whose temporaries stay in the cache, and of an array worth more calls to save time on each.
@@ -39,6 +40,10 @@ def _subtotals(x: Array, axis: int) -> Array:
 class NumpyPrimitives(Primitives):
     def __init__(self) -> None:
         super().__init__(np)
+
+    @property
+    def bfloat16(self) -> Any:
+        return dtypes.bfloat16.numpy
 
     def sum(self, x: Array, *, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Array:
         if x.dtype == np.float32 and x.size > 1 << 16 and axis not in (None, ()):

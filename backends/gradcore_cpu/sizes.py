@@ -32,7 +32,7 @@ class Sizes:
 
         body = list(loop.body)
         for position, step in enumerate(body):
-            if step.op == "const" and step.dtype.startswith("float"):
+            if step.op == "const" and step.dtype in ("float32", "float64"):
                 body[position] = step._replace(op="named", detail=f"c{len(self.floats)}")
                 self.floats.append(step.detail)
             elif step.op == "gather":

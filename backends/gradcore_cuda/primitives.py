@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gradcore.core import dtypes
 from gradcore.core.layout import Key, Layout, Shape
 from gradcore.core.primitives import Array, Primitives
 from gradcore_cuda.gpu import Gpu
@@ -63,6 +64,10 @@ class CupyPrimitives(Primitives):
     def __init__(self, gpu: Gpu) -> None:
         super().__init__(gpu.cupy)
         self._gpu = gpu
+
+    @property
+    def bfloat16(self) -> Any:
+        return dtypes.bfloat16.numpy
 
     def astype(self, x: Array, dtype: Any) -> Array:
         return self.copy(x) if x.dtype == dtype and x.flags.c_contiguous else x.astype(dtype)

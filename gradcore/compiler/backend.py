@@ -10,6 +10,7 @@ import numpy as np
 from gradcore.compiler import tracing
 from gradcore.compiler.program import Program
 from gradcore.core.backend import Backend, Executable
+from gradcore.core.dtypes import float_limits
 from gradcore.core.errors import CompileError
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Compiled, Operand, Operation, Outline, Step
@@ -36,9 +37,12 @@ class CompilingBackend(Backend):
 
     def require_agreement(self, compiled: Array, op_by_op: Array, what: str) -> None:
         found, expected = self.to_host(compiled), self.to_host(op_by_op)
-        if expected.dtype.kind == "f":
+        if (dtype := self.dtype_of(op_by_op)).is_floating_point:
+            # In half precision, a difference in the last digit of float32 can become one in the last digit of that.
+            share = max(1e-3, 2 * float(float_limits(dtype).eps))
+            found, expected = found.astype(np.float64), expected.astype(np.float64)
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            agree = np.allclose(found, expected, rtol=0, atol=1e-3 * scale + 1e-5, equal_nan=True)
+            agree = np.allclose(found, expected, rtol=0, atol=share * scale + 1e-5, equal_nan=True)
         else:
             agree = np.array_equal(found, expected)
         if not agree:

@@ -1,6 +1,6 @@
 """Printing a loop's body as statements that are both C and CUDA C.
 
-A backend's prelude defines `INLINE` and the float32 functions in `TUNED`, then includes `PRELUDE`.
+A backend defines `INLINE`, `bits_of`, `float_of` and the float32 functions in `TUNED`, then includes `PRELUDE`.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ PRELUDE = Path(__file__).with_name("scalars.h").read_text()
 
 #: Printed as `exp_float32` and so on, for a backend to vectorise.
 TUNED = ("exp", "expm1", "log", "log1p", "tanh")
+
+#: These are only loaded, stored and converted.
+HALVES = ("float16", "bfloat16")
 
 _LIBRARY = {name: name for name in (*TUNED, "sqrt", "sin", "cos", "tan", "atan", "floor", "ceil", "trunc", "pow")}
 _LIBRARY |= {"round": "rint", "abs": "fabs"}
@@ -72,6 +75,8 @@ def register_type(dtype: str) -> str:
 
 
 def literal(value: float, dtype: str) -> str:
+    if dtype in HALVES:
+        return hex(np.asarray(value, dtype).view(np.uint16).item())
     if not dtype.startswith("float"):
         return f"({int(value) + 1}LL - 1)" if value == -(2**63) else f"{int(value)}LL"
     if math.isfinite(value):
@@ -99,6 +104,13 @@ def expression(op: str, dtype: str, operands: Sequence[str]) -> str:
     return f"{name}({', '.join(operands)})"
 
 
+def _conversion(value: str, source: str, target: str) -> str:
+    if source == target:
+        return value
+    value = f"from_{source}({value})" if source in HALVES else value
+    return f"to_{target}({value})" if target in HALVES else expression("astype", target, [value])
+
+
 def offset(strides: Shape, indices: Sequence[str]) -> str:
     terms = [i if stride == 1 else f"{i} * {stride}" for i, stride in zip(indices, strides, strict=True) if stride]
     return " + ".join(terms) or "0"
@@ -122,6 +134,8 @@ def statement(loop: Loop, position: int, indices: Sequence[str]) -> str:
         slot, stride, rows = detail
         row = f"clamp_index({operands[0]}, {rows})"
         value = f"p{slot}[{offset(loop.accesses[slot].layout.strides, indices)} + {row} * {stride}]"
+    elif op == "astype":
+        value = _conversion(operands[0], loop.body[args[0]].dtype, dtype)
     else:
         value = expression(op, dtype, operands)
     return f"const {register_type(dtype)} v{position} = {value};"

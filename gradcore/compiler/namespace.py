@@ -13,6 +13,7 @@ from gradcore.compiler import recurrence, symbols
 from gradcore.compiler.expressions import ELEMENTWISE
 from gradcore.compiler.graph import Node, Ref
 from gradcore.compiler.symbols import Symbol, constant, densified, elementwise, whole
+from gradcore.core import dtypes
 from gradcore.core.backend import CannotCompile
 from gradcore.core.layout import Key, Layout, Shape
 from gradcore.core.primitives import Formula, Primitives, Recurred
@@ -20,7 +21,7 @@ from gradcore.core.primitives import Formula, Primitives, Recurred
 Axes = int | Sequence[int] | None
 
 _ALIASES = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
-_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "uint32", "int64", "float32", "float64")
+_DTYPES = {*dtypes.DTYPES, "uint32"}
 #: A compiled sort takes quadratic time.
 _LONGEST_SORT = 2048
 
@@ -49,7 +50,7 @@ class Symbolic:
 
     def __getattr__(self, name: str) -> Any:
         if name in _DTYPES:
-            return np.dtype(name)
+            return dtypes.DTYPES[name].numpy if name in dtypes.DTYPES else np.dtype(name)
         if _ALIASES.get(name, name) in ELEMENTWISE:
             return partial(elementwise, _ALIASES.get(name, name))
         raise AttributeError(f"xp.{name} cannot be compiled. Compose it from the functions in compiler/namespace.py.")

@@ -42,3 +42,28 @@ INLINE int64 pow_int(int64 base, int64 exponent) {
         if (exponent & 1) result *= factor;
     return (int64)result;
 }
+
+// Half precision is held as its bits, and has no arithmetic. Narrowing rounds to the nearest, and ties to even.
+typedef unsigned short float16;
+typedef unsigned short bfloat16;
+
+INLINE float32 from_bfloat16(uint32 half) { return float_of(half << 16); }
+
+INLINE uint32 to_bfloat16(float32 x) {
+    const uint32 bits = bits_of(x);
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// The exponents' biases differ by 112. A subnormal float16 counts in units of 2^-24, as the last digit of 0.5f does.
+INLINE float32 from_float16(uint32 half) {
+    const int32 size = half & 0x7fff, subnormal = bits_of(float_of(bits_of(0.5f) + size) - 0.5f);
+    const int32 normal = (size << 13) + (size >= 0x7c00 ? 224 << 23 : 112 << 23);
+    return float_of((size < 0x400 ? subnormal : normal) | (half & 0x8000) << 16);
+}
+
+INLINE uint32 to_float16(float32 x) {
+    const int32 size = bits_of(x) & 0x7fffffff, subnormal = bits_of(float_of(size) + 0.5f) - bits_of(0.5f);
+    const int32 normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    const int32 finite = size < 113 << 23 ? subnormal : normal < 0x7c00 ? normal : 0x7c00;
+    return (x != x ? 0x7e00 : finite) | ((uint32)bits_of(x) >> 16 & 0x8000);
+}

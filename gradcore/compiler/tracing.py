@@ -16,6 +16,7 @@ from gradcore.core import dtypes
 from gradcore.core.backend import Backend, CannotCompile
 from gradcore.core.form import Form, form_of
 from gradcore.core.layout import Layout, dense
+from gradcore.core.precision import formula_for
 from gradcore.core.steps import Bounds, Operand, Operation, Outline, Step
 from gradcore.core.views import read_through
 
@@ -81,16 +82,23 @@ class _Trace:
         self.slots: dict[int, _Slot] = {}
         self.number_count = 0
         self._permanent = permanent
+        self._widened: dict[Ref, Symbol] = {}
         self._numbers = Node("buffer", "float64", (0,), detail=Buffer("scalars", "float64", ()))
 
     def _slot(self, where: int, form: Form) -> _Slot:
         if where not in self.slots:
             whole, index = form.whole, ~where
             stays = index < len(self._permanent) and self._permanent[index]
-            dtype, shape = whole.dtype.name, tuple(whole.shape)
+            dtype, shape = whole.dtype.numpy.name, tuple(whole.shape)
             node = Node("buffer", dtype, shape, detail=Buffer("state" if stays else "argument", dtype, shape, index))
             self.slots[where] = _Slot(Symbol(node, whole.layout).seen(whole.layout))
         return self.slots[where]
+
+    def _widen(self, x: Symbol) -> Symbol:
+        """Once for all its readers, so that a half-precision value that is not a result is never stored as one."""
+        if x.ref not in self._widened:
+            self._widened[x.ref] = astype(x, "float32")
+        return self._widened[x.ref]
 
     def arguments(self, operation: Operation, operands: Sequence[Operand]) -> list[Any]:
         arguments: list[Any] = []
@@ -109,7 +117,7 @@ class _Trace:
         self, operation: Operation, operands: Sequence[Operand], arguments: list[Any], options: Mapping[str, Any]
     ) -> Sequence[Any]:
         """The formula's values, which have been written to their targets if it has any."""
-        value = operation.forward(self.xp, *arguments, **options)
+        value = formula_for(operation, arguments, options, self._widen)(self.xp, *arguments, **options)
         values = value if isinstance(value, tuple) else (value,)
         for position, value in zip(operation.writes, values, strict=bool(operation.writes)):
             slot = self._slot(*operands[position])

@@ -53,7 +53,6 @@ class Backend:
     def __init__(self, device: device, xp: Namespace) -> None:
         self.device = device
         self.xp = xp
-        self.native = {d: getattr(xp, name) for name, d in dtypes.DTYPES.items() if hasattr(xp, name)}
         self._dtypes: dict[object, dtype] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -134,7 +133,7 @@ class Backend:
 
     def place(self, block: Block, offset: int, shape: Shape, dtype: dtype) -> Array:
         """An uninitialised array at a byte offset in a block."""
-        return self.xp.empty(shape, dtype=self.native[dtype])
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype.name))
 
     # Generated code
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,21 @@ class dtype:
     As a `dtype=`, Python's own `bool`, `int` and `float` mean `bool`, `int64` and `float64`.
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.numpy: np.dtype[Any] = np.dtype(name)
-        self.itemsize = self.numpy.itemsize
-        self.is_floating_point = self.numpy.kind == "f"
+    def __init__(self, name: str, itemsize: int) -> None:
+        self.name, self.itemsize = name, itemsize
+        self.is_floating_point = "float" in name
+        self.is_half = self.is_floating_point and itemsize == 2
         # Booleans, then integers, then floats: a higher category always wins a promotion.
         self.category = 2 if self.is_floating_point else 0 if name == "bool" else 1
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """NumPy's dtype. That of bfloat16 comes from ml_dtypes, which is loaded only then."""
+        if self.name == "bfloat16":
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
 
     def __repr__(self) -> str:
         return f"gradcore.{self.name}"
@@ -32,8 +41,10 @@ class dtype:
         return named, (self.name,)
 
 
-DTYPES = {name: dtype(name) for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")}
-bool_, uint8, int8, int16, int32, int64, float32, float64 = DTYPES.values()
+_ITEMSIZES = {"bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8}
+_ITEMSIZES |= {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+DTYPES = {name: dtype(name, itemsize) for name, itemsize in _ITEMSIZES.items()}
+bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64 = DTYPES.values()
 
 _default = float32
 
@@ -44,10 +55,10 @@ def get_default_dtype() -> dtype:
 
 
 def set_default_dtype(d: dtype) -> None:
-    """Make new floating-point tensors and parameters `float32` or `float64`."""
+    """Make new floating-point tensors and parameters have this dtype."""
     global _default
-    if d is not float32 and d is not float64:
-        raise DTypeError(f"The default dtype must be gradcore.float32 or gradcore.float64, not {d!r}.")
+    if not (isinstance(d, dtype) and d.is_floating_point):
+        raise DTypeError(f"The default dtype must be a floating-point one, such as gradcore.float32, not {d!r}.")
     _default = d
 
 
@@ -74,4 +85,15 @@ def promote_types(a: dtype, b: dtype) -> dtype:
     """The smallest dtype that holds both; a float beats an integer of any width."""
     if a.category != b.category:
         return a if a.category > b.category else b
-    return a if a is b else named(np.promote_types(a.numpy, b.numpy).name)
+    if a is b or (a.is_floating_point and a.itemsize != b.itemsize):
+        return a if a.itemsize > b.itemsize else b
+    return float32 if a.is_half else named(np.promote_types(a.numpy, b.numpy).name)
+
+
+def float_limits(d: dtype) -> Any:
+    """NumPy's `finfo`, which does not know bfloat16 itself."""
+    if d is bfloat16:
+        import ml_dtypes
+
+        return ml_dtypes.finfo(d.numpy)
+    return np.finfo(d.numpy)

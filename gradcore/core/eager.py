@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradcore.core.form import Form
 from gradcore.core.layout import dense
+from gradcore.core.precision import formula_for
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Operation
 from gradcore.core.views import Repeating, Reshape, read_through, write_through
@@ -24,7 +25,7 @@ def compute(
     backend: Backend, operation: Operation, arguments: Sequence[Any], options: Mapping[str, Any], arena: Arena | None
 ) -> list[Array]:
     """The results of an operation that writes nothing."""
-    value = backend.evaluate(operation.forward, arguments, options, arena)
+    value = backend.evaluate(formula_for(operation, arguments, options), arguments, options, arena)
     results = list(value) if isinstance(value, tuple) else [value]
     if operation.public:
         # A user may write to the first result or to an argument, and no other tensor must change with it.
@@ -56,7 +57,7 @@ def overwrite(
 def _new_values(
     backend: Backend, operation: Operation, arguments: Sequence[Any], options: Mapping[str, Any]
 ) -> Sequence[Array]:
-    values = backend.evaluate(operation.forward, arguments, options)
+    values = backend.evaluate(formula_for(operation, arguments, options), arguments, options)
     if not isinstance(values, tuple):
         return [values]
     # One target's old values may be another's new ones.

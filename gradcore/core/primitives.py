@@ -11,7 +11,7 @@ from functools import partial
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from gradcore.core.errors import OutOfRangeError
+from gradcore.core.errors import DTypeError, OutOfRangeError
 from gradcore.core.layout import Key, Shape
 
 Array: TypeAlias = Any
@@ -48,6 +48,8 @@ class Primitives:
         self._device = device
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("float16", "bfloat16") and not hasattr(self._library, name):
+            raise DTypeError(f"This array library has no {name}. Use float32, or move the tensor to the CPU.")
         value = getattr(self._library, name)
         if name in _CREATORS and self._device is not None:
             value = partial(value, device=self._device)

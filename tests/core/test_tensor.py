@@ -38,9 +38,9 @@ def test_default_dtypes():
 
 
 @pytest.mark.parametrize("make", [tensor, gradcore.asarray])
-def test_float16_is_refused_by_name(make):
-    with pytest.raises(gradcore.DTypeError, match="float16"):
-        make(np.ones(2, "float16"))
+def test_an_unknown_dtype_is_refused_by_name(make):
+    with pytest.raises(gradcore.DTypeError, match="complex64"):
+        make(np.ones(2, "complex64"))
 
 
 def test_views_share_memory_on_every_backend(device):

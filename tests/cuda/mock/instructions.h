@@ -56,6 +56,24 @@ template <typename F> void define(const string &name, F) { handlers[name] = lane
 #define HANDLER [](Warp &warp, const Instruction &it, Lanes lanes)
 #define OPERAND(n) warp[it.operands[n]][lane]
 
+// Conversions for a 16-bit float with these widths of exponent and fraction. They round to the nearest.
+template <int exponent_bits, int fraction_bits> void define_half(const string &type) {
+    static constexpr int bias = (1 << (exponent_bits - 1)) - 1, one = 1 << fraction_bits, infinite = (2 * bias + 1) * one;
+    const auto narrow = [](auto a) -> u16 {
+        if (a != a) return 0x7fff;
+        const int power = std::max(a && std::isfinite(a) ? std::ilogb(a) : 1 - bias, 1 - bias);
+        const f64 bits = std::nearbyint(std::ldexp(std::abs(f64(a)), fraction_bits - power)) + (power + bias - 1) * one;
+        return u16(std::min<f64>(bits, infinite)) | std::signbit(a) << 15;
+    };
+    define("cvt" + type + ".f32", [](f32 a) -> u16 { return decltype(narrow){}(a); });
+    define("cvt" + type + ".f64", [](f64 a) -> u16 { return decltype(narrow){}(a); });
+    define("cvt.f32" + type, [](u16 a) -> f32 {
+        const int size = a & 0x7fff, power = std::max(size / one, 1);
+        const f32 finite = std::ldexp(f32(size - (power - 1) * one), power - bias - fraction_bits);
+        return std::copysign(size < infinite ? finite : size == infinite ? INFINITY : NAN, a >> 15 ? -1.0f : 1.0f);
+    });
+}
+
 enum Relation { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
 
 template <typename T> void define_for_any_number() {
@@ -277,6 +295,7 @@ inline void define_oddments() {
         return result;
     });
     // To the nearest of 10 bits of mantissa, with ties away from zero.
+    define_half<5, 10>(".f16"), define_half<8, 7>(".bf16");
     define("cvt.rna.tf32.f32", [](u32 a) -> u32 {
         return (a & 0x7F800000) == 0x7F800000 ? a : (a + 0x1000) & 0xFFFFE000;
     });
