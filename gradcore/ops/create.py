@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,8 +22,10 @@ from gradcore.core.op import Op, apply, from_array, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.storage import holding, new_storage
 from gradcore.core.tensor import Tensor, TensorBase, over
+from gradcore.ops import operands
 from gradcore.ops.conversion import cast, to
-from gradcore.ops.operands import as_number, as_operand, promoted, require_tensor
+from gradcore.ops.formats import drop_hints
+from gradcore.ops.operands import Operand, as_number, as_operand, promoted, require_tensor
 
 Size = int | Sequence[int]
 DTypeLike = dtypes.dtype | None
@@ -38,7 +41,7 @@ def generate(
 
 def _unwrapped(data: Any, floats: set[np.dtype[Any]]) -> Any:
     """Nested lists with arrays in place of tensors. The floating-point dtypes that it meets are added to `floats`."""
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple | deque):
         kinds = set(map(type, data))
         if not kinds <= {bool, int, float}:
             return [_unwrapped(item, floats) for item in data]
@@ -89,6 +92,8 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
     A PyTorch tensor or JAX array goes through `from_dlpack`, and PyTorch's 16-bit floats are copied as `float32`.
     Writes made directly to the array are not seen by autograd's check for in-place changes.
     """
+    if isinstance(obj, Tensor):  # First, since under `gradcore run` it passes for one of PyTorch's.
+        return to(obj, device=device, dtype=dtype)
     if is_torch_array(obj):
         is_narrow = obj.is_floating_point() and obj.element_size() < 4
         obj = from_dlpack(obj.detach().float() if is_narrow else obj.detach())
@@ -161,11 +166,18 @@ def full(
     return generate(_full, [as_number("full", operand, dtype)], dtype, device, requires_grad, shape=shape)
 
 
+def scalar_tensor(
+    s: Scalar, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A 0-d tensor, in the default dtype unless told otherwise."""
+    return full((), s, dtype=dtype or dtypes.get_default_dtype(), device=device, requires_grad=requires_grad)
+
+
 def promoted_tensors(name: str, *values: Any, floating: bool = False) -> list[Tensor]:
     """`promoted`, with 0-d tensors in place of numbers, for formulas that treat their operands alike."""
-    operands = promoted(name, *values, floating=floating)
-    like = next(x for x in operands if isinstance(x, Tensor))
-    return [x if isinstance(x, Tensor) else full((), x, dtype=like.dtype, device=like.device) for x in operands]
+    given = promoted(name, *values, floating=floating)
+    like = next(x for x in given if isinstance(x, Tensor))
+    return [x if isinstance(x, Tensor) else full((), x, dtype=like.dtype, device=like.device) for x in given]
 
 
 def zeros(
@@ -297,6 +309,7 @@ def like_function(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _new(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def new(self: Tensor, *args: Any, dtype: DTypeLike = None, device: DeviceLike = None, **options: Any) -> Tensor:
+        drop_hints(new.__name__, options)
         return make(*args, dtype=dtype or self.dtype, device=device or self.device, **options)
 
     new.__name__, new.__doc__ = f"new_{make.__name__}", f"`{make.__name__}`, with this tensor's dtype and device."
@@ -321,30 +334,62 @@ def from_data_or_sizes(dtype: dtypes.dtype, given: Sequence[Any]) -> Tensor:
     return asarray(data, dtype=dtype) if isinstance(data, np.ndarray) else tensor(data, dtype=dtype, device="cpu")
 
 
-class _TensorType(type):
+class TensorType(type):
     dtype: dtypes.dtype
+    device: str
 
-    def __call__(cls, *data: Any) -> Tensor:
-        return from_data_or_sizes(cls.dtype, data)
+    def __call__(cls, *data: Any, device: DeviceLike = None) -> Tensor:
+        return to(from_data_or_sizes(cls.dtype, data), device or cls.device)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype
 
 
-def _tensor_type(name: str, dtype: dtypes.dtype) -> _TensorType:
-    return _TensorType(name, (), {"dtype": dtype, "__doc__": f"`Tensor`, as {dtype.name}."})
+_TYPE_NAMES = {
+    "bool": "Bool", "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int", "int64": "Long",
+    "float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double",
+}  # fmt: skip
 
 
-BoolTensor = _tensor_type("BoolTensor", dtypes.bool_)
-IntTensor = _tensor_type("IntTensor", dtypes.int32)
-LongTensor = _tensor_type("LongTensor", dtypes.int64)
-FloatTensor = _tensor_type("FloatTensor", dtypes.float32)
-DoubleTensor = _tensor_type("DoubleTensor", dtypes.float64)
+def tensor_type(dtype: dtypes.dtype, device: str = "cpu") -> TensorType:
+    attributes = {
+        "dtype": dtype,
+        "device": device,
+        "is_cuda": device == "cuda",
+        "__doc__": f"`Tensor`, as {dtype.name}.",
+    }
+    return TensorType(f"{_TYPE_NAMES[dtype.name]}Tensor", (), attributes)
 
 
-def _type(self: Tensor, dtype: dtypes.dtype | _TensorType, non_blocking: bool = False) -> Tensor:
-    """The tensor in another dtype."""
-    return cast(self, dtype.dtype if isinstance(dtype, _TensorType) else dtype)
+BoolTensor = tensor_type(dtypes.bool_)
+ByteTensor = tensor_type(dtypes.uint8)
+CharTensor = tensor_type(dtypes.int8)
+ShortTensor = tensor_type(dtypes.int16)
+IntTensor = tensor_type(dtypes.int32)
+LongTensor = tensor_type(dtypes.int64)
+FloatTensor = tensor_type(dtypes.float32)
+DoubleTensor = tensor_type(dtypes.float64)
+
+
+def _type(self: Tensor, dtype: dtypes.dtype | type | str | None = None, non_blocking: bool = False) -> Any:
+    """The tensor in another dtype, or as a type such as `FloatTensor`. With none, PyTorch's name for its type."""
+    if dtype is None:
+        return f"torch{'.cuda' * self.is_cuda}.{_TYPE_NAMES[self.dtype.name]}Tensor"
+    if isinstance(dtype, str):
+        place, _, kind = dtype.rpartition(".")
+        names = [name for name, prefix in _TYPE_NAMES.items() if kind == f"{prefix}Tensor"]
+        if not names:
+            raise DTypeError(f"type takes a dtype, or a name such as 'torch.FloatTensor', not {dtype!r}.")
+        return to(self, "cuda" if place.endswith("cuda") else self.device, dtypes.named(names[0]))
+    if isinstance(dtype, TensorType):
+        return to(self, dtype.device if dtype.device == "cuda" and not self.is_cuda else self.device, dtype.dtype)
+    is_tensor_class = isinstance(dtype, type) and issubclass(dtype, Tensor)
+    return cast(self, dtypes.get_default_dtype() if is_tensor_class else dtypes.checked(dtype))
+
+
+def _new_of_this_type(self: Tensor, *data: Any, device: DeviceLike = None) -> Tensor:
+    """`Tensor(...)`, with this tensor's dtype and device."""
+    return to(from_data_or_sizes(self.dtype, data), device or self.device)
 
 
 # Facts about tensors and dtypes
@@ -353,6 +398,32 @@ def _type(self: Tensor, dtype: dtypes.dtype | _TensorType, non_blocking: bool = 
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a tensor."""
     return isinstance(obj, Tensor)
+
+
+def is_complex(input: Tensor) -> bool:
+    """False: there are no complex dtypes."""
+    require_tensor("is_complex", input)
+    return False
+
+
+def is_nonzero(input: Tensor) -> bool:
+    """Whether a tensor's one element is not zero."""
+    return bool(input)
+
+
+def result_type(tensor1: Operand, tensor2: Operand) -> dtypes.dtype:
+    """The dtype of arithmetic between two operands."""
+    return operands.result_type([as_operand("result_type", x) for x in (tensor1, tensor2)])
+
+
+def promote_types(type1: dtypes.dtype, type2: dtypes.dtype) -> dtypes.dtype:
+    """The smallest dtype that holds both. A float beats an integer of any width."""
+    return dtypes.promote_types(dtypes.checked(type1), dtypes.checked(type2))
+
+
+def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
+    """Whether results of one dtype may be written into a tensor of the other."""
+    return dtypes.checked(from_).category <= dtypes.checked(to).category
 
 
 numel, is_floating_point = TensorBase.numel, TensorBase.is_floating_point
@@ -367,7 +438,7 @@ class finfo:
             raise DTypeError(f"finfo describes floating-point dtypes, not {dtype.name}. Use iinfo for integers.")
         limits = np.finfo(dtype.numpy)
         self.eps, self.tiny, self.min, self.max = map(float, (limits.eps, limits.tiny, limits.min, limits.max))
-        self.bits = limits.bits
+        self.bits, self.smallest_normal, self.resolution = limits.bits, self.tiny, 10.0**-limits.precision
 
 
 class iinfo:
@@ -390,7 +461,10 @@ class CreateMethods:
 
     __array_wrap__ = _from_numpy_function
     type = _type
+    is_complex = is_complex
+    is_nonzero = is_nonzero
 
+    new = _new_of_this_type
     new_empty = _new(empty)
     new_zeros = _new(zeros)
     new_ones = _new(ones)

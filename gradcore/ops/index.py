@@ -1,21 +1,23 @@
-"""Reading and writing by index: `x[key]`, gathers, scatters and masks.
+"""Indexing: `x[key]`, gathers and masks.
 
 `x[key]` and `x[key] = value` take integers, slices with a positive step, None, `...`, lists, index tensors and boolean
 masks, in any mix. Without lists, masks or index tensors that have dimensions, the result is a view. An index out of
-range raises, and so does one that NumPy and PyTorch read differently: `uint8`, or a short list of lists or tensors.
-Repeated indices add up their gradients, and in an assignment the last one wins.
+range raises. As in PyTorch, and not in NumPy, a `uint8` index is a mask, and a short list of lists or tensors is a
+tuple. Repeated indices add up their gradients, and in an assignment the last one wins.
 """
 
 from __future__ import annotations
 
+import itertools
 import operator
+from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradcore.core import dtypes
-from gradcore.core.checks import broadcast_shapes, checked_shape
+from gradcore.core.checks import broadcast_shapes, checked_axis, checked_shape, require_count
 from gradcore.core.devices import is_array
 from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from gradcore.core.history import view_of
@@ -25,13 +27,22 @@ from gradcore.core.primitives import Array, Namespace, out_of_range
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import Index
 from gradcore.ops.conversion import cast, move
-from gradcore.ops.create import full, tensor
+from gradcore.ops.create import arange, full, tensor
 from gradcore.ops.elementwise.arithmetic import add
 from gradcore.ops.elementwise.logic import where
-from gradcore.ops.inplace import assign, in_place, update
-from gradcore.ops.movement import broadcast_tensors, expand, flatten, movedim, permute, repeat, reshape, unsqueeze
+from gradcore.ops.inplace import assign, update
+from gradcore.ops.movement import (
+    atleast_1d,
+    broadcast_tensors,
+    expand,
+    flatten,
+    movedim,
+    permute,
+    repeat,
+    reshape,
+    unsqueeze,
+)
 from gradcore.ops.operands import (
-    Operand,
     existing_axis,
     host_values,
     numpy_names,
@@ -68,8 +79,14 @@ def _add_up_repeats(xp: Namespace, grad: Array, index: Array, x_shape: Shape) ->
     return xp.scatter(xp.reshape(index, (-1,)), xp.reshape(grad, (prod(index.shape), *x_shape[1:])), x_shape[0])
 
 
+#: `rows` rows of zeros, with `values[i]` added to row `index[i]`.
+total_by_row = Op(
+    lambda xp, values, index, *, rows: xp.scatter(index, values, rows),
+    lambda xp, grad, index: xp.take(grad, index, axis=0),
+    name="scatter_add",
+)
 # For each row, 1 + the position of the last index that names it, or 0.
-_last_writer = Op(
+last_writer = Op(
     lambda xp, index, *, rows: xp.scatter(index, xp.arange(index.shape[0], dtype=xp.int64) + 1, rows, "maximum"),
     name="setitem",
 )
@@ -79,10 +96,17 @@ def put_rows(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
     """A copy of `x` with `values[i]` in row `index[i]`. Where an index repeats, the last one wins."""
     if not len(index):
         return x.clone()
-    writer = _last_writer(index, rows=len(x))
+    writer = last_writer(index, rows=len(x))
     written = writer > 0
     chosen = take_rows(values, where(written, writer - 1, 0))
     return where(reshape(written, len(x), *[1] * (x.ndim - 1)), chosen, x)
+
+
+def add_rows(x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    """A copy of `x` with `values[i]` added to row `index[i]`."""
+    if x.dtype is dtypes.bool_:
+        return x | (total_by_row(cast(values, dtypes.int32), index, rows=len(x)) > 0)
+    return add(x, total_by_row(values, index, rows=len(x)))
 
 
 # Keys of integers, slices, masks and index tensors
@@ -107,7 +131,7 @@ def _as_item(x: Tensor, item: Any) -> Any:
             raise DTypeError(f"A tensor is indexed by integers, slices, None, ... and index tensors, not {item!r}.")
         item = tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
     if item.dtype is dtypes.uint8:
-        raise DTypeError("A uint8 index could be a mask or positions. Say which, with .bool() or .long().")
+        item = cast(item, dtypes.bool_)
     return int(item) if not item.shape and item.dtype.category == 1 else move(item, x._backend)
 
 
@@ -131,7 +155,7 @@ def _mask_positions(mask: Tensor, shape: Shape) -> list[Tensor]:
 def _select(x: Tensor, key: Any) -> _Selection:
     # PyTorch reads a short list of anything but numbers as a tuple, and NumPy as one index.
     if isinstance(key, list) and len(key) < 32 and not all(isinstance(item, int | np.generic) for item in key):
-        raise DTypeError("A list of indices could be for one dimension or several. Write tensor(key) or tuple(key).")
+        key = tuple(key)
     items = [_as_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     named = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
     if named > x.ndim or sum(item is ... for item in items) > 1:
@@ -210,12 +234,12 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
     return taken if order == sorted(order) else permute(taken, order)
 
 
-def _setitem(self: Tensor, key: Any, value: Any) -> None:
+def _setitem(self: Tensor, key: Any, value: Any, accumulate: bool = False) -> None:
     if isinstance(value, int | float):
         value = full((), value, dtype=self.dtype, device=self.device)
     value = value if isinstance(value, Tensor) else tensor(value, dtype=self.dtype)
     value = cast(move(value, self._backend), self.dtype)
-    if _is_mask(key) and not value.shape and key.shape == self.shape[: key.ndim]:
+    if _is_mask(key) and not (value.shape or accumulate) and key.shape == self.shape[: key.ndim]:
         mask = reshape(key, *key.shape, *[1] * (self.ndim - key.ndim))
         update("setitem", self, lambda old, new: where(mask, new, old), value)
         return
@@ -223,23 +247,30 @@ def _setitem(self: Tensor, key: Any, value: Any) -> None:
     while value.shape and value.shape[0] == 1:
         value = value[0]
     if not selection.indices:
-        assign("setitem", selection.view, value)
+        assign("setitem", selection.view, selection.view + value if accumulate else value)
         return
     moved, shape, index, order = _as_rows(selection)
     taken_shape = (*index.shape, *shape[1:])
     value = permute(expand(value, [taken_shape[axis] for axis in order]), np.argsort(order).tolist())
-    rows = put_rows(reshape(moved, shape), reshape(index, -1), reshape(value, index.numel(), *shape[1:]))
+    old, index, value = reshape(moved, shape), reshape(index, -1), reshape(value, index.numel(), *shape[1:])
+    rows = add_rows(old, index, value) if accumulate else put_rows(old, index, value)
     assign("setitem", moved, reshape(rows, moved.shape))
 
 
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`input[indices] = values`; with `accumulate`, each value is added, even where an index repeats."""
+    require_tensor("index_put", input, values)
+    _setitem(input, tuple([slice(None) if index is None else index for index in indices]), values, accumulate)
+    return input
+
+
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_`, on a copy."""
+    require_tensor("index_put", input)
+    return index_put_(input.clone(), indices, values, accumulate)
+
+
 # Along one dimension, at the places that an index tensor names
-
-
-_total_by_row = Op(
-    lambda xp, values, index, *, rows: xp.scatter(index, values, rows),
-    lambda xp, grad, index: xp.take(grad, index, axis=0),
-    name="scatter_add",
-)
 
 
 @op()
@@ -249,10 +280,14 @@ def _flat_positions(xp: Namespace, index: Array, *, shape: Shape, axis: int) -> 
     return index * strides[axis] + sum(others)
 
 
-def _places(name: str, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Where each element of `index` points in the flattened `x`."""
-    axis = existing_axis(name, x, dim)
-    require_tensor(name, index)
+def flat_places(name: str, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Where each element of `index` points in the flattened `x`. A 0-d tensor counts as a vector."""
+    require_tensor(name, x, index)
+    axis = checked_axis(name, dim, x.ndim)
+    if not index.numel():
+        return index.new_zeros(index.shape, dtype=dtypes.int64)
+    if not x.shape or not index.shape:
+        return reshape(flat_places(name, atleast_1d(x), dim, atleast_1d(index)), index.shape)
     if index.ndim != x.ndim or any(index.shape[a] > x.shape[a] for a in range(x.ndim) if a != axis):
         raise ShapeError(
             f"{name} got an index {index.shape} for a tensor {x.shape}. It needs as many dimensions, "
@@ -261,27 +296,20 @@ def _places(name: str, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return _flat_positions(checked_index(index, x.shape[axis], f"{name}'s index"), shape=x.shape, axis=axis)
 
 
-def _require_same_dtype(name: str, x: Tensor, source: Tensor) -> None:
-    require_tensor(name, source)
-    if source.dtype is not x.dtype:
-        raise DTypeError(
-            f"{name} cannot put {source.dtype.name} values in a {x.dtype.name} tensor. Convert with .to()."
-        )
-
-
-def _flat_source(name: str, x: Tensor, index: Tensor, source: Tensor) -> Tensor:
-    _require_same_dtype(name, x, source)
-    if source.ndim != index.ndim or any(n > size for n, size in zip(index.shape, source.shape, strict=True)):
-        raise ShapeError(f"{name} got a source {source.shape}, which does not cover its index {index.shape}.")
-    return flatten(source[tuple(map(slice, index.shape))])
-
-
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+@numpy_names
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For `dim=1`: `result[i, j] = input[i, index[i, j]]`."""
-    places = _places("gather", input, dim, index)
+    places = flat_places("gather", input, dim, index)
     return take_rows(flatten(input), places)
 
 
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at some positions of the flattened tensor, in the shape of `index`."""
+    require_tensor("take", input, index)
+    return take_rows(flatten(input), checked_index(index, input.numel(), "take's index", negative=True))
+
+
+@numpy_names
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, with the other dimensions broadcast; without `dim`, from the flattened tensor."""
     if dim is None:
@@ -294,54 +322,34 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return gather(input.expand(shape), axis, indices.expand(shape))
 
 
-def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float | None = None
-) -> Tensor:
-    """A copy with, for `dim=1`, `result[i, index[i, j]] = src[i, j]`. Where an index repeats, the last one wins."""
-    places, source = flatten(_places("scatter", input, dim, index)), value if src is None else src
-    if not isinstance(source, Tensor):
-        source = full(index.shape, source, dtype=input.dtype, device=input.device)  # type: ignore[arg-type]
-    return reshape(put_rows(flatten(input), places, _flat_source("scatter", input, index, source)), input.shape)
-
-
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """A copy with, for `dim=1`, `result[i, index[i, j]] += src[i, j]`."""
-    places = flatten(_places("scatter_add", input, dim, index))
-    totals = _total_by_row(_flat_source("scatter_add", input, index, src), places, rows=input.numel())
-    return input + reshape(totals, input.shape)
-
-
-def _row_numbers(name: str, x: Tensor, axis: int, index: Tensor) -> Tensor:
-    require_ndim(name, index, 0, 1)
-    return checked_index(flatten(index), x.shape[axis], f"{name}'s index")
-
-
+@numpy_names
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    axis = existing_axis("index_select", input, dim)
-    rows = take_rows(movedim(input, axis, 0), _row_numbers("index_select", input, axis, index))
+    require_tensor("index_select", input)
+    if not input.shape:
+        return reshape(index_select(reshape(input, 1), dim, index), ())
+    require_ndim("index_select", index, 0, 1)
+    axis = checked_axis("index_select", dim, input.ndim)
+    rows = take_rows(movedim(input, axis, 0), checked_index(flatten(index), input.shape[axis], "index_select's index"))
     return movedim(rows, 0, axis).contiguous()
 
 
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
-    """A copy with `alpha` times each slice of `source` added to the slice that `index` names."""
-    axis = existing_axis("index_add", input, dim)
-    rows = _row_numbers("index_add", input, axis, index)
-    _require_same_dtype("index_add", input, source)
-    wanted = (*input.shape[:axis], len(rows), *input.shape[axis + 1 :])
-    if source.shape != wanted:
-        raise ShapeError(f"index_add got a source {source.shape}; this tensor and index need {wanted}.")
-    totals = _total_by_row(movedim(source, axis, 0), rows, rows=input.shape[axis])
-    return add(input, movedim(totals, 0, axis), alpha=alpha)
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` elements of a vector."""
+    require_ndim("combinations", input, 1)
+    require_count("combinations", "r", r, least=0)
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    chosen = np.array(list(choose(range(len(input)), r)), np.int64).reshape(-1, r) if r else np.zeros(0, np.int64)
+    return take_rows(input, tensor(chosen, device=input.device))
 
 
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    """A copy with `value` throughout the slices that `index` names."""
-    axis = existing_axis("index_fill", input, dim)
-    require_ndim("index_fill", index, 0, 1)
-    rows = checked_index(flatten(index), input.shape[axis], "The index of index_fill", negative=True)
-    named = _total_by_row(rows + 1, rows, rows=input.shape[axis]) > 0
-    return input.masked_fill(reshape(named, len(named), *[1] * (input.ndim - axis - 1)), value)
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """For each dimension of `shape`, the coordinates of some positions in the flattened tensor."""
+    require_tensor("unravel_index", indices)
+    if indices.dtype.category != 1:
+        raise DTypeError(f"unravel_index takes integers, not {indices.dtype.name}. Convert with .long().")
+    sizes, indices = checked_shape("unravel_index", (shape,)), cast(indices, dtypes.int64)
+    return tuple([indices // prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)])
 
 
 # Results whose size depends on the values, which are read on the host
@@ -349,10 +357,13 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the elements that are not zero: a row for each, or with `as_tuple` a vector per dimension."""
-    values = host_values("nonzero", input)
-    if as_tuple:
-        return tuple([tensor(positions, device=input.device) for positions in np.atleast_1d(values).nonzero()])
-    return tensor(np.argwhere(values), device=input.device)
+    values = np.atleast_1d(host_values("nonzero", input))
+    return tuple([tensor(found, device=input.device) for found in values.nonzero()]) if as_tuple else argwhere(input)
+
+
+def argwhere(input: Tensor) -> Tensor:
+    """A row for the position of each element that is not zero."""
+    return tensor(np.argwhere(host_values("argwhere", input)), device=input.device)
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
@@ -363,8 +374,16 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 @numpy_names
-def repeat_interleave(input: Tensor, repeats: int | Tensor, dim: int | None = None) -> Tensor:
-    """Each slice along `dim` several times in a row; without `dim`, each element of the flattened tensor."""
+def repeat_interleave(
+    input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice along `dim` several times in a row; without `dim`, each element of the flattened tensor.
+
+    Given only the counts, it repeats their positions. `output_size` is a speed hint.
+    """
+    if repeats is None:
+        require_ndim("repeat_interleave", input, 1)
+        input, repeats = arange(len(input), dtype=input.dtype, device=input.device), input
     if dim is None:
         input, dim = flatten(input), 0
     axis = existing_axis("repeat_interleave", input, dim)
@@ -386,15 +405,10 @@ class IndexMethods:
     __setitem__ = _setitem
     gather = gather
     take_along_dim = take_along_dim
-    scatter = scatter
-    scatter_add = scatter_add
+    take = take
     index_select = index_select
-    index_add = index_add
-    index_fill = index_fill
+    index_put = index_put
+    index_put_ = index_put_
     nonzero = nonzero
+    argwhere = argwhere
     masked_select = masked_select
-
-    scatter_ = in_place(scatter)
-    scatter_add_ = in_place(scatter_add)
-    index_add_ = in_place(index_add)
-    index_fill_ = in_place(index_fill)

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import functools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, TypeVar
 
-from gradcore.core.checks import broadcast_shapes
+from gradcore.core.checks import broadcast_shapes, checked_shape
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
 from gradcore.core.history import MADE_WITHOUT_GRAD, edge_of, rebase
@@ -19,7 +20,8 @@ from gradcore.core.parts import OverwriteNode
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, clone, move
 from gradcore.ops.create import full
-from gradcore.ops.movement import expand, squeeze, unsqueeze
+from gradcore.ops.formats import MemoryFormat, check_format
+from gradcore.ops.movement import cat, expand, squeeze, t, transpose, unsqueeze
 from gradcore.ops.operands import Operand, require_tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor])
@@ -78,6 +80,8 @@ def honouring_inplace(function: F) -> F:
 
 def copy_(self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     """Overwrite with `src`, which may have another dtype or device, and broadcasts."""
+    if isinstance(src, int | float):
+        return fill_(self, src)
     require_tensor("copy_", src)
     return assign("copy_", self, src)
 
@@ -92,6 +96,33 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
 def zero_(self: Tensor) -> Tensor:
     """Set every element to zero."""
     return fill_(self, 0)
+
+
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """A tensor like `input`, with `value` in every element."""
+    require_tensor("fill", input)
+    return fill_(clone(input), value)
+
+
+def resize_(self: Tensor, *sizes: int | Sequence[int], memory_format: MemoryFormat = None) -> Tensor:
+    """Take another shape, keeping the first elements. Any further ones are uninitialised, and in new memory."""
+    check_format("resize_", memory_format)
+    shape = checked_shape("resize_", sizes)
+    if shape == self.shape:
+        return self
+    if edge_of(self) is not None:
+        raise AutogradError("resize_ cannot change a tensor that requires gradients. Use reshape, or a slice.")
+    elements = self.detach().reshape(-1)
+    if (missing := prod(shape) - len(elements)) > 0:
+        elements = cat([elements, self.new_empty(missing)])
+    self.data = elements[: prod(shape)].view(shape)
+    return self
+
+
+def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: MemoryFormat = None) -> Tensor:
+    """`resize_`, to the shape of another tensor."""
+    require_tensor("resize_as_", the_template)
+    return resize_(self, the_template.shape, memory_format=memory_format)
 
 
 def in_place(function: F) -> F:
@@ -126,6 +157,10 @@ class InPlaceMethods:
     copy_ = copy_
     fill_ = fill_
     zero_ = zero_
+    resize_ = resize_
+    resize_as_ = resize_as_
 
     squeeze_ = _reshaping(squeeze)
     unsqueeze_ = _reshaping(unsqueeze)
+    t_ = _reshaping(t)
+    transpose_ = swapaxes_ = swapdims_ = _reshaping(transpose)

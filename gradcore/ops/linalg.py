@@ -5,25 +5,41 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gradcore.core.checks import broadcast_shapes, integers
+import numpy as np
+
+from gradcore.core.checks import broadcast_shapes, checked_shape, integers, require_count
+from gradcore.core.devices import DeviceLike
+from gradcore.core.dtypes import int64
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.history import view_of
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import Diagonal
+from gradcore.ops.create import DTypeLike, tensor, zeros
 from gradcore.ops.elementwise.arithmetic import times
 from gradcore.ops.inplace import in_place
-from gradcore.ops.movement import movedim, reshape, unsqueeze
-from gradcore.ops.operands import require_floating, require_ndim, require_tensor, unpacked
+from gradcore.ops.movement import atleast_2d, cat, flatten, movedim, reshape, unsqueeze
+from gradcore.ops.operands import (
+    existing_axis,
+    numpy_names,
+    reflected,
+    require_floating,
+    require_matrices,
+    require_ndim,
+    require_tensor,
+    unpacked,
+)
 
 _matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp, grad, a: a.mT @ grad, name="matmul")
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as a row on the left or a column."""
+    if type(input) is np.ndarray or type(other) is np.ndarray:
+        input, other = (tensor(x, device="cpu") if type(x) is np.ndarray else x for x in (input, other))
     require_tensor("matmul", input, other)
     if input.dtype is not other.dtype or input.dtype.category == 0:
         raise DTypeError(f"matmul got {input.dtype.name} and {other.dtype.name}. Convert both to one numeric dtype.")
@@ -62,10 +78,43 @@ mm = _matmul_of("mm", "Multiplies two matrices.", 2, 2)
 bmm = _matmul_of("bmm", "Multiplies two batches of matrices, pair by pair.", 3, 3)
 
 
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    """`beta * input + alpha * mat1 @ mat2`. With `beta=0`, a NaN in `input` does not show."""
-    product = times("addmm", mm(mat1, mat2), alpha)
-    return product + times("addmm", input.expand(product.shape), beta) if beta else product
+vdot = _matmul_of("vdot", "Multiplies two vectors, as `dot` does.", 1, 1)
+
+
+def _added(name: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    require_tensor(name, input)
+    product = times(name, product, alpha)
+    return product + times(name, input.expand(product.shape), beta) if beta else product
+
+
+def addmm(input: Tensor, mat1: Any, mat2: Any, *_last: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`. With `beta=0`, a NaN in `input` does not show.
+
+    As in older scripts, `beta` and `alpha` may come before `mat1`.
+    """
+    if _last:
+        beta, alpha, (mat1, mat2) = mat1, mat2, _last
+    return _added("addmm", input, mm(mat1, mat2), beta, alpha)
+
+
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`addmm`, for a matrix and a vector."""
+    return _added("addmv", input, mv(mat, vec), beta, alpha)
+
+
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`addmm`, for the `outer` product of two vectors."""
+    return _added("addr", input, outer(vec1, vec2), beta, alpha)
+
+
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`addmm`, for two batches of matrices."""
+    return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+
+
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`addmm`, for the sum of the products of two batches of matrices."""
+    return _added("addbmm", input, bmm(batch1, batch2).sum(0, dtype=batch1.dtype), beta, alpha)
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
@@ -73,6 +122,56 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     require_ndim("outer", input, 1)
     require_ndim("outer", vec2, 1)
     return unsqueeze(input, 1) * vec2
+
+
+ger = outer
+
+
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Any] | Tensor = 2) -> Tensor:
+    """Multiply, and sum over the last `dims` dimensions of `a` with the first of `b`, or over two lists of them."""
+    require_tensor("tensordot", a, b)
+    given = dims.tolist() if isinstance(dims, Tensor) else dims
+    if not isinstance(given, list | tuple):
+        require_count("tensordot", "dims", given, least=0)
+        given = [list(range(-given, 0)), list(range(given))]
+    left, right = (integers("tensordot", [side]) for side in given)
+    a, b = movedim(a, left, tuple(range(-len(left), 0))), movedim(b, right, tuple(range(len(right))))
+    rows, columns = a.shape[: a.ndim - len(left)], b.shape[len(right) :]
+    if len(left) != len(right):
+        raise ShapeError(f"tensordot got the dimensions {left} and {right}. Name as many of each tensor.")
+    depth = broadcast_shapes("tensordot", a.shape[len(rows) :], b.shape[: len(right)])
+    a, b = a.expand(*rows, *depth), b.expand(*depth, *columns)
+    return reshape(matmul(reshape(a, prod(rows), prod(depth)), reshape(b, prod(depth), prod(columns))), rows + columns)
+
+
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Multiply, and sum over the last dimension of both."""
+    require_tensor("inner", input, other)
+    if not input.shape or not other.shape:
+        return input * other
+    if input.shape[-1] != other.shape[-1]:
+        raise ShapeError(f"inner got {input.shape} and {other.shape}, whose last sizes must be equal.")
+    return tensordot(input, other, ([-1], [-1]))
+
+
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a copy of `other` for each element of `input`, times that element."""
+    require_tensor("kron", input, other)
+    ndim = max(input.ndim, other.ndim)
+    pairs = list(zip(*[(1,) * (ndim - x.ndim) + x.shape for x in (input, other)], strict=True))
+    blocks = reshape(input, [n for size, _ in pairs for n in (size, 1)])
+    within = reshape(other, [n for _, size in pairs for n in (1, size)])
+    return reshape(blocks * within, [a * b for a, b in pairs])
+
+
+@numpy_names
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross products of the vectors along `dim`; by default, along the first dimension of size 3."""
+    require_tensor("cross", input, other)
+    axis = existing_axis("cross", input, (*input.shape, 3).index(3) % max(input.ndim, 1) if dim is None else dim)
+    if input.ndim != other.ndim or (input.shape[axis], other.shape[axis]) != (3, 3):
+        raise ShapeError(f"cross got {input.shape} and {other.shape}. Both need size 3 in the same dimension.")
+    return (input * other.roll(-1, axis) - input.roll(-1, axis) * other).roll(-1, axis)
 
 
 def _rows(xp: Namespace, x: Array) -> Array:
@@ -118,9 +217,7 @@ _triangle = Op(
 
 
 def _checked_triangle(name: str, x: Tensor, diagonal: int) -> Tensor:
-    require_tensor(name, x)
-    if x.ndim < 2:
-        raise ShapeError(f"{name} takes a matrix or a batch of them, not shape {x.shape}.")
+    require_matrices(name, x)
     return _triangle(x, diagonal=integers(name, (diagonal,))[0], upper=name == "triu")
 
 
@@ -134,6 +231,18 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return _checked_triangle("triu", input, diagonal)
 
 
+def _triangle_indices(name: str, side: str) -> Callable[..., Tensor]:
+    def indices(row: int, col: int, offset: int = 0, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+        rows, columns = checked_shape(name, (row, col))
+        return tensor(np.stack(getattr(np, name)(rows, offset, columns)), dtype=dtype or int64, device=device)
+
+    indices.__name__, indices.__doc__ = name, f"The rows, and under them the columns, of a matrix's {side} triangle."
+    return indices
+
+
+tril_indices, triu_indices = _triangle_indices("tril_indices", "lower"), _triangle_indices("triu_indices", "upper")
+
+
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal of two dimensions, as a new last one."""
     matrices, (offset,) = movedim(input, (dim1, dim2), (-2, -1)), integers("diagonal", (offset,))
@@ -142,15 +251,49 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return view_of(matrices[..., row : row + size, column : column + size], Diagonal())
 
 
+@op()
+def _diag_embed(xp: Namespace, x: Array, *, offset: int) -> Array:
+    places = xp.arange(x.shape[-1] + abs(offset), dtype=xp.int64)
+    if offset:
+        x = xp.concat([x, xp.zeros((*x.shape[:-1], abs(offset)), dtype=x.dtype)], axis=-1)
+    spread = x[..., None] if offset >= 0 else x[..., None, :]
+    return xp.where(places - places[:, None] == offset, spread, xp.zeros((), dtype=x.dtype))
+
+
+@_diag_embed.gradient("x")
+def _along_the_diagonal(xp: Namespace, grad: Array, offset: int) -> Array:
+    size = grad.shape[-1] - abs(offset)
+    return xp.diagonal(grad[..., :size, offset:] if offset >= 0 else grad[..., -offset:, :size])
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices in two new dimensions, which have the last dimension of `input` as a diagonal."""
+    existing_axis("diag_embed", input, -1)
+    matrices = _diag_embed(input, offset=integers("diag_embed", (offset,))[0])
+    return matrices if (dim1, dim2) == (-2, -1) else movedim(matrices, (-2, -1), (dim1, dim2)).contiguous()
+
+
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """A copy of a matrix's diagonal, or the matrix that has a vector as its diagonal."""
     require_ndim("diag", input, 1, 2)
-    if input.ndim == 2:
-        return input.diagonal(diagonal).clone()
-    size = len(input) + abs(*integers("diag", (diagonal,)))
-    matrix = input.new_zeros(size, size)
-    matrix.diagonal(diagonal).copy_(input)
-    return matrix
+    return input.diagonal(diagonal).clone() if input.ndim == 2 else diag_embed(input, diagonal)
+
+
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The matrix that has all the elements as a diagonal."""
+    return diag_embed(flatten(input), offset)
+
+
+def block_diag(*tensors: Tensor) -> Tensor:
+    """The matrix that has these along its diagonal, and zeros elsewhere. A vector is one row."""
+    for x in tensors:
+        require_ndim("block_diag", x, 0, 1, 2)
+    blocks = atleast_2d(tensors)
+    width, rows, start = sum(x.shape[1] for x in blocks), [], 0
+    for x in blocks:
+        rows.append(cat([x.new_zeros(len(x), start), x, x.new_zeros(len(x), width - start - x.shape[1])], 1))
+        start += x.shape[1]
+    return cat(rows) if rows else zeros(1, 0)
 
 
 def trace(input: Tensor) -> Tensor:
@@ -260,12 +403,23 @@ class LinalgMethods:
     __slots__ = ()
 
     matmul = __matmul__ = matmul
+    __rmatmul__ = reflected(matmul)
     dot = dot
     mv = mv
     mm = mm
     bmm = bmm
     addmm = addmm
-    outer = outer
+    vdot = vdot
+    addmv = addmv
+    addr = addr
+    baddbmm = baddbmm
+    addbmm = addbmm
+    inner = inner
+    kron = kron
+    cross = cross
+    diag_embed = diag_embed
+    diagflat = diagflat
+    outer = ger = outer
     tril = tril
     triu = triu
     diagonal = diagonal
@@ -275,3 +429,8 @@ class LinalgMethods:
 
     tril_ = in_place(tril)
     triu_ = in_place(triu)
+    addmm_ = in_place(addmm)
+    addmv_ = in_place(addmv)
+    addr_ = in_place(addr)
+    baddbmm_ = in_place(baddbmm)
+    addbmm_ = in_place(addbmm)

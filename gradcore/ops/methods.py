@@ -12,9 +12,13 @@ from gradcore.ops.backward import BackwardMethods
 from gradcore.ops.conversion import ConversionMethods
 from gradcore.ops.create import CreateMethods, from_data_or_sizes
 from gradcore.ops.elementwise.arithmetic import ArithmeticMethods
+from gradcore.ops.elementwise.complex import ComplexMethods
+from gradcore.ops.elementwise.gamma import GammaMethods
 from gradcore.ops.elementwise.logic import LogicMethods
 from gradcore.ops.elementwise.math import MathMethods
 from gradcore.ops.elementwise.piecewise import PiecewiseMethods
+from gradcore.ops.factors import FactorMethods
+from gradcore.ops.formats import MemoryFormat, channels_last, channels_last_3d, check_format, strided
 from gradcore.ops.index import IndexMethods
 from gradcore.ops.inplace import InPlaceMethods
 from gradcore.ops.linalg import LinalgMethods
@@ -22,7 +26,10 @@ from gradcore.ops.movement import MovementMethods
 from gradcore.ops.printing import describe
 from gradcore.ops.random import RandomMethods
 from gradcore.ops.reduce import ReduceMethods
+from gradcore.ops.running import RunningMethods
+from gradcore.ops.scatter import ScatterMethods
 from gradcore.ops.sort import SortMethods
+from gradcore.ops.statistics import StatisticsMethods
 
 
 @completes_tensor
@@ -30,8 +37,11 @@ class Tensor(
     TensorBase,
     ArithmeticMethods,
     BackwardMethods,
+    ComplexMethods,
     ConversionMethods,
     CreateMethods,
+    FactorMethods,
+    GammaMethods,
     InPlaceMethods,
     IndexMethods,
     LinalgMethods,
@@ -41,7 +51,10 @@ class Tensor(
     PiecewiseMethods,
     RandomMethods,
     ReduceMethods,
+    RunningMethods,
+    ScatterMethods,
     SortMethods,
+    StatisticsMethods,
 ):
     """An n-dimensional array that tracks gradients. `gradcore.tensor` and `gradcore.asarray` make one.
 
@@ -53,6 +66,10 @@ class Tensor(
     # Pickles name the class by its public path, whichever file holds it.
     __module__ = "gradcore"
     __repr__ = describe
+
+    # Scripts ask these of a tensor before they take the ordinary path.
+    layout = strided
+    is_sparse = is_nested = is_quantized = is_meta = is_mps = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -75,6 +92,37 @@ class Tensor(
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether it is on the CPU."""
+        return self.device.type == "cpu"
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all the elements."""
+        return self.numel() * self.dtype.itemsize
+
+    def get_device(self) -> int:
+        """The number of its GPU, or -1."""
+        return (self.device.index or 0) if self.is_cuda else -1
+
+    def data_ptr(self) -> int:
+        """The address of the first element, which shows whether two tensors share memory."""
+        array = self._read()
+        return int((getattr(array, "__array_interface__", None) or array.__cuda_array_interface__)["data"][0])
+
+    def is_contiguous(self, memory_format: MemoryFormat = None) -> bool:
+        """Whether the elements lie with no gaps in row-major order, or in that of `memory_format`."""
+        check_format("is_contiguous", memory_format)
+        if memory_format in (channels_last, channels_last_3d):
+            return self.ndim == 4 + (memory_format is channels_last_3d) and self.detach().movedim(1, -1).is_contiguous()
+        return TensorBase.is_contiguous(self)
 
     def view_as(self, other: Tensor) -> Tensor:
         """`view`, in the shape of `other`."""

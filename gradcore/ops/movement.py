@@ -5,15 +5,16 @@ A view shares memory with its source, on every backend. One that repeats element
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
-from gradcore.core import dtypes
-from gradcore.core.checks import Dims, broadcast_shapes, checked_axes, checked_axis, checked_shape, integers
+from gradcore.core import checks, dtypes
+from gradcore.core.checks import Dims, checked_axes, checked_axis, checked_shape, integers
 from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.form import Size
 from gradcore.core.history import Edge, GradNode, seen, view_of
 from gradcore.core.layout import Shape
 from gradcore.core.op import Made, Op
@@ -132,6 +133,10 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     return permute(input, [moved[axis] if axis in moved else next(others) for axis in range(input.ndim)])
 
 
+swapaxes = swapdims = transpose
+moveaxis = movedim
+
+
 def t(input: Tensor) -> Tensor:
     """A view of a matrix with its rows and columns swapped."""
     require_ndim("t", input, 0, 1, 2)
@@ -144,11 +149,38 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return expand(input, size)
 
 
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape that tensors of these shapes broadcast to."""
+    return Size(checks.broadcast_shapes("broadcast_shapes", *[checked_shape("broadcast_shapes", [x]) for x in shapes]))
+
+
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors in the shape that they broadcast to."""
     require_tensor("broadcast_tensors", *tensors)
-    shape = broadcast_shapes("broadcast_tensors", *(x.shape for x in tensors))
+    shape = checks.broadcast_shapes("broadcast_tensors", *(x.shape for x in tensors))
     return tuple([expand(x, shape) for x in tensors])
+
+
+def _at_least(ndim: int, doc: str) -> Callable[..., Any]:
+    name = f"atleast_{ndim}d"
+
+    def lifted(x: Tensor) -> Tensor:
+        if x.ndim >= ndim:
+            return x
+        leading = (1,) * (min(ndim, 2) - x.ndim)
+        return reshape(x, (*leading, *x.shape, 1)[:ndim])
+
+    def function(*tensors: Tensor | Sequence[Tensor]) -> Any:
+        results = tuple(map(lifted, unpacked(name, tensors)))
+        return results[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else results
+
+    function.__name__, function.__doc__ = name, doc
+    return function
+
+
+atleast_1d = _at_least(1, "A view of each tensor, in which a 0-d one is a vector.")
+atleast_2d = _at_least(2, "A view of each tensor, in which a vector is a row.")
+atleast_3d = _at_least(3, "A view of each tensor, in which a matrix has a last dimension of 1, and a vector is a row.")
 
 
 # Views of a tensor's parts
@@ -176,12 +208,14 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return view_of(input, Index((*map(range, input.shape[:axis]), index)))
 
 
+@numpy_names
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each position along `dim`."""
     axis = existing_axis("unbind", input, dim)
     return tuple([select(input, axis, index) for index in range(input.shape[axis])])
 
 
+@numpy_names
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views along `dim` of the given sizes, or all of one size but perhaps the last."""
     axis = existing_axis("split", tensor, dim)
@@ -193,17 +227,57 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple([part(tensor, axis, *ends) for ends in pairwise(accumulate(sizes, initial=0))])
 
 
+@numpy_names
 def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """The function `split`, under the method's name for the sizes."""
     return split(self, split_size, dim)
 
 
+@numpy_names
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views along `dim`, all of one size but perhaps the last."""
     size, (chunks,) = input.shape[existing_axis("chunk", input, dim)], integers("chunk", (chunks,))
     if chunks < 1:
         raise ArgumentError(f"chunk needs at least 1 chunk, not {chunks}.")
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)
+
+
+@numpy_names
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim` of the given sizes."""
+    return split(input, list(split_sizes), dim)
+
+
+@numpy_names
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views along `dim`: so many of nearly one size, or those between some positions."""
+    axis = existing_axis("tensor_split", input, dim)
+    cuts = indices_or_sections.tolist() if isinstance(indices_or_sections, Tensor) else indices_or_sections
+    size, numbers = input.shape[axis], integers("tensor_split", (cuts,))
+    if not isinstance(cuts, list | tuple):
+        checks.require_count("tensor_split", "sections", cuts)
+        each, larger = divmod(size, numbers[0])
+        numbers = tuple([n * each + min(n, larger) for n in range(1, numbers[0])])
+    return tuple([part(input, axis, *slice(*ends).indices(size)[:2]) for ends in pairwise((0, *numbers, size))])
+
+
+def _even_split(name: str, dim: int, least: int, doc: str) -> Callable[..., tuple[Tensor, ...]]:
+    def function(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+        require_tensor(name, input)
+        if input.ndim < least:
+            raise ShapeError(f"{name} needs at least {least} dimensions, and got shape {input.shape}.")
+        pieces = tensor_split(input, indices_or_sections, min(dim, input.ndim - 1))
+        if isinstance(indices_or_sections, int) and pieces[0].shape != pieces[-1].shape:
+            raise ShapeError(f"{name} cannot cut {input.shape} into {len(pieces)} equal parts. Use tensor_split.")
+        return pieces
+
+    function.__name__, function.__doc__ = name, f"`tensor_split` {doc}. A number of sections must divide it."
+    return function
+
+
+vsplit = _even_split("vsplit", 0, 2, "along dimension 0")
+hsplit = _even_split("hsplit", 1, 1, "along dimension 1, or along a vector")
+dsplit = _even_split("dsplit", 2, 3, "along dimension 2")
 
 
 # Joining
@@ -269,13 +343,26 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join matrices side by side, or vectors end to end."""
-    parts = [x if x.shape else reshape(x, 1) for x in _listed("hstack", tensors)]
+    parts = atleast_1d(_listed("hstack", tensors))
     return cat(parts, min(parts[0].ndim - 1, 1))
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join matrices top to bottom. A vector is one row."""
-    return cat([x if x.ndim > 1 else reshape(x, 1, x.numel()) for x in _listed("vstack", tensors)])
+    return cat(atleast_2d(_listed("vstack", tensors)))
+
+
+row_stack = vstack
+
+
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join matrices as the layers of a third dimension."""
+    return cat(atleast_3d(_listed("dstack", tensors)), 2)
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join matrices side by side. A vector is one column."""
+    return cat([x if x.ndim > 1 else reshape(x, x.numel(), 1) for x in _listed("column_stack", tensors)], 1)
 
 
 # Copies with the elements reversed, rotated or repeated
@@ -292,6 +379,26 @@ def flip(input: Tensor, *each: int | Sequence[int], dims: Sequence[int] = ()) ->
     dims = integers("flip", each or (dims,))
     axes = checked_axes("flip", dims, input.ndim)
     return _flip(input, axes=axes) if dims and axes else clone(input)
+
+
+def flipud(input: Tensor) -> Tensor:
+    """A copy with the rows in reverse order."""
+    return flip(input, existing_axis("flipud", input, 0))
+
+
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with the columns in reverse order."""
+    return flip(input, existing_axis("fliplr", input, 1))
+
+
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned `k` times by a right angle, from the first of two dimensions towards the second."""
+    require_tensor("rot90", input)
+    if len(checked_axes("rot90", dims, input.ndim, empty_is_all=False)) != 2:
+        raise ShapeError(f"rot90 needs two dimensions of shape {input.shape} to turn in, not {dims}.")
+    (first, second), turns = dims, integers("rot90", (k,))[0] % 4
+    flipped = flip(input, [(), (second,), (first, second), (first,)][turns])
+    return transpose(flipped, first, second) if turns % 2 else flipped
 
 
 def _reversed(self: Tensor) -> Tensor:
@@ -332,15 +439,17 @@ def tile(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
 
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows that slide along a dimension, which then counts them. A new last one runs within each."""
-    axis, (size, step) = existing_axis("unfold", self, dimension), integers("unfold", (size, step))
+    if not self.shape:
+        return unfold(reshape(self, 1), dimension, size, step)[0]
+    axis, (size, step) = checked_axis("unfold", dimension, self.ndim), integers("unfold", (size, step))
     if not 0 < size <= self.shape[axis] or step < 1:
         raise ArgumentError(f"unfold needs size from 1 to {self.shape[axis]} and step >= 1, not {size} and {step}.")
     return view_of(self, Windows(axis, size, step))
 
 
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple[Tensor, ...]:
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = "ij") -> tuple[Tensor, ...]:
     """The coordinates of a grid with these vectors as its sides. With "xy", the first two dimensions swap."""
-    if indexing not in ("ij", "xy"):
+    if indexing not in ("ij", "xy", None):
         raise ArgumentError(f'meshgrid takes indexing="ij" or "xy", not {indexing!r}.')
     sides = unpacked("meshgrid", tensors)
     for side in sides:
@@ -349,20 +458,27 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str = "ij") -> tuple
     return tuple([grid.transpose(0, 1) for grid in grids]) if indexing == "xy" and len(grids) > 1 else grids
 
 
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to pick one element from every vector."""
+    for side in _listed("cartesian_prod", tensors):
+        require_ndim("cartesian_prod", side, 1)
+    return tensors[0] if len(tensors) == 1 else stack([flatten(grid) for grid in meshgrid(*tensors)], 1)
+
+
 class MovementMethods:
     __slots__ = ()
 
     reshape = reshape
     view = view
     permute = permute
-    transpose = swapaxes = transpose
+    transpose = swapaxes = swapdims = transpose
     expand = expand
     unsqueeze = unsqueeze
     squeeze = squeeze
     flatten = flatten
     ravel = ravel
     unflatten = unflatten
-    movedim = movedim
+    movedim = moveaxis = movedim
     t = t
     broadcast_to = broadcast_to
     narrow = narrow
@@ -370,7 +486,15 @@ class MovementMethods:
     unbind = unbind
     split = _split_method
     chunk = chunk
+    split_with_sizes = split_with_sizes
+    tensor_split = tensor_split
+    vsplit = vsplit
+    hsplit = hsplit
+    dsplit = dsplit
     flip = flip
+    flipud = flipud
+    fliplr = fliplr
+    rot90 = rot90
     __reversed__ = _reversed
     roll = roll
     repeat = repeat

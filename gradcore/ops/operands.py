@@ -41,6 +41,11 @@ def numpy_names(function: F) -> F:
     return typing.cast(F, renamed)
 
 
+def reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    """The operator that Python calls when the tensor is on the right."""
+    return lambda self, other: function(other, self)
+
+
 def require_tensor(name: str, *values: object) -> None:
     for value in values:
         if not isinstance(value, Tensor):
@@ -85,11 +90,16 @@ def as_floating(name: str, x: Tensor) -> Tensor:
     return x if x.dtype.is_floating_point else cast(x, dtypes.get_default_dtype())
 
 
+def _on_host(values: HostArray) -> Tensor:
+    host = backend_for("cpu")
+    return from_array(host.from_host(values), host)
+
+
 def as_operand(name: str, value: Any) -> Operand:
     if isinstance(value, np.generic):
         value = value.item()
     elif isinstance(value, np.ndarray) and value.dtype.name in dtypes.DTYPES:
-        value = from_array((host := backend_for("cpu")).from_host(value), host)
+        value = _on_host(value)
     if not isinstance(value, Tensor | int | float):
         raise DTypeError(f"{name} takes tensors and numbers, not {type(value).__name__}. Use gradcore.asarray.")
     return value
@@ -119,7 +129,7 @@ def result_type(operands: Sequence[Operand]) -> dtypes.dtype:
 
 def _gathered(operands: list[Operand]) -> list[Operand]:
     """As in PyTorch, a 0-d tensor on the CPU joins tensors on another device."""
-    host = backend_for(None)
+    host = backend_for("cpu")
     target = next(x._backend for x in operands if isinstance(x, Tensor) and x._backend is not host)
     return [move(x, target) if isinstance(x, Tensor) and x._backend is host and not x.shape else x for x in operands]
 
@@ -139,7 +149,9 @@ def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
     operands = [as_operand(name, value) for value in values]
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:
-        require_tensor(name, *values)
+        if len(values) != 2:
+            require_tensor(name, *values)
+        operands[0] = _on_host(np.asarray(first, dtypes.of_scalar(first).numpy))
     if len(tensors) > 1:
         broadcast_shapes(name, *[x.shape for x in tensors])
         if len({x._backend for x in tensors}) > 1:
@@ -164,6 +176,13 @@ def numeric(name: str, *values: Operand) -> list[Any]:
     if dtype_of(operands) is dtypes.bool_:
         raise DTypeError(f"{name} does not take boolean tensors. Use ~, &, | or ^, or convert with .float().")
     return operands
+
+
+def require_matrices(name: str, *tensors: Tensor, square: bool = False) -> None:
+    require_tensor(name, *tensors)
+    for x in tensors:
+        if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+            raise ShapeError(f"{name} takes a {'square ' * square}matrix or a batch of them, not shape {x.shape}.")
 
 
 def existing_axis(name: str, x: Tensor, dim: int) -> int:

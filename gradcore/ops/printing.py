@@ -74,7 +74,7 @@ def describe(self: Tensor) -> str:
     if self._storage.array is None and not self._storage.stale:
         return f"tensor(<no value>, shape={self.shape}, dtype={self.dtype})"
     parts = [_table(self._host())]
-    if self._backend is not backend_for(None):
+    if self._backend is not backend_for("cpu"):
         parts.append(f"device='{self.device}'")
     if not self.numel() and self.ndim > 1:
         parts.append(f"size={self.shape}")

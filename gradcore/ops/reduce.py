@@ -1,4 +1,4 @@
-"""Reductions over dimensions: totals, extremes, variances, norms, softmax and running totals.
+"""Reductions over dimensions: totals, extremes, variances, norms and softmax.
 
 `dim` is one dimension or, where that has a meaning, several; None is all. `axis=` and `keepdims=` are accepted too.
 """
@@ -11,8 +11,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradcore.core import dtypes
-from gradcore.core.checks import Dims, broadcast_shapes, checked_axes, checked_axis, checked_shape, integers
-from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.checks import (
+    Dims,
+    broadcast_shapes,
+    checked_axes,
+    checked_axis,
+    checked_shape,
+    require_positive,
+    require_range,
+)
+from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
@@ -21,14 +29,14 @@ from gradcore.core.views import sum_to_shape
 from gradcore.ops.conversion import cast, clone
 from gradcore.ops.elementwise.arithmetic import raised
 from gradcore.ops.elementwise.piecewise import abs, maximum, minimum, sign, signum
-from gradcore.ops.movement import cat, part, reshape
+from gradcore.ops.factors import svdvals
+from gradcore.ops.inplace import in_place
+from gradcore.ops.movement import reshape
 from gradcore.ops.operands import (
     as_floating,
-    existing_axis,
-    host_values,
     numpy_names,
     require_floating,
-    require_ndim,
+    require_matrices,
     require_tensor,
 )
 
@@ -78,10 +86,14 @@ def _prod(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
 
 @_prod.gradient("x")
 def _product_of_the_others(xp: Namespace, grad: Array, x: Array, axes: Shape) -> Array:
-    zero = xp.astype(x == 0, x.dtype)
-    factors = x + zero
+    is_zero = x == 0
+    zero, factors, at_zeros = xp.astype(is_zero, x.dtype), xp.where(is_zero, 1.0, x), xp.keep(is_zero, x)
+    other_zeros = xp.sum(zero, axis=axes, keepdims=True) - zero
+    # Zero, but with the slope that a second derivative needs.
+    lone = xp.sum(at_zeros, axis=axes, keepdims=True) - at_zeros
     others = xp.prod(factors, axis=axes, keepdims=True) / factors
-    return spread(xp, grad, x.shape, axes) * xp.where(xp.sum(zero, axis=axes, keepdims=True) == zero, others, 0.0)
+    others = xp.where(other_zeros == 0, others, xp.keep(other_zeros == 1, others * lone))
+    return spread(xp, grad, x.shape, axes) * others
 
 
 def widened(name: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
@@ -149,17 +161,17 @@ def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
 
 
 @numpy_names
-def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim` of the elements that are not NaN."""
     require_tensor("nansum", input)
-    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim)
+    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim, dtype=dtype)
 
 
 @numpy_names
-def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim` of the elements that are not NaN."""
     require_floating("nanmean", input)
-    return nansum(input, dim, keepdim) / sum(~input.isnan(), dim, keepdim)
+    return nansum(input, dim, keepdim, dtype=dtype) / sum(~input.isnan(), dim, keepdim)
 
 
 # Largest and smallest elements, and their positions
@@ -236,6 +248,17 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _values("min", input, dim, keepdim)
 
 
+class Extremes(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@numpy_names
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
+    """`amin` and `amax` at once, as `(min, max)`."""
+    return Extremes(amin(input, dim, keepdim), amax(input, dim, keepdim))
+
+
 @numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The position of the first largest value along `dim`, or in the flattened tensor."""
@@ -249,14 +272,16 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 @numpy_names
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with `dim`, the `(values, indices)` along it; with a second tensor, `maximum`."""
+    dim = dim if other is None else other
     return maximum(input, dim) if isinstance(dim, Tensor) else _found("max", input, dim, keepdim)
 
 
 @numpy_names
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with `dim`, the `(values, indices)` along it; with a second tensor, `minimum`."""
+    dim = dim if other is None else other
     return minimum(input, dim) if isinstance(dim, Tensor) else _found("min", input, dim, keepdim)
 
 
@@ -338,17 +363,38 @@ def norm(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """The p-norm of the elements over `dim`. Its gradient at zero is zero."""
+    """The p-norm of the elements over `dim`, or with "nuc" the sum of singular values. Its slope at zero is zero."""
     require_tensor("norm", input)
     input, p = cast(input, dtype or input.dtype), 2 if p is None or p == "fro" else p
     require_floating("norm", input)
+    if p == "nuc":
+        return spectral_norm("norm", input, 1, dim, keepdim)
     if isinstance(p, str):
-        raise ArgumentError(f'norm takes a number or "fro" for p, not {p!r}.')
+        raise ArgumentError(f'norm takes a number, "fro" or "nuc" for p, not {p!r}.')
     if math.isinf(p):
         return (amax if p > 0 else amin)(abs(input), dim, keepdim)
     if p in (0, 1):
         return sum(abs(input) if p else abs(sign(input)) + input.isnan(), dim, keepdim)
     return _norm(input, p=float(p), axes=checked_axes("norm", dim, input.ndim), keepdim=keepdim)
+
+
+def spectral_norm(name: str, x: Tensor, p: float, dim: Dims, keepdim: bool) -> Tensor:
+    """Of the matrices in two dimensions: the sum of the singular values for `p=1`, or the largest or least for ±∞."""
+    if len(axes := checked_axes(name, dim, x.ndim)) != 2:
+        raise ShapeError(f"{name} needs two dimensions of shape {x.shape} for a norm of matrices, not dim={dim}.")
+    values = svdvals(x.movedim(axes, (-2, -1)))
+    norms = sum(values, -1) if p == 1 or not values.shape[-1] else (amax if p > 0 else amin)(values, -1)
+    return reshape(norms, kept_shape(x.shape, axes)) if keepdim else norms
+
+
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along `dim` whose p-norm is above `maxnorm`."""
+    require_matrices("renorm", input)
+    require_positive("renorm", "p", p, finite=False)
+    require_range("renorm", "maxnorm", maxnorm)
+    axis = checked_axis("renorm", dim, input.ndim)
+    norms = norm(input, p, [other for other in range(input.ndim) if other != axis], keepdim=True)
+    return input * (maxnorm / (norms + 1e-7)).masked_fill(~(norms > maxnorm), 1)
 
 
 def _with_mean(name: str, statistic: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
@@ -439,70 +485,6 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return _logsumexp(input, axes=axes, keepdim=keepdim) if count_over(input, axes) else sum(input, dim, keepdim).log()
 
 
-# Running totals, products and differences
-
-
-_cumsum = Op(
-    lambda xp, x, *, axis: xp.cumulative_sum(x, axis=axis, dtype=x.dtype),
-    lambda xp, grad, axis: xp.flip(xp.cumulative_sum(xp.flip(grad, axis=axis), axis=axis), axis=axis),
-    name="cumsum",
-)
-
-
-@numpy_names
-def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """The running sums along `dim`."""
-    input = widened("cumsum", input, dtype)
-    axis = checked_axis("cumsum", dim, input.ndim)
-    return _cumsum(input, axis=axis) if input.shape else clone(input)
-
-
-@numpy_names
-def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """The running products along `dim`."""
-    result, axis = clone(widened("cumprod", input, dtype)), checked_axis("cumprod", dim, input.ndim)
-    size, reach = result.shape[axis] if result.shape else 1, 1
-    # Each round doubles the run that an element covers. Nothing is divided, so zeros get their true gradient.
-    while reach < size:
-        longer = part(result, axis, reach, size) * part(result, axis, 0, size - reach)
-        result, reach = cat([part(result, axis, 0, reach), longer], axis), reach * 2
-    return result
-
-
-@numpy_names
-def diff(
-    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
-) -> Tensor:
-    """Each element minus the one before it along `dim`, `n` times over, once `prepend` and `append` are joined on."""
-    axis, (n,) = existing_axis("diff", input, dim), integers("diff", (n,))
-    if n < 0:
-        raise ArgumentError(f"diff needs n >= 0, not {n}.")
-    if n and (prepend is not None or append is not None):
-        input = cat([x for x in (prepend, input, append) if x is not None], axis)
-    for _ in range(n):
-        later, earlier = part(input, axis, 1, input.shape[axis]), part(input, axis, 0, input.shape[axis] - 1)
-        input = later ^ earlier if input.dtype is dtypes.bool_ else later - earlier
-    return input if n else clone(input)
-
-
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2, ... occurs, or the sum of its `weights`."""
-    require_ndim("bincount", input, 1)
-    if input.dtype.category != 1:
-        raise DTypeError(f"bincount counts integers, not {input.dtype.name}. Convert with .long().")
-    values = host_values("bincount", input)
-    if values.min(initial=0) < 0:
-        raise ArgumentError(f"bincount counts integers from 0 up, and got {values.min()}.")
-    if weights is not None and weights.shape != input.shape:
-        raise ShapeError(f"bincount got weights {weights.shape} for {len(input)} integers. Give one for each.")
-    if weights is None or not values.size:
-        weights = input.new_ones(input.shape, dtype=dtypes.int64)
-    elif not weights.dtype.is_floating_point:
-        weights = cast(weights, dtypes.float64)
-    size = builtins.max(int(values.max()) + 1 if values.size else 0, minlength)
-    return weights.new_zeros(size).index_add(0, input, weights)
-
-
 class ReduceMethods:
     __slots__ = ()
 
@@ -517,6 +499,7 @@ class ReduceMethods:
     nanmean = nanmean
     amax = amax
     amin = amin
+    aminmax = aminmax
     argmax = argmax
     argmin = argmin
     max = max
@@ -525,10 +508,9 @@ class ReduceMethods:
     std = std
     norm = norm
     dist = dist
+    renorm = renorm
     softmax = softmax
     log_softmax = log_softmax
     logsumexp = logsumexp
-    cumsum = cumsum
-    cumprod = cumprod
-    diff = diff
-    bincount = bincount
+
+    renorm_ = in_place(renorm)

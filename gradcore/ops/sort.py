@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from gradcore.core import dtypes
-from gradcore.core.checks import checked_axes, checked_axis, integers
+from gradcore.core.checks import checked_axes, checked_axis, integers, require_choice, require_fraction
 from gradcore.core.errors import OutOfRangeError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
-from gradcore.ops.create import asarray, tensor
+from gradcore.ops.create import arange, asarray, tensor
 from gradcore.ops.elementwise.logic import where
+from gradcore.ops.elementwise.piecewise import ceil, floor, round
 from gradcore.ops.index import gather
 from gradcore.ops.movement import flatten, movedim, part, reshape
 from gradcore.ops.operands import (
@@ -33,7 +34,7 @@ from gradcore.ops.operands import (
     require_tensor,
     result_type,
 )
-from gradcore.ops.reduce import Found, kept_shape, orderable, require_elements, to_the_winners
+from gradcore.ops.reduce import Found, kept_shape, orderable, require_elements
 
 
 @op()
@@ -73,6 +74,39 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
     return _ranked(input, _axis("sort", input, dim), descending=descending)
 
 
+def msort(input: Tensor) -> Tensor:
+    """The values in order along the first dimension."""
+    return sort(input, 0).values
+
+
+def _picked(x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Found:
+    values = gather(x, axis, indices)
+    return Found(values, indices) if keepdim else Found(values.squeeze(axis), indices.squeeze(axis))
+
+
+@numpy_names
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Found:
+    """The `(values, indices)` of the `k`th smallest along `dim`, counted from 1."""
+    axis, (k,) = _axis("kthvalue", input, dim), integers("kthvalue", (k,))
+    if not 1 <= k <= (size := input.shape[axis] if input.shape else 1):
+        raise OutOfRangeError(f"kthvalue got k={k} for dimension {dim} of {input.shape}. Use 1 to {size}.")
+    if not input.shape:
+        return _ranked(input, axis)
+    return _picked(input, axis, part(argsort(input, axis), axis, k - 1, k).contiguous(), keepdim)
+
+
+@numpy_names
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Found:
+    """The `(values, indices)` of the commonest element along `dim`: the smallest such, where it last occurs."""
+    axis = _axis("mode", input, dim)
+    if not input.shape:
+        return _ranked(input, axis)
+    require_elements("mode", input, (axis,))
+    ordered, order = sort(movedim(orderable("mode", input.detach()), axis, -1))
+    earlier_equals = arange(input.shape[axis], device=input.device) - searchsorted(ordered, ordered)
+    return _picked(input, axis, movedim(gather(order, -1, earlier_equals.argmax(-1, True)), -1, axis), keepdim)
+
+
 @numpy_names
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The `(values, indices)` of the `k` largest, or smallest, along `dim`. They are always in order."""
@@ -83,54 +117,92 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 
 
 # The median of everything, whose gradient its equals share.
-_shared_among_ties = Op(
-    lambda xp, x, value: xp.copy(value),
-    lambda xp, grad, x, out: to_the_winners(xp, grad, x, None, out, tuple(range(x.ndim))),
-    name="median",
-)
+_shared_among_ties = Op(lambda xp, x, value: xp.copy(value), name="median")
+
+
+@_shared_among_ties.gradient("x")
+def _to_its_equals(xp: Namespace, grad: Array, x: Array, out: Array) -> Array:
+    ties = xp.astype((x == out) | (xp.isnan(x) & xp.isnan(out)), x.dtype)
+    return grad * ties / xp.sum(ties)
+
+
+def _median(name: str, x: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> Any:
+    require_tensor(name, x)
+    if dim is None:
+        if not x.numel() and x.dtype.is_floating_point:
+            return x.mean()  # NaN.
+        return _shared_among_ties(x, _median(name, flatten(x.detach()), 0, False, skip_nan).values)
+    axis = _axis(name, x, dim)
+    if not x.shape:
+        return _ranked(x, axis)
+    require_elements(name, x, (axis,))
+    order, middle, missing = argsort(x, axis), (x.shape[axis] - 1) // 2, x.isnan()
+    if skip_nan:
+        return _picked(x, axis, gather(order, axis, ((~missing).sum(axis, True) - 1).clamp_min(0) // 2), keepdim)
+    indices = where(missing.any(axis, True), missing.argmax(axis, True), part(order, axis, middle, middle + 1))
+    return _picked(x, axis, indices, keepdim)
 
 
 @numpy_names
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; with `dim`, the `(values, indices)` along it. A NaN wins."""
-    require_tensor("median", input)
-    if dim is None:
-        if not input.numel() and input.dtype.is_floating_point:
-            return input.mean()  # NaN.
-        return _shared_among_ties(input, median(flatten(input.detach()), 0).values)
-    axis = _axis("median", input, dim)
-    if not input.shape:
-        return _ranked(input, axis)
-    require_elements("median", input, (axis,))
-    middle, missing = (input.shape[axis] - 1) // 2, input.isnan()
-    indices = part(argsort(input, axis), axis, middle, middle + 1)
-    indices = where(missing.any(axis, True), missing.argmax(axis, True), indices)
-    values = gather(input, axis, indices)
-    return Found(values, indices) if keepdim else Found(values.squeeze(axis), indices.squeeze(axis))
+    return _median("median", input, dim, keepdim, skip_nan=False)
 
 
 @numpy_names
-def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The value that a fraction `q` of the elements along `dim` lie below, interpolated linearly. A NaN wins.
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The `median` of the elements that are not NaN."""
+    return _median("nanmedian", input, dim, keepdim, skip_nan=True)
 
-    A vector of fractions adds a first dimension.
+
+_ROUNDINGS = {"lower": floor, "higher": ceil, "nearest": round}
+
+
+def _quantile(name: str, x: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str) -> Tensor:
+    require_floating(name, x)
+    require_choice(name, "interpolation", interpolation, "linear", "midpoint", *_ROUNDINGS)
+    if not isinstance(q, Tensor):
+        require_fraction(name, "q", q)
+    fractions = asarray(q, dtype=x.dtype, device=x.device)
+    require_ndim(name, fractions, 0, 1)
+    require_all((fractions >= 0) & (fractions <= 1), f"{name}'s fractions must be from 0 to 1.")
+    axes = checked_axes(name, dim, x.ndim)
+    require_elements(name, x, axes)
+    ordered = sort(flatten(x) if dim is None or not x.shape else movedim(x, dim, 0), 0).values
+    last, known = len(ordered) - 1, (~ordered.isnan()).sum(0, keepdim=True)
+    place = reshape(fractions, fractions.numel(), *[1] * (ordered.ndim - 1)) * (known - 1).clamp_min(0)
+    if name == "quantile":
+        place = place.masked_fill(known <= last, last)  # NaN is sorted last.
+    if interpolation in _ROUNDINGS:
+        values = gather(ordered, 0, _ROUNDINGS[interpolation](place).long())
+    else:
+        below, above = (gather(ordered, 0, end(place).long()) for end in (floor, ceil))
+        values = below.lerp(above, place.frac() if interpolation == "linear" else 0.5)
+    return reshape(values, (*fractions.shape, *(kept_shape(x.shape, axes) if keepdim else ordered.shape[1:])))
+
+
+@numpy_names
+def quantile(
+    input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """The value that a fraction `q` of the elements along `dim` lie below. A NaN wins.
+
+    A vector of fractions adds a first dimension. Between two elements, `interpolation` is "linear", "lower", "higher",
+    "midpoint" or "nearest".
     """
-    require_floating("quantile", input)
-    fractions = asarray(q, dtype=input.dtype, device=input.device)
-    require_ndim("quantile", fractions, 0, 1)
-    require_all((fractions >= 0) & (fractions <= 1), "quantile's fractions must be from 0 to 1.")
-    axes = checked_axes("quantile", dim, input.ndim)
-    require_elements("quantile", input, axes)
-    ordered = sort(flatten(input) if dim is None else movedim(input, dim, 0), 0).values
-    place = flatten(fractions) * (len(ordered) - 1)
-    weight = reshape(place.frac(), len(place), *[1] * (ordered.ndim - 1))
-    values = ordered[place.floor().long()].lerp(ordered[place.ceil().long()], weight)
-    shape = kept_shape(input.shape, axes) if keepdim else ordered.shape[1:]
-    return reshape(where(ordered[-1].isnan(), ordered[-1], values), (*fractions.shape, *shape))
+    return _quantile("quantile", input, q, dim, keepdim, interpolation)
+
+
+@numpy_names
+def nanquantile(
+    input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """The `quantile` of the elements that are not NaN."""
+    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
 
 
 @op()
-def _bisect(xp: Namespace, rows: Array, values: Array, *, right: bool) -> Array:
+def bisect(xp: Namespace, rows: Array, values: Array, *, right: bool) -> Array:
     """How many elements of each row come before each of that row's values, found one binary digit at a time."""
     count, size = rows.shape
     flat, starts = xp.reshape(rows, (count * size,)), xp.arange(count, dtype=xp.int64)[:, None] * size
@@ -142,9 +214,24 @@ def _bisect(xp: Namespace, rows: Array, values: Array, *, right: bool) -> Array:
     return found
 
 
-def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False) -> Tensor:
-    """Where each value would go in the last dimension of an ordered tensor: before its equals, or after them."""
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value would go in the last dimension of an ordered tensor: before its equals, or after them.
+
+    `side="right"` is `right=True`. `sorter` has the positions that put an unordered tensor in order.
+    """
     existing_axis("searchsorted", sorted_sequence, -1)
+    require_choice("searchsorted", "side", side, None, "right", *["left"] * (not right))
+    right = bool(right) or side == "right"
+    if sorter is not None:
+        sorted_sequence = gather(sorted_sequence, -1, sorter)
     rows, input = orderable("searchsorted", sorted_sequence), as_operand("searchsorted", input)
     dtype, batch = result_type([rows, input]), rows.shape[:-1]
     values = asarray(input, dtype=dtype, device=rows.device)
@@ -153,14 +240,14 @@ def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False
             f"searchsorted got values {values.shape} for rows {rows.shape}. Only the last size may differ."
         )
     count, each = prod(batch), values.shape[-1] if batch else values.numel()
-    found = _bisect(reshape(cast(rows, dtype), count, rows.shape[-1]), reshape(values, count, each), right=right)
-    return reshape(found, values.shape)
+    found = bisect(reshape(cast(rows, dtype), count, rows.shape[-1]), reshape(values, count, each), right=right)
+    return reshape(cast(found, dtypes.int32) if out_int32 else found, values.shape)
 
 
-def bucketize(input: Operand, boundaries: Tensor, *, right: bool = False) -> Tensor:
+def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
     """The number of the interval that each value falls in: `searchsorted`, with its arguments swapped."""
     require_ndim("bucketize", boundaries, 1)
-    return searchsorted(boundaries, input, right=right)
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
 @numpy_names
@@ -178,6 +265,23 @@ def unique(
     return tensor(found, device=input.device)
 
 
+@numpy_names
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """The first of each run of equal elements, or slices along `dim`; if asked, each one's run, and their lengths."""
+    values = host_values("unique_consecutive", input)
+    axis = 0 if dim is None else existing_axis("unique_consecutive", input, dim)
+    slices = values.reshape(-1) if dim is None else np.moveaxis(values, axis, 0)
+    begins = np.ones(len(slices), bool)
+    begins[1:] = (slices[1:] != slices[:-1]).any(tuple(range(1, slices.ndim)))
+    runs = (np.cumsum(begins, dtype=np.int64) - 1).reshape(values.shape if dim is None else -1)
+    lengths = np.diff(np.flatnonzero(begins), append=len(slices)).astype(np.int64)
+    found = [np.moveaxis(slices[begins], 0, axis), *[runs] * return_inverse, *[lengths] * return_counts]
+    results = tuple([tensor(array, device=input.device) for array in found])
+    return results if len(results) > 1 else results[0]
+
+
 class SortMethods:
     __slots__ = ()
 
@@ -187,3 +291,9 @@ class SortMethods:
     topk = topk
     median = median
     quantile = quantile
+    nanquantile = nanquantile
+    nanmedian = nanmedian
+    kthvalue = kthvalue
+    mode = mode
+    msort = msort
+    unique_consecutive = unique_consecutive

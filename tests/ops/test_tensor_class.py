@@ -25,7 +25,7 @@ def test_subclasses_have_the_methods_and_their_results_are_plain():
 
 
 def test_a_method_is_its_function_and_the_in_place_form_has_its_signature():
-    assert gradcore.Tensor.sum is gradcore.sum
+    assert gradcore.Tensor.sum is gradcore.sum.__wrapped__
     assert inspect.signature(gradcore.Tensor.add_) == inspect.signature(gradcore.add)
 
 

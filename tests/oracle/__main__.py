@@ -52,6 +52,8 @@ def main():
     print(
         f"{sum(len(v.agreed) for v in verdicts)} trials agreed, and {sum(v.replays for v in verdicts)} were replayed."
     )
+    if not is_whole:
+        print(account.summary(verdicts))
     if faults := [f"{verdict.name}: {fault}" for verdict in verdicts for fault in verdict.faults[:3]]:
         sys.exit("\n".join(faults))
     text = account.account(tables)

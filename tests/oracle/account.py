@@ -50,6 +50,13 @@ def account(tables):
     return "\n" + "\n\n".join([*blocks, "### Absent", _names(every, "absent")]) + "\n"
 
 
+def summary(verdicts):
+    """For a run of some entries: the counts, and why each one that exists is not right."""
+    counts = Counter(verdict.standing for verdict in verdicts)
+    refused = [f"{v.name} refuses: {next(iter(v.refusals.values()))}" for v in verdicts if v.standing == "refused"]
+    return "\n".join([*refused, ", ".join(f"{counts[each]} {each}" for each in STANDINGS)])
+
+
 def written():
     """The page before the account, and the account."""
     return PAGE.read_text(encoding="utf-8").split(MARK)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.errors import ArgumentError, OutOfRangeError
+from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
@@ -14,7 +14,7 @@ from gradcore.ops.create import promoted_tensors
 from gradcore.ops.elementwise.logic import where
 from gradcore.ops.elementwise.piecewise import flat
 from gradcore.ops.inplace import in_place
-from gradcore.ops.operands import Operand, as_number, as_operand, dtype_of, numeric, promoted
+from gradcore.ops.operands import Operand, as_number, as_operand, dtype_of, numeric, promoted, reflected
 
 _DIVISION_BY_ZERO = "An integer was divided by zero. Convert with .float() to get infinity or NaN."
 
@@ -58,16 +58,20 @@ def times(name: str, x: Tensor, factor: Operand) -> Tensor:
     return x if factor == 1 else mul(x, as_number(name, factor, x.dtype))
 
 
-def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """`input + alpha * other`."""
+def add(input: Operand, other: Any, _scaled: Tensor | None = None, *, alpha: float = 1) -> Tensor:
+    """`input + alpha * other`. As in older scripts, `alpha` may come before `other`."""
+    if _scaled is not None:
+        alpha, other = other, _scaled
     if type(alpha) is not int or alpha != 1:
         other = times("add", promoted_tensors("add", input, other)[1], alpha)
     operands = promoted("add", input, other)
     return (_either if dtype_of(operands) is dtypes.bool_ else _add)(*operands)
 
 
-def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """`input - alpha * other`."""
+def sub(input: Operand, other: Any, _scaled: Tensor | None = None, *, alpha: float = 1) -> Tensor:
+    """`input - alpha * other`. As in older scripts, `alpha` may come before `other`."""
+    if _scaled is not None:
+        alpha, other = other, _scaled
     if type(alpha) is not int or alpha != 1:
         other = times("sub", promoted_tensors("sub", input, other)[1], alpha)
     return _sub(*numeric("sub", input, other))
@@ -126,14 +130,18 @@ def fmod(input: Tensor, other: Operand) -> Tensor:
     return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
 
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """`input + value * tensor1 * tensor2`."""
+def addcmul(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`. As in older scripts, `value` may come before `tensor1`."""
+    if _last is not None:
+        value, tensor1, tensor2 = tensor1, tensor2, _last
     input, tensor1, tensor2 = promoted_tensors("addcmul", input, tensor1, tensor2)
     return add(input, mul(times("addcmul", tensor1, value), tensor2))
 
 
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    """`input + value * tensor1 / tensor2`."""
+def addcdiv(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`. As in older scripts, `value` may come before `tensor1`."""
+    if _last is not None:
+        value, tensor1, tensor2 = tensor1, tensor2, _last
     input, tensor1, tensor2 = promoted_tensors("addcdiv", input, tensor1, tensor2, floating=True)
     return add(input, div(times("addcdiv", tensor1, value), tensor2))
 
@@ -151,7 +159,45 @@ def neg(input: Tensor) -> Tensor:
     return _neg(*numeric("neg", input))
 
 
-subtract, multiply, divide = sub, mul, div
+def positive(input: Tensor) -> Tensor:
+    """`+input`, which is `input` itself."""
+    numeric("positive", input)
+    return input
+
+
+def rsub(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
+def true_divide(input: Operand, other: Operand) -> Tensor:
+    """`input / other`, in floating point."""
+    return div(input, other)
+
+
+subtract, multiply, divide, negative = sub, mul, div, neg
+
+
+@op(defers=False)
+def _gcd(xp: Namespace, a: Array, b: Array) -> Array:
+    """Euclid's algorithm, whose number of rounds depends on the values."""
+    a, b = xp.abs(a) + 0 * b, xp.abs(b) + 0 * a
+    while xp.any(b != 0):
+        a, b = xp.where(b != 0, b, a), a % xp.maximum(b, 1)
+    return a
+
+
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor of integers."""
+    a, b = promoted_tensors("gcd", input, other)
+    if a.dtype.category != 1:
+        raise DTypeError(f"gcd and lcm take integers, not {a.dtype.name}. Convert with .long().")
+    return _gcd(a, b)
+
+
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple of integers."""
+    return mul(input // gcd(input, other).clamp_min(1), other).abs()
 
 
 # Powers
@@ -196,9 +242,15 @@ def square(input: Tensor) -> Tensor:
     return pow(input, 2)
 
 
-def _reflected(function: Callable[[Operand, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
-    """The operator that Python calls when the tensor is on the right."""
-    return lambda self, other: function(other, self)
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`, in float64."""
+    return pow(*[to(x, dtype=dtypes.float64) if isinstance(x, Tensor) else float(x) for x in (input, exponent)])
+
+
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`."""
+    input, other = promoted_tensors("ldexp", input, other, floating=True)
+    return mul(input, other.exp2())
 
 
 class ArithmeticMethods:
@@ -214,28 +266,40 @@ class ArithmeticMethods:
     addcmul = addcmul
     addcdiv = addcdiv
     lerp = lerp
-    neg = __neg__ = neg
+    neg = negative = __neg__ = neg
+    positive = positive
+    true_divide = true_divide
+    gcd = gcd
+    lcm = lcm
+    float_power = float_power
+    ldexp = ldexp
     pow = __pow__ = pow
     square = square
 
     add_ = __iadd__ = in_place(add)
-    sub_ = __isub__ = in_place(sub)
-    mul_ = __imul__ = in_place(mul)
-    div_ = __itruediv__ = in_place(div)
+    sub_ = subtract_ = __isub__ = in_place(sub)
+    mul_ = multiply_ = __imul__ = in_place(mul)
+    div_ = divide_ = __itruediv__ = in_place(div)
     floor_divide_ = __ifloordiv__ = in_place(floor_divide)
     remainder_ = __imod__ = in_place(remainder)
     addcmul_ = in_place(addcmul)
     addcdiv_ = in_place(addcdiv)
     lerp_ = in_place(lerp)
-    neg_ = in_place(neg)
+    neg_ = negative_ = in_place(neg)
+    fmod_ = in_place(fmod)
+    true_divide_ = in_place(true_divide)
+    gcd_ = in_place(gcd)
+    lcm_ = in_place(lcm)
+    float_power_ = in_place(float_power)
+    ldexp_ = in_place(ldexp)
     pow_ = __ipow__ = in_place(pow)
     square_ = in_place(square)
 
     # These commute, and with the tensor first they take the short way through `promoted`.
     __radd__ = add
     __rmul__ = mul
-    __rsub__ = _reflected(sub)
-    __rtruediv__ = _reflected(div)
-    __rfloordiv__ = _reflected(floor_divide)
-    __rmod__ = _reflected(remainder)
-    __rpow__ = _reflected(pow)
+    __rsub__ = reflected(sub)
+    __rtruediv__ = __rdiv__ = reflected(div)
+    __rfloordiv__ = reflected(floor_divide)
+    __rmod__ = reflected(remainder)
+    __rpow__ = reflected(pow)

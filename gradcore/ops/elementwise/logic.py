@@ -14,7 +14,7 @@ from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, clone, to
-from gradcore.ops.create import full
+from gradcore.ops.create import full, promoted_tensors
 from gradcore.ops.inplace import in_place
 from gradcore.ops.operands import (
     Operand,
@@ -23,6 +23,7 @@ from gradcore.ops.operands import (
     as_operand,
     dtype_of,
     promoted,
+    reflected,
     require_mask,
     require_tensor,
 )
@@ -48,6 +49,7 @@ lt = _comparison("lt", "<")
 le = _comparison("le", "<=")
 gt = _comparison("gt", ">")
 ge = _comparison("ge", ">=")
+not_equal, less, less_equal, greater, greater_equal = ne, lt, le, gt, ge
 
 _where = Op(
     lambda xp, condition, a, b: xp.where(condition, a, b),
@@ -67,6 +69,8 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         require_tensor("where", condition)
         return condition.nonzero(as_tuple=True)
+    if getattr(condition, "dtype", None) is dtypes.uint8:
+        condition = cast(condition, dtypes.bool_)
     require_mask("where", condition)
     if not isinstance(input, Tensor) and not isinstance(other, Tensor):
         input = full((), input, device=condition.device)
@@ -117,9 +121,10 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape and bool((input == other).all())
 
 
-def isin(elements: Tensor, test_elements: Tensor, *, invert: bool = False) -> Tensor:
+def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
     """Whether each of `elements` is among `test_elements`."""
-    require_tensor("isin", elements, test_elements)
+    if not isinstance(elements, Tensor) or not isinstance(test_elements, Tensor):
+        elements, test_elements = promoted_tensors("isin", elements, test_elements)
     found = (elements.unsqueeze(-1) == test_elements.flatten()).any(-1)
     return ~found if invert else found
 
@@ -166,6 +171,33 @@ bitwise_or, logical_or = _connective("or")
 bitwise_xor, logical_xor = _connective("xor")
 
 
+@op()
+def _shift(xp: Namespace, x: Array, places: Array, *, left: bool) -> Array:
+    # C leaves a shift by the whole width undefined. As in PyTorch, every bit then falls off.
+    within = (places >= 0) & (places < xp.iinfo(x.dtype).bits)
+    places, nothing = xp.where(within, places, 0), xp.zeros_like(x)
+    if left:
+        return xp.where(within, x * 2**places, nothing)
+    return xp.where(within, x >> places, -xp.astype(x < 0, x.dtype))
+
+
+def _shifted(name: str, x: Operand, places: Operand, left: bool) -> Tensor:
+    x, places = promoted_tensors(name, x, places)
+    if x.dtype.category != 1:
+        raise DTypeError(f"{name} takes integers, not {x.dtype.name}. Convert with .long().")
+    return _shift(x, places, left=left)
+
+
+def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+    """`input << other`."""
+    return _shifted("bitwise_left_shift", input, other, left=True)
+
+
+def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+    """`input >> other`, which keeps the sign."""
+    return _shifted("bitwise_right_shift", input, other, left=False)
+
+
 def bitwise_not(input: Tensor) -> Tensor:
     """The opposite of booleans, or of integers' bits."""
     return _invert(*_whole("bitwise_not", input))
@@ -184,6 +216,16 @@ def isnan(input: Tensor) -> Tensor:
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
     return _isinf(as_floating("isinf", input))
+
+
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is +∞."""
+    return eq(as_floating("isposinf", input), math.inf)
+
+
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is -∞."""
+    return eq(as_floating("isneginf", input), -math.inf)
 
 
 def isfinite(input: Tensor) -> Tensor:
@@ -220,11 +262,11 @@ class LogicMethods:
     __slots__ = ()
 
     eq = eq
-    ne = ne
-    lt = lt
-    le = le
-    gt = gt
-    ge = ge
+    ne = not_equal = ne
+    lt = less = lt
+    le = less_equal = le
+    gt = greater = gt
+    ge = greater_equal = ge
     where = _where_method
     masked_fill = masked_fill
     isclose = isclose
@@ -237,9 +279,13 @@ class LogicMethods:
     bitwise_xor = __xor__ = __rxor__ = bitwise_xor
     logical_xor = logical_xor
     bitwise_not = __invert__ = bitwise_not
+    bitwise_left_shift = __lshift__ = bitwise_left_shift
+    bitwise_right_shift = __rshift__ = bitwise_right_shift
     logical_not = logical_not
     isnan = isnan
     isinf = isinf
+    isposinf = isposinf
+    isneginf = isneginf
     isfinite = isfinite
     nan_to_num = nan_to_num
 
@@ -248,6 +294,19 @@ class LogicMethods:
     bitwise_or_ = __ior__ = in_place(bitwise_or)
     bitwise_xor_ = __ixor__ = in_place(bitwise_xor)
     nan_to_num_ = in_place(nan_to_num)
+    bitwise_not_ = in_place(bitwise_not)
+    bitwise_left_shift_ = __ilshift__ = in_place(bitwise_left_shift)
+    bitwise_right_shift_ = __irshift__ = in_place(bitwise_right_shift)
+    logical_and_ = in_place(logical_and)
+    logical_or_ = in_place(logical_or)
+    logical_xor_ = in_place(logical_xor)
+    logical_not_ = in_place(logical_not)
+    eq_ = in_place(eq)
+    ne_ = not_equal_ = in_place(ne)
+    lt_ = less_ = in_place(lt)
+    le_ = less_equal_ = in_place(le)
+    gt_ = greater_ = in_place(gt)
+    ge_ = greater_equal_ = in_place(ge)
 
     __eq__ = _operator(eq)  # type: ignore[assignment]
     __ne__ = _operator(ne)  # type: ignore[assignment]
@@ -255,3 +314,5 @@ class LogicMethods:
     __le__ = _operator(le)
     __gt__ = _operator(gt)
     __ge__ = _operator(ge)
+    __rlshift__ = reflected(bitwise_left_shift)
+    __rrshift__ = reflected(bitwise_right_shift)

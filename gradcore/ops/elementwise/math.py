@@ -14,7 +14,10 @@ from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.create import promoted_tensors
 from gradcore.ops.inplace import in_place
-from gradcore.ops.operands import as_floating
+from gradcore.ops.operands import Operand, as_floating
+
+#: Beside the square of this, 1 is lost.
+_HUGE = 1e9
 
 
 def real_function(name: str, doc: str, forward: Formula, gradient: Formula) -> Callable[[Tensor], Tensor]:
@@ -50,6 +53,29 @@ def _hyperbolic_cosine(xp: Namespace, x: Array) -> Array:
 
 def _hyperbolic_sine(xp: Namespace, x: Array) -> Array:
     return xp.tanh(x) * _hyperbolic_cosine(xp, x)
+
+
+def _area_sine(xp: Namespace, x: Array) -> Array:
+    size = xp.abs(x)
+    near = xp.log1p(size + size * size / (1 + xp.sqrt(1 + size * size)))
+    area = xp.where(size > _HUGE, xp.log(size) + math.log(2), near)
+    return xp.where(x < 0, -area, area)
+
+
+def _area_cosine(xp: Namespace, x: Array) -> Array:
+    return xp.where(x > _HUGE, xp.log(x) + math.log(2), xp.log1p(x - 1 + xp.sqrt(x - 1) * xp.sqrt(x + 1)))
+
+
+def _sinc(xp: Namespace, x: Array) -> Array:
+    return xp.where(x == 0, 1.0, xp.sin(math.pi * x) / (math.pi * x))
+
+
+def _slope_of_sinc(xp: Namespace, grad: Array, x: Array) -> Array:
+    # Near zero the two terms cancel, and the series takes over.
+    angle, near = math.pi * x, xp.abs(x) < 0.05
+    series = math.pi * angle * polynomial(angle * angle, [-1 / 3, 1 / 30, -1 / 840, 1 / 45360, -1 / 3991680])
+    x = xp.where(near, 1.0, x)
+    return grad * xp.where(near, series, (xp.cos(math.pi * x) - _sinc(xp, x)) / x)
 
 
 exp = real_function("exp", "e to the power x.", lambda xp, x: xp.exp(x), lambda xp, grad, out: grad * out)
@@ -95,6 +121,40 @@ atanh = real_function(
     lambda xp, x: (xp.log1p(x) - xp.log1p(-x)) / 2,
     lambda xp, grad, x: grad / (1 - x * x),
 )
+asinh = real_function(
+    "asinh", "The inverse hyperbolic sine.", _area_sine, lambda xp, grad, x: grad / xp.sqrt(x * x + 1)
+)
+acosh = real_function(
+    "acosh", "The inverse hyperbolic cosine.", _area_cosine, lambda xp, grad, x: grad / xp.sqrt(x * x - 1)
+)
+exp2 = real_function("exp2", "2 to the power x.", lambda xp, x: 2.0**x, lambda xp, grad, out: grad * out * math.log(2))
+sinc = real_function("sinc", "sin(πx) / (πx), and 1 at 0.", _sinc, _slope_of_sinc)
+
+
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return as_floating("deg2rad", input) * (math.pi / 180)
+
+
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return as_floating("rad2deg", input) * (180 / math.pi)
+
+
+@op()
+def _hypot(xp: Namespace, a: Array, b: Array) -> Array:
+    long, short = xp.maximum(xp.abs(a), xp.abs(b)), xp.minimum(xp.abs(a), xp.abs(b))
+    ratio = xp.where(long == 0, 0.0, short / long)
+    return xp.where(xp.isinf(a) | xp.isinf(b), math.inf, long * xp.sqrt(1 + ratio * ratio))
+
+
+_hypot.gradient("a")(lambda xp, grad, a, out: grad * (a / out))
+_hypot.gradient("b")(lambda xp, grad, b, out: grad * (b / out))
+
+
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """`sqrt(input² + other²)`, without overflow."""
+    return _hypot(*promoted_tensors("hypot", input, other, floating=True))
 
 
 @op()
@@ -116,6 +176,9 @@ def _around_the_origin(xp: Namespace, grad: Array, y: Array, x: Array) -> tuple[
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle, from -π to π, of the point with `input` as its y and `other` as its x."""
     return _atan2(*promoted_tensors("atan2", input, other, floating=True))
+
+
+arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh = asin, acos, atan, atan2, asinh, acosh, atanh
 
 
 # What the array API lacks. The error function's polynomials are fitted to `math.erfc` at first use.
@@ -140,18 +203,28 @@ def _tail_coefficients(degree: int) -> list[float]:
     return [float(c) for c in np.polynomial.polynomial.polyfit(nodes, [flattened(u) for u in nodes], degree)]
 
 
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
 
 
+def _flattened_tail(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    t = 1 / (_KNEE + xp.abs(x))
+    return t, polynomial((t - _MIDDLE) * (1 / _RADIUS), _tail_coefficients(8 if x.dtype == xp.float32 else 20))
+
+
+def scaled_tail(xp: Namespace, x: Array) -> Array:
+    """exp(x²) · erfc(|x|)."""
+    t, flat = _flattened_tail(xp, x)
+    return t * flat
+
+
 def _tail(xp: Namespace, x: Array) -> Array:
     """erfc(|x|)."""
-    t = 1 / (_KNEE + xp.abs(x))
-    coefficients = _tail_coefficients(8 if x.dtype == xp.float32 else 20)
-    return xp.exp(-x * x) * t * _polynomial((t - _MIDDLE) * (1 / _RADIUS), coefficients)
+    t, flat = _flattened_tail(xp, x)
+    return xp.exp(-x * x) * t * flat
 
 
 def complementary_error(xp: Namespace, x: Array) -> Array:
@@ -162,8 +235,32 @@ def complementary_error(xp: Namespace, x: Array) -> Array:
 
 def _error_function(xp: Namespace, x: Array) -> Array:
     """erf(x). Near zero, 1 - erfc(x) would cancel."""
-    near, far = x * _polynomial(x * x, _TAYLOR[: 6 if x.dtype == xp.float32 else 12]), 1 - _tail(xp, x)
+    near, far = x * polynomial(x * x, _TAYLOR[: 6 if x.dtype == xp.float32 else 12]), 1 - _tail(xp, x)
     return xp.where(xp.abs(x) < 0.5, near, xp.where(x < 0, -far, far))
+
+
+def inverse_tail(xp: Namespace, q: Array) -> Array:
+    """The z with erfc(z) = q, for q from 0 to 1: an estimate (Winitzki, 2008), then Halley's method on log erfc."""
+    log_q = xp.log(q)
+    w = log_q + xp.log(2 - q)
+    middle = 2 / (math.pi * 0.147) + w / 2
+    z = xp.sqrt(xp.maximum(xp.sqrt(middle * middle - w / 0.147) - middle, 0.0))
+    for _ in range(1 if q.dtype == xp.float32 else 2):
+        scaled = scaled_tail(xp, z)
+        hazard = _SLOPE_AT_ZERO / scaled
+        step = (xp.log(scaled) - z * z - log_q) / hazard
+        z = z + step / (1 + step * (hazard / 2 - z))
+    return xp.where(q == 0, math.inf, z)
+
+
+def _inverse_error_function(xp: Namespace, y: Array) -> Array:
+    # Near zero, 1 - |y| has lost digits, which one step of Newton's method on erf itself brings back.
+    z = xp.where(
+        xp.abs(y) < 0.01, xp.abs(y) / _SLOPE_AT_ZERO * (1 + math.pi / 12 * y * y), inverse_tail(xp, 1 - xp.abs(y))
+    )
+    polished = z - (z * polynomial(z * z, _TAYLOR) - xp.abs(y)) * xp.exp(z * z) / _SLOPE_AT_ZERO
+    z = xp.where(z < 0.5, polished, z)
+    return xp.where(y < 0, -z, z)
 
 
 def logistic(xp: Namespace, x: Array) -> Array:
@@ -182,6 +279,12 @@ erfc = real_function(
     "1 - erf(x).",
     lambda xp, x: xp.pointwise(complementary_error, x),
     lambda xp, grad, x: grad * -_SLOPE_AT_ZERO * xp.exp(-x * x),
+)
+erfinv = real_function(
+    "erfinv",
+    "The inverse of `erf`.",
+    lambda xp, y: xp.pointwise(_inverse_error_function, y),
+    lambda xp, grad, out: grad * xp.exp(out * out) / _SLOPE_AT_ZERO,
 )
 
 
@@ -209,6 +312,12 @@ _logaddexp = Op(
     lambda xp, grad, a, b: grad / (1 + xp.exp(a - b)),
     name="logaddexp",
 )
+_logaddexp2 = Op(
+    lambda xp, a, b: xp.maximum(a, b) + xp.log1p(2.0 ** xp.where(a == b, 0.0, -xp.abs(a - b))) / math.log(2),
+    lambda xp, grad, a, b: grad / (1 + 2.0 ** (b - a)),
+    lambda xp, grad, a, b: grad / (1 + 2.0 ** (a - b)),
+    name="logaddexp2",
+)
 
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
@@ -216,41 +325,100 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return _logaddexp(*promoted_tensors("logaddexp", input, other, floating=True))
 
 
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """`log2(2 ** input + 2 ** other)`."""
+    return _logaddexp2(*promoted_tensors("logaddexp2", input, other, floating=True))
+
+
+def weighted_logarithm(name: str, log: str, zero: float) -> Op:
+    """`x * log(y)`, for a logarithm whose pole is at `y = zero`."""
+
+    def product(xp: Namespace, x: Array, y: Array) -> Array:
+        return xp.where((x == 0) & (y == y), 0.0, x * getattr(xp, log)(y))
+
+    def along_x(xp: Namespace, grad: Array, x: Array, y: Array) -> Array:
+        return grad * getattr(xp, log)(xp.where((x == 0) & (y <= zero), zero + 1, y))
+
+    return Op(product, along_x, lambda xp, grad, x, y: grad * x / (y - zero), name=name)
+
+
+_xlogy = weighted_logarithm("xlogy", "log", 0.0)
+
+
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, and 0 where `input` is 0."""
+    return _xlogy(*promoted_tensors("xlogy", input, other, floating=True))
+
+
 class MathMethods:
     __slots__ = ()
 
     exp = exp
-    log = log
-    sqrt = sqrt
-    tanh = tanh
+    exp2 = exp2
     expm1 = expm1
+    log = log
     log1p = log1p
     log2 = log2
     log10 = log10
+    sqrt = sqrt
     rsqrt = rsqrt
     reciprocal = reciprocal
     sin = sin
     cos = cos
     tan = tan
-    asin = asin
-    acos = acos
-    atan = atan
+    sinc = sinc
+    asin = arcsin = asin
+    acos = arccos = acos
+    atan = arctan = atan
+    atan2 = arctan2 = atan2
     sinh = sinh
     cosh = cosh
-    atanh = atanh
-    atan2 = atan2
+    tanh = tanh
+    asinh = arcsinh = asinh
+    acosh = arccosh = acosh
+    atanh = arctanh = atanh
+    deg2rad = deg2rad
+    rad2deg = rad2deg
+    hypot = hypot
     sigmoid = sigmoid
+    logit = logit
     erf = erf
     erfc = erfc
-    logit = logit
+    erfinv = erfinv
+    xlogy = xlogy
     logaddexp = logaddexp
+    logaddexp2 = logaddexp2
 
     exp_ = in_place(exp)
+    exp2_ = in_place(exp2)
+    expm1_ = in_place(expm1)
     log_ = in_place(log)
+    log1p_ = in_place(log1p)
+    log2_ = in_place(log2)
+    log10_ = in_place(log10)
     sqrt_ = in_place(sqrt)
-    tanh_ = in_place(tanh)
     rsqrt_ = in_place(rsqrt)
     reciprocal_ = in_place(reciprocal)
     sin_ = in_place(sin)
     cos_ = in_place(cos)
+    tan_ = in_place(tan)
+    sinc_ = in_place(sinc)
+    asin_ = arcsin_ = in_place(asin)
+    acos_ = arccos_ = in_place(acos)
+    atan_ = arctan_ = in_place(atan)
+    atan2_ = arctan2_ = in_place(atan2)
+    sinh_ = in_place(sinh)
+    cosh_ = in_place(cosh)
+    tanh_ = in_place(tanh)
+    asinh_ = arcsinh_ = in_place(asinh)
+    acosh_ = arccosh_ = in_place(acosh)
+    atanh_ = arctanh_ = in_place(atanh)
+    deg2rad_ = in_place(deg2rad)
+    rad2deg_ = in_place(rad2deg)
+    hypot_ = in_place(hypot)
     sigmoid_ = in_place(sigmoid)
+    logit_ = in_place(logit)
+    erf_ = in_place(erf)
+    erfc_ = in_place(erfc)
+    erfinv_ = in_place(erfinv)
+    xlogy_ = in_place(xlogy)

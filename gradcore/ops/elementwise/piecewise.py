@@ -9,9 +9,10 @@ from gradcore.core.errors import ArgumentError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.ops.conversion import clone
+from gradcore.ops.conversion import cast, clone
+from gradcore.ops.create import promoted_tensors
 from gradcore.ops.inplace import in_place
-from gradcore.ops.operands import Operand, dtype_of, numeric, promoted, require_floating
+from gradcore.ops.operands import Operand, as_floating, dtype_of, numeric, promoted, require_floating, require_tensor
 
 
 def signum(xp: Namespace, x: Array) -> Array:
@@ -85,7 +86,40 @@ def abs(input: Tensor) -> Tensor:
 
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1."""
-    return _sign(*numeric("sign", input))
+    require_tensor("sign", input)
+    return clone(input) if input.dtype is dtypes.bool_ else _sign(input)
+
+
+absolute, sgn = abs, sign
+
+
+def _is_negative(xp: Namespace, x: Array) -> Array:
+    return (x < 0) | (1 / x < 0)  # The second shows the sign of a zero.
+
+
+_signbit = Op(_is_negative, name="signbit")
+_copysign = Op(
+    lambda xp, x, other: xp.where(_is_negative(xp, other), -xp.abs(x), xp.abs(x)),
+    lambda xp, grad, x, other: xp.where(_is_negative(xp, other), -grad, grad) * signum(xp, x),
+    flat,
+    name="copysign",
+)
+
+
+def signbit(input: Tensor) -> Tensor:
+    """Whether each element is negative, as -0.0 is."""
+    return _signbit(as_floating("signbit", input))
+
+
+def copysign(input: Tensor, other: Operand) -> Tensor:
+    """The size of `input`, with the sign of `other`."""
+    return _copysign(*promoted_tensors("copysign", input, other, floating=True))
+
+
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 below zero, 1 above it, and `values` at it."""
+    input, values = promoted_tensors("heaviside", input, values)
+    return values.detach().where(input == 0, cast(input > 0, input.dtype))
 
 
 def maximum(input: Tensor, other: Operand) -> Tensor:
@@ -100,11 +134,25 @@ def minimum(input: Tensor, other: Operand) -> Tensor:
     return _minimum(*operands, boolean=dtype_of(operands) is dtypes.bool_)
 
 
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair. A NaN loses."""
+    input, other = promoted_tensors("fmax", input, other)
+    return input.where((input >= other) | other.isnan(), other)
+
+
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair. A NaN loses."""
+    input, other = promoted_tensors("fmin", input, other)
+    return input.where((input <= other) | other.isnan(), other)
+
+
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`input`, raised to `min` and then lowered to `max`."""
     if min is None and max is None:
         raise ArgumentError("clamp needs min, max or both.")
-    input, *bounds = numeric("clamp", input, *(bound for bound in (min, max) if bound is not None))
+    input, *bounds = promoted("clamp", input, *(bound for bound in (min, max) if bound is not None))
+    if input.dtype is dtypes.bool_:
+        return cast(clamp(cast(input, dtypes.uint8), min, max), dtypes.bool_)
     return _clamp(input, None if min is None else bounds[0], None if max is None else bounds[-1])
 
 
@@ -135,6 +183,7 @@ def _to_whole(name: str, doc: str, forward: Formula) -> Callable[[Tensor], Tenso
 floor = _to_whole("floor", "Round down.", lambda xp, x: xp.floor(x))
 ceil = _to_whole("ceil", "Round up.", lambda xp, x: xp.ceil(x))
 trunc = _to_whole("trunc", "Round towards zero.", lambda xp, x: xp.trunc(x))
+fix = trunc
 
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
@@ -156,25 +205,34 @@ class PiecewiseMethods:
     __slots__ = ()
 
     relu = relu
-    abs = __abs__ = abs
-    sign = sign
-    maximum = maximum
-    minimum = minimum
+    abs = absolute = __abs__ = abs
+    sign = sgn = sign
+    copysign = copysign
+    heaviside = heaviside
     clamp = clip = clamp
     clamp_min = clamp_min
     clamp_max = clamp_max
     floor = floor
     ceil = ceil
-    trunc = trunc
+    trunc = fix = trunc
     round = round
     frac = frac
+    signbit = signbit
+    maximum = maximum
+    minimum = minimum
+    fmax = fmax
+    fmin = fmin
 
     relu_ = in_place(relu)
-    abs_ = in_place(abs)
-    sign_ = in_place(sign)
+    abs_ = absolute_ = in_place(abs)
+    sign_ = sgn_ = in_place(sign)
+    copysign_ = in_place(copysign)
+    heaviside_ = in_place(heaviside)
     clamp_ = clip_ = in_place(clamp)
     clamp_min_ = in_place(clamp_min)
     clamp_max_ = in_place(clamp_max)
     floor_ = in_place(floor)
     ceil_ = in_place(ceil)
+    trunc_ = fix_ = in_place(trunc)
     round_ = in_place(round)
+    frac_ = in_place(frac)
