@@ -19,7 +19,6 @@ from gradcore.core.tensor import Tensor
 from gradcore.ops.create import eye, tensor
 from gradcore.ops.movement import cat
 
-
 _HINTS = {
     *("nondet_tol", "fast_mode", "masked", "check_undefined_grad", "check_grad_dtypes", "check_backward_ad"),
     *("check_batched_forward_grad", "check_rev_over_rev"),

@@ -227,9 +227,9 @@ def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
 class Function:
     """Subclass this with static methods `forward(ctx, *args)` and `backward(ctx, *grads)`, and call `apply`.
 
-    With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`. A `backward` that is written with tensor
-    ops gives higher derivatives too, if all that it reads are arguments and outputs. Forward mode uses `jvp` if there
-    is one, and `vmap` runs the methods on samples unless there is a `vmap`.
+    With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`. A `backward` that is written with
+    tensor ops gives higher derivatives too, if all that it reads are arguments and outputs. Forward mode uses `jvp` if
+    there is one, and `vmap` runs the methods on samples unless there is a `vmap`.
 
     ```python
     import gradcore

@@ -169,7 +169,7 @@ def _apply_jointly(
     summed: Sequence[batched.Levels] = (),
 ) -> list[Any]:
     """`apply`, for all of an op's results. Under `vmap`, each may be `summed` over some levels' samples."""
-    is_tracked = any([edge is not None for edge in edges])
+    is_tracked = any(edge is not None for edge in edges)
     if any(summed):
         step, storages, forms = batched.record(tape, op, inputs, options, summed)
     else:
@@ -249,7 +249,9 @@ class OpNode(GradNode):
         if self.step is None and (summed := self._summed(plan)):
             _, storages, forms = batched.record(tape, plan, received + saved, self.options, summed)
         else:
-            _, storages, forms = tape.record(plan, received + saved, self.options)
+            step, storages, forms = tape.record(plan, received + saved, self.options)
+            if step is not None:
+                step.gradient_of = self.step
         grads: list[Tensor | None] = [None] * len(self.edges)
         for position, storage, form in zip(plan.targets, storages, forms, strict=True):
             grads[position] = showing(storage, form)

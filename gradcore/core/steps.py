@@ -123,6 +123,7 @@ class Step:
     __slots__ = (
         "acts",
         "first_slot",
+        "gradient_of",
         "key",
         "length",
         "next",
@@ -156,6 +157,8 @@ class Step:
         self.routes: dict[tuple[int, ...], Route] | None = None
         #: Autograd's plan for this step's gradient.
         self.way_back: Any = None
+        #: The step whose gradient this last was, for a profile.
+        self.gradient_of: Step | None = None
         #: The outline of the path's first step.
         self.opening: Outline | None = (previous and previous.opening) or outline
         #: Whether some step on the path acts, and so must not be run twice.

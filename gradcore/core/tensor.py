@@ -265,7 +265,7 @@ class TensorBase(Elements):
         return not self._form.views or self._form.layout.is_dense or 0 in self.shape
 
     def is_floating_point(self) -> bool:
-        """Whether the dtype is `float32` or `float64`."""
+        """Whether the dtype is a floating-point one."""
         return self.dtype.is_floating_point
 
     def __len__(self) -> int:

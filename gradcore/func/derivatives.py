@@ -77,7 +77,7 @@ def _positions(name: str, argnums: Argnums, count: int) -> list[int]:
         if len(set(positions)) == len(positions):
             return positions
     raise ArgumentError(
-        f"{name} got argnums={argnums!r} and {count} positional arguments. Give a position, or a tuple of distinct ones."
+        f"{name} got argnums={argnums!r} and {count} positional arguments. Give a position, or distinct ones."
     )
 
 

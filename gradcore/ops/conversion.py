@@ -146,5 +146,7 @@ class ConversionMethods:
     short = _converter("short", dtypes.int16)
     int = _converter("int", dtypes.int32)
     long = _converter("long", dtypes.int64)
+    half = _converter("half", dtypes.float16)
+    bfloat16 = _converter("bfloat16", dtypes.bfloat16)
     float = _converter("float", dtypes.float32)
     double = _converter("double", dtypes.float64)

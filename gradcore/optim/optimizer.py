@@ -177,7 +177,7 @@ class Optimizer:
         """Move or convert the parameters, as `Module.to` does, and their state with them."""
         backend, dtype = destination(targets, device, dtype)
         if dtype is not None and not dtype.is_floating_point:
-            raise DTypeError(f"An optimizer converts to float32 or float64, not {dtype.name}.")
+            raise DTypeError(f"An optimizer converts to a floating-point dtype, not {dtype.name}.")
         with no_grad():
             moved = {p: p.to(None if backend is None else backend.device, dtype) for p in self._parameters()}
             for p, data in moved.items():
