@@ -52,6 +52,11 @@ def locate(source: str) -> Path:
     """The path that `source` is, or else the file, or folder of files, of the data set that it names."""
     if not is_named(source):
         return Path(source)
+    return fetch(source)
+
+
+def fetch(source: str) -> Path:
+    """The file, or folder of files, of a public data set."""
     import pooch
 
     address, sums = DATA_SETS[source]

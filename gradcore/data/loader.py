@@ -2,47 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradcore.compiler.trees import map_leaves
-from gradcore.core import dtypes
-from gradcore.core.checks import require_sizes
+from gradcore.core.checks import require_count, require_sizes
 from gradcore.core.devices import DeviceLike, backend_for
-from gradcore.core.errors import ArgumentError, ShapeError, StateError
+from gradcore.core.errors import ArgumentError, StateError
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
-from gradcore.data.datasets import IterableDataset, Subset, TensorDataset
+from gradcore.data.collate import default_collate, default_convert
+from gradcore.data.datasets import Dataset, IterableDataset, Subset, TensorDataset
 from gradcore.data.gather import Resident, row_numbers
-from gradcore.data.samplers import batched, shuffled
-from gradcore.ops import asarray, stack, tensor
+from gradcore.data.samplers import BatchSampler, RandomSampler, SequentialSampler, batched, shuffled
+from gradcore.data.workers import Worker, hire, in_turns
 
 #: A sampler of unknown length is taken for endless after this many rows, or this many times its data set's.
 _MANY_ROWS, _MANY_PASSES = 1 << 20, 16
-
-
-def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack samples into tensors, keeping their lists, named tuples and dicts. Tuples become lists; text stays."""
-    first = batch[0]
-    if isinstance(first, str | bytes):
-        return batch
-    if isinstance(first, Mapping):
-        collated = copy.copy(first) if isinstance(first, MutableMapping) else {}
-        collated.update({key: default_collate([sample[key] for sample in batch]) for key in first})
-        return collated
-    if isinstance(first, Sequence):
-        if len(lengths := {len(sample) for sample in batch}) > 1:
-            raise ShapeError(f"Cannot stack samples of the lengths {sorted(lengths)}. Pad them in a collate_fn.")
-        columns = [default_collate(column) for column in zip(*batch, strict=True)]
-        return type(first)(*columns) if hasattr(first, "_fields") else columns
-    if isinstance(first, int | float):
-        return tensor(list(batch), dtype=dtypes.float64 if isinstance(first, float) else None)
-    return stack([asarray(sample) for sample in batch])
 
 
 class Span(NamedTuple):
@@ -113,7 +93,10 @@ class DataLoader:
 
     A `TensorDataset`, or a `Subset` of one, is gathered a whole batch at a time, as copies. Any other data set, or one
     with a `collate_fn`, is read a row at a time, or by its `__getitems__`. A `batch_sampler` gives the rows of each
-    batch. `num_workers` and `pin_memory` are accepted and unused.
+    batch, and with `batch_size=None` samples come one by one.
+
+    No process is started. Where `num_workers` would change the batches, which is for an `IterableDataset` or with a
+    `worker_init_fn`, the workers take turns in this one. The other options for workers and pinning change nothing.
 
     A `TensorDataset` that lies elsewhere is copied to `device` if there is room: again whenever its tensors change,
     and for each pass if they wrap arrays. Without room, each batch is uploaded.
@@ -122,17 +105,24 @@ class DataLoader:
     def __init__(
         self,
         dataset: Any,
-        batch_size: int = 1,
+        batch_size: int | None = 1,
         shuffle: bool | None = False,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Iterable[Any]] | None = None,
-        *,
-        drop_last: bool = False,
-        generator: Generator | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
-        device: DeviceLike = None,
         num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: object = None,
+        generator: Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: DeviceLike = None,
     ) -> None:
         if shuffle and sampler is not None:
             raise ArgumentError("DataLoader takes shuffle=True or a sampler, not both.")
@@ -140,28 +130,79 @@ class DataLoader:
             raise ArgumentError("A batch_sampler takes the place of batch_size, shuffle, sampler and drop_last.")
         if isinstance(dataset, IterableDataset) and (shuffle or sampler is not None or batch_sampler is not None):
             raise ArgumentError("An IterableDataset sets its own order, so DataLoader cannot shuffle or sample it.")
-        require_sizes("DataLoader", batch_size=batch_size)
-        self.dataset, self.batch_size = dataset, int(batch_size)
-        self.shuffle, self.sampler, self.batch_sampler = bool(shuffle), sampler, batch_sampler
+        if batch_size is not None:
+            require_sizes("DataLoader", batch_size=batch_size)
+        elif drop_last:
+            raise ArgumentError("DataLoader makes no batches with batch_size=None, so it cannot drop the last.")
+        require_count("DataLoader", "num_workers", num_workers, 0)
+        self.dataset, self.batch_size = dataset, None if batch_size is None else int(batch_size)
+        self.shuffle, self._sampler, self._batch_sampler = bool(shuffle), sampler, batch_sampler
+        self.num_workers, self.worker_init_fn, self.pin_memory = int(num_workers), worker_init_fn, pin_memory
+        self.persistent_workers = persistent_workers
+        self._workers: list[Worker] = []
         self.drop_last, self.generator, self.collate_fn = drop_last, generator, collate_fn
         self._device = None if device is None else backend_for(device).device
         self._resident = Resident(self._device)
         self._pass: _Pass | None = None
         self._resuming = False
 
+    def __class_getitem__(cls, item: object) -> type:
+        return cls
+
+    @property
+    def sampler(self) -> Any:
+        """The sampler that it was given, or one that visits the rows as it does. None for an `IterableDataset`."""
+        if self._sampler is not None or isinstance(self.dataset, IterableDataset):
+            return self._sampler
+        return (
+            RandomSampler(self.dataset, generator=self.generator) if self.shuffle else SequentialSampler(self.dataset)
+        )
+
+    @sampler.setter
+    def sampler(self, sampler: Iterable[Any] | None) -> None:
+        self._sampler = sampler
+
+    @property
+    def batch_sampler(self) -> Any:
+        """The batch sampler that it was given, or one over `sampler`."""
+        if self._batch_sampler is not None or self.batch_size is None or self.sampler is None:
+            return self._batch_sampler
+        return BatchSampler(self.sampler, self.batch_size, self.drop_last)
+
+    @batch_sampler.setter
+    def batch_sampler(self, sampler: Iterable[Iterable[Any]] | None) -> None:
+        self._batch_sampler = sampler
+
     def __len__(self) -> int:
-        if self.batch_sampler is not None:
-            return len(self.batch_sampler)  # type: ignore[arg-type]
-        rows = len(self.dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
-        return rows // self.batch_size if self.drop_last else -(-rows // self.batch_size)
+        if self._batch_sampler is not None:
+            return len(self._batch_sampler)  # type: ignore[arg-type]
+        rows = len(self.dataset if self._sampler is None else self._sampler)  # type: ignore[arg-type]
+        return rows // self._size if self.drop_last else -(-rows // self._size)
+
+    @property
+    def _size(self) -> int:
+        return self.batch_size or 1
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.dataset, IterableDataset):
-            return _Batches(self, batched(iter(self.dataset), self.batch_size, self.drop_last), self._collated)
+            if self.num_workers:
+                return _Batches(self, in_turns(self._hire(), self._streamed), lambda batch: batch)
+            return _Batches(self, batched(iter(self.dataset), self._size, self.drop_last), self._collated)
+        if self.num_workers and self.worker_init_fn is not None:
+            workers = itertools.cycle(self._hire())
+            return _Batches(self, self._begin_pass(), lambda span: next(workers).do(self._read, span.listed()))
         return _Batches(self, self._begin_pass(), lambda span: self._fetch(self._in_source(span)))
 
+    def _hire(self) -> list[Worker]:
+        if not (self.persistent_workers and self._workers):
+            self._workers = hire(self.num_workers, self.dataset, self.worker_init_fn, self.generator)
+        return self._workers
+
+    def _streamed(self, dataset: Any) -> Iterator[Any]:
+        return map(self._collated, batched(iter(dataset), self._size, self.drop_last))
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pass": None, "_resident": Resident(self._device)}
+        return vars(self) | {"_pass": None, "_resident": Resident(self._device), "_workers": []}
 
     def state_dict(self) -> dict[str, Any]:
         """The rows that remain in the present pass, and the states of the loader's and the sampler's `generator`.
@@ -172,7 +213,7 @@ class DataLoader:
         if isinstance(self.dataset, IterableDataset):
             raise StateError("A DataLoader cannot save its position in an IterableDataset.")
         rows, samplers_own = len(self.dataset), self._samplers_generator()
-        most = max(_MANY_ROWS, _MANY_PASSES * rows, operator.length_hint(self.sampler))
+        most = max(_MANY_ROWS, _MANY_PASSES * rows, operator.length_hint(self._sampler))
         return {
             "rows": rows,
             "pass": None if self._pass is None or self._pass.ended else self._pass.state(most),
@@ -194,13 +235,13 @@ class DataLoader:
         saved, self._resuming = state_dict["pass"], True
         if saved is None:
             self._pass = None
-        elif self.batch_sampler is None:
+        elif self._batch_sampler is None:
             self._pass = _Pass(self._spans(saved["order"][saved["position"] :]))
         else:
             self._pass = _Pass(Span(saved["order"], *ends) for ends in itertools.pairwise(saved["ends"].tolist()))
 
     def _samplers_generator(self) -> Generator | None:
-        found = getattr(getattr(self.batch_sampler, "sampler", self.sampler), "generator", None)
+        found = getattr(getattr(self._batch_sampler, "sampler", self._sampler), "generator", None)
         return found if isinstance(found, Generator) else None
 
     def _begin_pass(self) -> _Pass:
@@ -211,16 +252,16 @@ class DataLoader:
         return self._pass
 
     def _chosen(self) -> Iterator[Span]:
-        if self.batch_sampler is not None:
-            yield from map(Span.of, self.batch_sampler)
-        elif self.sampler is not None:
-            yield from map(Span.of, batched(self.sampler, self.batch_size, self.drop_last))
+        if self._batch_sampler is not None:
+            yield from map(Span.of, self._batch_sampler)
+        elif self._sampler is not None:
+            yield from map(Span.of, batched(self._sampler, self._size, self.drop_last))
         else:
             rows = len(self.dataset)
             yield from self._spans(shuffled(rows, self.generator) if self.shuffle else np.arange(rows))
 
     def _spans(self, order: Any) -> Iterator[Span]:
-        rows, size = len(order), self.batch_size
+        rows, size = len(order), self._size
         for start in range(0, rows - size + 1 if self.drop_last else rows, size):
             yield Span(order, start, min(start + size, rows))
 
@@ -238,16 +279,32 @@ class DataLoader:
 
     def _fetch(self, span: Span) -> Any:
         source = self._layers()[-1]
-        if hasattr(source, "__getitems__"):
-            return self._collated(source.__getitems__(span.listed()))
-        plain = type(source).__getitem__ is TensorDataset.__getitem__ and self.collate_fn is None
-        if plain and _are_numbers(span) and all(isinstance(t, Tensor) and not t.requires_grad for t in source.tensors):
-            return self._resident.batch(source.tensors, *span)
-        return self._collated([source[key] for key in span.listed()])
+        if self.collate_fn is None and self.batch_size is not None and _are_numbers(span):
+            if _is_gathered(source):
+                return self._resident.batch(source.tensors, *span)
+            if isinstance(source, Dataset) and (batch := source._whole_batch(span.listed())) is not None:
+                return self._placed(batch)
+        return self._read(source, span.listed())
+
+    def _read(self, dataset: Any, keys: list[Any]) -> Any:
+        at_once = hasattr(dataset, "__getitems__") and self.batch_size is not None
+        return self._collated(dataset.__getitems__(keys) if at_once else [dataset[key] for key in keys])
 
     def _collated(self, samples: list[Any]) -> Any:
-        batch = (self.collate_fn or default_collate)(samples)
+        if self.batch_size is None:
+            return self._placed((self.collate_fn or default_convert)(samples[0]))
+        return self._placed((self.collate_fn or default_collate)(samples))
+
+    def _placed(self, batch: Any) -> Any:
+        if self._device is None:
+            return batch
         return map_leaves(batch, lambda leaf: leaf.to(self._device) if isinstance(leaf, Tensor) else leaf)
+
+
+def _is_gathered(source: Any) -> bool:
+    if type(source).__getitem__ is not TensorDataset.__getitem__ or hasattr(source, "__getitems__"):
+        return False
+    return all(isinstance(t, Tensor) and not t.requires_grad for t in source.tensors)
 
 
 def _are_numbers(span: Span) -> bool:

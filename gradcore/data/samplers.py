@@ -43,6 +43,9 @@ def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[A
 class Sampler:
     """The base for an order of your own: define `__iter__` and `__len__`. Any iterable of row numbers will do."""
 
+    def __init__(self, data_source: object = None) -> None:
+        pass
+
     def __class_getitem__(cls, item: object) -> type:
         return cls
 
@@ -147,6 +150,40 @@ class WeightedRandomSampler(Sampler):
             with np.errstate(all="ignore"):
                 drawn = np.argsort(-np.log1p(-_uniform(len(weights), self.generator)) / weights)[: len(self)]
         yield from _rows(drawn)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class DistributedSampler(Sampler):
+    """One of `num_replicas` equal shares of the rows. Call `set_epoch` for each pass to get a new shuffle.
+
+    Rows are repeated to make the shares equal, or with `drop_last` left out. `gradcore.distributed` needs no sampler.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        if num_replicas is None or rank is None or not 0 <= rank < num_replicas:
+            raise ArgumentError(f"DistributedSampler needs 0 <= rank < num_replicas, not {rank} and {num_replicas}.")
+        self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
+        self.shuffle, self.seed, self.drop_last, self.epoch = shuffle, seed, drop_last, 0
+        self.num_samples = len(dataset) // num_replicas if drop_last else -(-len(dataset) // num_replicas)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the shuffle, which is the same on every rank."""
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        rows, generator = len(self.dataset), Generator().manual_seed(self.seed + self.epoch)
+        order = shuffled(rows, generator) if self.shuffle else np.arange(rows)
+        return _rows(np.resize(order, len(self) * self.num_replicas)[self.rank :: self.num_replicas])
 
     def __len__(self) -> int:
         return self.num_samples

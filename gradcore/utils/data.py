@@ -14,10 +14,20 @@ assert [len(labels) for _, labels in loader] == [32, 32, 16]
 ```
 """
 
-from gradcore.data.datasets import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
-from gradcore.data.loader import DataLoader, default_collate
+from gradcore.data.collate import default_collate, default_convert
+from gradcore.data.datasets import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    StackDataset,
+    Subset,
+    TensorDataset,
+)
+from gradcore.data.loader import DataLoader
 from gradcore.data.samplers import (
     BatchSampler,
+    DistributedSampler,
     RandomSampler,
     Sampler,
     SequentialSampler,
@@ -26,23 +36,29 @@ from gradcore.data.samplers import (
 )
 from gradcore.data.scaling import MinMaxScaler, StandardScaler, one_hot
 from gradcore.data.splits import random_split, train_test_split
+from gradcore.data.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",
+    "ChainDataset",
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedSampler",
     "IterableDataset",
     "MinMaxScaler",
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
+    "StackDataset",
     "StandardScaler",
     "Subset",
     "SubsetRandomSampler",
     "TensorDataset",
     "WeightedRandomSampler",
     "default_collate",
+    "default_convert",
+    "get_worker_info",
     "one_hot",
     "random_split",
     "train_test_split",
