@@ -49,7 +49,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
 
     gradcore.save({"epoch": 1}, tmp_path / "state")
     with pytest.raises(gradcore.DTypeError, match=r"model.*state_dict"):
-        gradcore.save({"model": gradcore.nn.ReLU()}, tmp_path / "state")
+        gradcore.save({"model": lambda x: x}, tmp_path / "state")
     monkeypatch.setattr(os, "fsync", disk_full)
     with pytest.raises(OSError, match="No space"):
         gradcore.save({"epoch": 2}, tmp_path / "state")
@@ -71,9 +71,11 @@ def test_narrow_floats_load_with_their_values(tmp_path, torch):
     theirs = {"brain": values.bfloat16(), "half": values.half(), "one": values[0, 0].bfloat16(), "count": torch.ones(1)}
     needs.module("safetensors.torch").save_file(theirs, tmp_path / "theirs")
     loaded = gradcore.load(tmp_path / "theirs")
-    assert {name: (x.dtype, x.tolist()) for name, x in loaded.items()} == {
-        name: (gradcore.float32, x.tolist()) for name, x in theirs.items()
+    assert {name: (f"torch.{x.dtype.name}", x.tolist()) for name, x in loaded.items()} == {
+        name: (str(x.dtype), x.tolist()) for name, x in theirs.items()
     }
+    gradcore.save(loaded, tmp_path / "ours")
+    torch.testing.assert_close(needs.module("safetensors.torch").load_file(tmp_path / "ours"), theirs, rtol=0, atol=0)
 
 
 def test_a_dtype_that_cannot_be_read_is_named(tmp_path):
