@@ -5,14 +5,16 @@ command line. The Backend interface, the primitives and the generated source are
 """
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
-from gradcore import autograd, cuda, distributed, linalg, nn, ops, optim, utils
+from gradcore import autograd, cuda, distributed, linalg, nn, ops, optim, random, serialization, utils
 from gradcore.compiler import CompiledFunction, compile
 from gradcore.core.arena import Arena
-from gradcore.core.devices import device, get_num_threads, set_num_threads
-from gradcore.core.dtypes import bool_ as bool
+from gradcore.core.devices import device, get_default_device, get_num_threads, set_default_device, set_num_threads
 from gradcore.core.dtypes import (
+    bfloat16,
     dtype,
+    float16,
     float32,
     float64,
     get_default_dtype,
@@ -23,6 +25,7 @@ from gradcore.core.dtypes import (
     set_default_dtype,
     uint8,
 )
+from gradcore.core.dtypes import bool_ as bool
 from gradcore.core.errors import (
     ArenaError,
     ArgumentError,
@@ -40,15 +43,33 @@ from gradcore.core.errors import (
 )
 from gradcore.core.form import Size
 from gradcore.core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from gradcore.core.lazy import lazily
 from gradcore.core.random import Generator, get_rng_state, manual_seed, set_rng_state
 from gradcore.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from gradcore.ops import *  # noqa: F403
 from gradcore.ops import Tensor
+from gradcore.random import (
+    are_deterministic_algorithms_enabled,
+    default_generator,
+    initial_seed,
+    seed,
+    use_deterministic_algorithms,
+)
 from gradcore.serialization import load, save
+
+if TYPE_CHECKING:
+    from gradcore import accelerator, amp, backends, special, testing
+    from gradcore.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+else:
+    __getattr__ = lazily(
+        __name__,
+        *("accelerator", "amp", "backends", "distributions", "func", "special", "testing"),
+        **dict.fromkeys(("GradScaler", "autocast", "get_autocast_dtype", "is_autocast_enabled"), "amp"),
+    )
 
 __version__ = "0.1.0"
 
-float, double, int, long = float32, float64, int32, int64
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 
 __all__ = [
     "Arena",
@@ -61,6 +82,7 @@ __all__ = [
     "DataError",
     "DeviceError",
     "Generator",
+    "GradScaler",
     "GradcoreError",
     "GradcoreWarning",
     "OutOfMemoryError",
@@ -69,10 +91,17 @@ __all__ = [
     "Size",
     "StateError",
     "Tensor",
+    "accelerator",
+    "amp",
+    "are_deterministic_algorithms_enabled",
+    "autocast",
     "autograd",
+    "backends",
+    "bfloat16",
     "bool",
     "compile",
     "cuda",
+    "default_generator",
     "device",
     "distributed",
     "double",
@@ -80,19 +109,25 @@ __all__ = [
     "e",
     "enable_grad",
     "float",
+    "float16",
     "float32",
     "float64",
+    "get_autocast_dtype",
+    "get_default_device",
     "get_default_dtype",
     "get_float32_matmul_precision",
     "get_num_threads",
     "get_rng_state",
+    "half",
     "inf",
     "inference_mode",
+    "initial_seed",
     "int",
     "int8",
     "int16",
     "int32",
     "int64",
+    "is_autocast_enabled",
     "is_grad_enabled",
     "linalg",
     "load",
@@ -103,13 +138,21 @@ __all__ = [
     "no_grad",
     "optim",
     "pi",
+    "random",
     "save",
+    "seed",
+    "serialization",
+    "set_default_device",
     "set_default_dtype",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
     "set_rng_state",
+    "short",
+    "special",
+    "testing",
     "uint8",
+    "use_deterministic_algorithms",
     "utils",
 ]
 __all__ += ops.__all__

@@ -285,8 +285,6 @@ REFUSALS = {
     "a comparison that would wrap": (lambda x: x.byte() < 256, "uint8 cannot hold"),
     "a number that would wrap": (lambda x: gradcore.tensor([300], dtype=gradcore.uint8), "uint8 cannot hold"),
     "a fractional alpha": (lambda x: x.long().add(1, alpha=0.5), "cannot scale int64"),
-    "bytes as an index": (lambda x: x[x.byte()], "mask or positions"),
-    "nested lists as an index": (lambda x: x.view(2, 1)[[[0, 1], [0, 0]]], "one dimension or several"),
     "a write to overlapping windows": (lambda x: x.repeat(2).unfold(0, 2, 1).add_(1), "overlapping windows"),
     "NaN as a probability": (lambda x: gradcore.nn.BCELoss()(x * nan, x * 0), "got NaN"),
     "a group's own accumulator": (

@@ -22,22 +22,26 @@ _LIBRARIES = {"numpy": "cpu", "cupy": "cuda"}
 _DLPACK_CODES = {1: "cpu", 3: "cpu", 2: "cuda", 13: "cuda"}
 
 _named: dict[object, Backend] = {}
+_outer_defaults: list[device] = []
 _portable: dict[tuple[object, object], Backend] = {}
 
 
 class device:
     """Where a tensor lives: `device("cpu")`, `device("cuda")`, `device("cuda:1")` or `device("cuda", 1)`.
 
-    It has `type` and `index`. Its name as a string serves wherever it does.
+    It has `type` and `index`. Its name as a string serves wherever it does, and a bare number means that GPU.
+    In a `with` block, it is the default device.
     """
 
     type: str
     index: int | None
 
-    def __init__(self, type: str | device, index: int | None = None) -> None:
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
         if isinstance(type, device):
             self.type, self.index = type.type, type.index
             return
+        if isinstance(type, int):
+            type, index = "cuda", type
         match = re.fullmatch(rf"({'|'.join(_PACKAGES)})(?::(\d+))?", f"{type}" if index is None else f"{type}:{index}")
         if match is None:
             raise DeviceError(f'Unknown device {type!r}. Use "cpu", "cuda" or "cuda:N".')
@@ -46,6 +50,14 @@ class device:
     @property
     def _backend(self) -> Backend:
         return backend_for(self)
+
+    def __enter__(self) -> device:
+        _outer_defaults.append(get_default_device())
+        set_default_device(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        set_default_device(_outer_defaults.pop())
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -76,14 +88,29 @@ def best_available() -> device:
     return next(device(kind) for kind in reversed(_PACKAGES) if package(kind).count())
 
 
-def backend_for(where: DeviceLike) -> Backend:
-    """The backend of a device; None is the CPU."""
-    if not isinstance(where, device | str | None):
+def backend_for(where: DeviceLike | int) -> Backend:
+    """The backend of a device; None is the default one."""
+    if not isinstance(where, device | str | None) and type(where) is not int:
         raise DeviceError(f'A device is a name such as "cpu" or "cuda:0", not {where!r}.')
     if where not in _named:
         parsed = device("cpu" if where is None else where)
         _named[where] = package(parsed.type).backend(parsed.index)
     return _named[where]
+
+
+def select(where: device) -> None:
+    """Have the bare name of its kind, such as "cuda", stand for this device."""
+    _named[where.type] = backend_for(where)
+
+
+def get_default_device() -> device:
+    """Where new tensors are made: the CPU, unless `set_default_device` chose another."""
+    return backend_for(None).device
+
+
+def set_default_device(device: DeviceLike | int) -> None:
+    """Make new tensors and parameters on this device, in the whole process. None is the CPU."""
+    _named[None] = backend_for("cpu" if device is None else device)
 
 
 def backend_for_dlpack(code: int, index: int) -> Backend:
