@@ -1,0 +1,220 @@
+"""PyTorch's names that are no part of gradcore: old spellings, hints about speed, and answers to feature tests.
+
+Each function gives the names of one module, when that is first imported. None of them ignores what changes a number.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import re
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import gradcore
+from gradcore import nn
+from gradcore.porting.gaps import placeholder
+
+Names = dict[str, Any]
+EXTRAS: dict[str, Callable[[], Names]] = {}
+
+#: The release whose numbers gradcore gives.
+_PYTORCH, _TORCHVISION = "2.13.0", "0.28.0"
+
+
+def _module(*paths: str) -> Callable[[Callable[[], Names]], Callable[[], Names]]:
+    def register(names: Callable[[], Names]) -> Callable[[], Names]:
+        EXTRAS.update(dict.fromkeys(paths, names))
+        return names
+
+    return register
+
+
+def _nothing(*args: object, **options: object) -> None:
+    pass
+
+
+def _no(*args: object) -> bool:
+    return False
+
+
+def _unchanged(thing: Any = None, *args: object, **options: object) -> Any:
+    """A decorator that does nothing, with or without arguments."""
+    return _unchanged if thing is None else thing
+
+
+def _placeholders(path: str, names: str) -> Names:
+    return {name: placeholder(f"{path}.{name}") for name in names.split()}
+
+
+class _Block(contextlib.nullcontext[None], contextlib.ContextDecorator):
+    """A `with` block or decorator that only labels or tunes the work inside it."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        super().__init__()
+
+
+class _Tuning(SimpleNamespace):
+    """The settings of PyTorch's compiler, which scripts assign at any depth."""
+
+    def __getattr__(self, name: str) -> _Tuning:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        setattr(self, name, inner := _Tuning())
+        return inner
+
+
+def _by_number(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], bool]:
+    def numbers(version: object) -> list[int]:
+        return [*map(int, re.findall(r"\d+", str(version).partition("+")[0])), 0, 0][:3]
+
+    return lambda self, other: compare(numbers(self), numbers(other))
+
+
+class _Version(str):
+    """As in PyTorch, "2.13.0" comes after "2.2" and after (2, 2)."""
+
+    __lt__, __le__, __gt__, __ge__ = map(_by_number, (operator.lt, operator.le, operator.gt, operator.ge))  # type: ignore[assignment]
+
+
+def _version(release: str) -> _Version:
+    return _Version(f"{release}+gradcore.{gradcore.__version__}")
+
+
+@_module("torch")
+def _torch() -> Names:
+    also_functional = """alpha_dropout avg_pool1d bilinear celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d
+        conv_transpose3d cosine_similarity group_norm hardshrink layer_norm max_pool1d max_pool2d max_pool3d
+        pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu"""
+    names = {name: getattr(nn.functional, name) for name in also_functional.split() if hasattr(nn.functional, name)}
+    return names | {
+        "__version__": _version(_PYTORCH),
+        "set_default_tensor_type": lambda kind: gradcore.set_default_dtype(kind.dtype),
+        "set_num_interop_threads": _nothing,
+        "get_num_interop_threads": lambda: 1,
+        "set_flush_denormal": _no,  # PyTorch's answer where it cannot be done.
+    }
+
+
+@_module("torchvision")
+def _torchvision() -> Names:
+    return {"__version__": _version(_TORCHVISION)}
+
+
+@_module("torch.version")
+def _built_with() -> Names:
+    return {"__version__": _version(_PYTORCH), "cuda": None, "hip": None, "debug": False}
+
+
+@_module("torch.mps", "torch.xpu", "torch.mtia")
+def _other_devices() -> Names:
+    return {"is_available": _no, "device_count": lambda: 0} | dict.fromkeys(
+        ("manual_seed", "manual_seed_all", "empty_cache"), _nothing
+    )
+
+
+@_module("torch.cpu")
+def _cpu() -> Names:
+    return {"is_available": lambda: True, "device_count": lambda: 1, "synchronize": _nothing}
+
+
+@_module("torch.cpu.amp")
+def _cpu_amp() -> Names:
+    def autocast(enabled: bool = True, dtype: gradcore.dtype | None = None, cache_enabled: bool = True) -> object:
+        return gradcore.autocast("cpu", dtype, enabled, cache_enabled)
+
+    return {"autocast": autocast, "GradScaler": functools.partial(gradcore.GradScaler, "cpu")}
+
+
+@_module("torch.nn.init")
+def _initializers() -> Names:
+    """Their names from before the underscore."""
+    return {name[:-1]: getattr(nn.init, name) for name in nn.init.__all__ if name.endswith("_")}
+
+
+@_module("torch.nn.modules.linear")
+def _linear() -> Names:
+    return {"NonDynamicallyQuantizableLinear": nn.Linear}
+
+
+@_module("torch.nn.modules.utils")
+def _tuples() -> Names:
+    def repeated(count: int, value: Any) -> tuple[Any, ...]:
+        return tuple(value) if hasattr(value, "__iter__") else (value,) * count
+
+    names = ("_single", "_pair", "_triple", "_quadruple")
+    return {name: functools.partial(repeated, count) for count, name in enumerate(names, 1)}
+
+
+# Compilers. Every repeated step is compiled anyway, so asking for it, or against it, changes nothing.
+
+
+@_module("torch.jit")
+def _jit() -> Names:
+    names = dict.fromkeys(("script", "script_method", "export", "ignore", "unused"), _unchanged)
+    return names | {"is_scripting": _no, "is_tracing": _no, "annotate": lambda kind, value: value}
+
+
+@_module("torch.compiler", "torch._dynamo", "torch._inductor")
+def _compiler() -> Names:
+    names: Names = dict.fromkeys(("disable", "allow_in_graph", "assume_constant_result"), _unchanged)
+    names |= dict.fromkeys(("reset", "graph_break", "mark_dynamic", "cudagraph_mark_step_begin"), _nothing)
+    return names | {"is_compiling": _no, "is_dynamo_compiling": _no, "is_exporting": _no, "config": _Tuning()}
+
+
+@_module("torch._dynamo.config", "torch._inductor.config")
+def _compiler_settings() -> Names:
+    return {"triton": _Tuning(), "cpp": _Tuning()}
+
+
+@_module("torch.profiler", "torch.autograd.profiler")
+def _profiler() -> Names:
+    return {"record_function": _Block} | _placeholders("torch.profiler", "profile ProfilerActivity schedule")
+
+
+@_module("torch.nn.attention")
+def _attention_kernels() -> Names:
+    kernels = ("MATH", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION")
+    return {"sdpa_kernel": _Block, "SDPBackend": SimpleNamespace(**{name: name for name in kernels})}
+
+
+# Several processes. `gradcore.distributed` has another interface, so a script is told that it runs alone.
+
+
+@_module("torch.distributed")
+def _distributed() -> Names:
+    used_by_several = """init_process_group destroy_process_group get_rank get_world_size barrier all_reduce all_gather
+        broadcast reduce ReduceOp"""
+    return {"is_available": _no, "is_initialized": _no} | _placeholders("torch.distributed", used_by_several)
+
+
+@_module("torch.nn.parallel")
+def _parallel() -> Names:
+    return _placeholders("torch.nn.parallel", "DistributedDataParallel data_parallel")
+
+
+@_module("torch.multiprocessing")
+def _multiprocessing() -> Names:
+    return {"set_sharing_strategy": _nothing}
+
+
+@_module("torch.onnx")
+def _onnx() -> Names:
+    return {"is_in_onnx_export": _no} | _placeholders("torch.onnx", "export")
+
+
+@_module("torch.hub", "torch.fft", "torch.sparse", "torch.utils.model_zoo")
+def _only_imported() -> Names:
+    return {}
+
+
+@_module("safetensors.torch")
+def _safetensors() -> Names:
+    """The real one reads PyTorch's storages."""
+
+    def save_file(tensors: dict[str, gradcore.Tensor], filename: str) -> None:
+        gradcore.save(tensors, filename)
+
+    return {"save_file": save_file, "load_file": lambda filename, device="cpu": gradcore.load(filename, device)}
