@@ -58,13 +58,15 @@ from gradcore.random import (
 from gradcore.serialization import load, save
 
 if TYPE_CHECKING:
-    from gradcore import accelerator, amp, backends, special, testing
+    from gradcore import accelerator, amp, backends, func, special, testing
     from gradcore.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+    from gradcore.func import vmap
 else:
     __getattr__ = lazily(
         __name__,
         *("accelerator", "amp", "backends", "distributions", "func", "special", "testing"),
         **dict.fromkeys(("GradScaler", "autocast", "get_autocast_dtype", "is_autocast_enabled"), "amp"),
+        vmap="func",
     )
 
 __version__ = "0.1.0"
@@ -96,6 +98,8 @@ __all__ = [
     "are_deterministic_algorithms_enabled",
     "autocast",
     "autograd",
+    "func",
+    "vmap",
     "backends",
     "bfloat16",
     "bool",

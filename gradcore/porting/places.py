@@ -10,7 +10,7 @@ from typing import Any
 
 from gradcore.porting.extras import EXTRAS
 
-_ROOTS = {"torch": "gradcore", "torchvision": "gradcore.vision"}
+_ROOTS = {"torch": "gradcore", "torchvision": "gradcore.vision", "functorch": "gradcore.func"}
 
 #: PyTorch's files, which scripts import from, under the package that has their public names.
 _FILES = {
