@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradcore.core.form import Form
-from gradcore.core.primitives import Formula
+from gradcore.core.layer import Layer
+from gradcore.core.primitives import Formula, Namespace
 
 if TYPE_CHECKING:
     from gradcore.core.backend import Executable
@@ -32,6 +33,14 @@ class Operation:
     selects = False
     #: False if it needs values at once: to learn its result's shape, say, or to cross to another device.
     defers = True
+    #: Whether the formula changes dtypes itself, and so takes and gives half precision as it is.
+    converts = False
+    #: Whether it takes any leading axes, equal on all its operands, as a batch. `vmap` then need not look inside.
+    stacked = False
+
+    def within(self, xp: Namespace, /, *operands: Any, **options: Any) -> Any:
+        """Run as a part of another formula. If that one is differentiated, this is by its own gradient formulas."""
+        return xp.call(self, operands, options) if isinstance(xp, Layer) else self.forward(xp, *operands, **options)
 
 
 class Update(Operation):
@@ -114,6 +123,7 @@ class Step:
     __slots__ = (
         "acts",
         "first_slot",
+        "gradient_of",
         "key",
         "length",
         "next",
@@ -147,6 +157,8 @@ class Step:
         self.routes: dict[tuple[int, ...], Route] | None = None
         #: Autograd's plan for this step's gradient.
         self.way_back: Any = None
+        #: The step whose gradient this last was, for a profile.
+        self.gradient_of: Step | None = None
         #: The outline of the path's first step.
         self.opening: Outline | None = (previous and previous.opening) or outline
         #: Whether some step on the path acts, and so must not be run twice.
