@@ -122,7 +122,9 @@ BINARY = [
         (normal(6, 4), SOFT, between(1, 2, 6, 1), between(1, 2, 4)),
         twin=written_out,
     ),
-    *both("SoftMarginLoss", "soft_margin_loss", (normal(6), normal(6))),
+    *with_twin(
+        both("SoftMarginLoss", "soft_margin_loss", (normal(6), SIGNS)), lambda x, t: (-x * t).exp().log1p().mean()
+    ),
     *both("MultiLabelSoftMarginLoss", "multilabel_soft_margin_loss", (normal(6, 4), SOFT)),
     *both("KLDivLoss", "kl_div", (normal(6, 4), SOFT), reduction="batchmean"),
     function("kl_div/logarithms", log_target=True, reduction="none", inputs=PAIR),

@@ -84,7 +84,8 @@ ACTIVATIONS = [
     *both("GLU", "glu", WIDE, dim=0),
     *both("Softmax", "softmax", WIDE, dim=0),
     *both("LogSoftmax", "log_softmax", WIDE, dim=1),
-    *both("CELU", "celu", FEW, alpha=0.7),
+    # PyTorch's own gradient rounds alpha to float32, which this one survives.
+    *both("CELU", "celu", FEW, alpha=0.5),
     *both("RReLU", "rrelu", FEW, random=True),
     *both("Softsign", "softsign", FEW),
     *both("Tanhshrink", "tanhshrink", FEW),

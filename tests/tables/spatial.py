@@ -32,10 +32,10 @@ def unpooling(rank):
         return getattr(lib.nn.functional, f"max_pool{rank}d")(x, 2, return_indices=True)
 
     def by_layer(lib, x):
-        return getattr(lib.nn, f"MaxUnpool{rank}d")(2)(*pooled(lib, x))
+        return getattr(lib.nn, f"MaxUnpool{rank}d")(2)(*pooled(lib, x), x.shape[1:])
 
     def by_function(lib, x):
-        return getattr(lib.nn.functional, f"max_unpool{rank}d")(*pooled(lib, x), 2)
+        return getattr(lib.nn.functional, f"max_unpool{rank}d")(*pooled(lib, x), 2, output_size=x.shape[1:])
 
     return [
         Case(f"nn.MaxUnpool{rank}d", by_layer, SMALL[rank]),
@@ -45,7 +45,7 @@ def unpooling(rank):
 
 def fractional(rank):
     """With the random numbers as an input."""
-    inputs, name = (*SMALL[rank], between(0, 1, 1, 2, rank)), f"fractional_max_pool{rank}d"
+    inputs, name = (normal(2, *(3, 4, 5)[-rank:]), between(0, 1, 1, 2, rank)), f"fractional_max_pool{rank}d"
 
     def by_layer(lib, x, draws):
         return getattr(lib.nn, f"FractionalMaxPool{rank}d")(2, (1, 2, 2)[-rank:], _random_samples=draws)(x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gradcore import ops
 from gradcore.core import dtypes
-from gradcore.core.checks import require_choice, require_sizes
+from gradcore.core.checks import refuse_options, require_choice, require_sizes
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor
@@ -105,7 +105,9 @@ def embedding_bag(
     """
     name = "embedding_bag"
     require_choice(name, "mode", mode, *BAG_MODES)
-    rows = _rows(name, input, weight, max_norm, norm_type, scale_grad_by_freq)
+    # For some rows, PyTorch divides by the count of another.
+    refuse_options(name, scale_grad_by_freq=scale_grad_by_freq)
+    rows = _rows(name, input, weight, max_norm, norm_type, by_frequency=False)
     bags, count = _bag_numbers(input, offsets, include_last_offset)
     if per_sample_weights is not None:
         require_floating(name, weight, per_sample_weights)

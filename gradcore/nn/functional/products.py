@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
-from gradcore.ops.linalg import linear
 from gradcore.ops.operands import require_tensor
 
 
@@ -16,5 +15,5 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
             f"bilinear got inputs {input1.shape} and {input2.shape} for a weight {weight.shape}. "
             "They must end in the weight's last two sizes, and agree before that."
         )
-    forms = (linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2]) * input1[..., None, :]).sum(-1)
+    forms = ((input2 @ weight.flatten(0, 1).T).unflatten(-1, weight.shape[:2]) * input1[..., None, :]).sum(-1)
     return forms if bias is None else forms + bias

@@ -6,13 +6,19 @@ import numpy as np
 
 from gradcore import ops
 from gradcore.core.checks import require_choice
-from gradcore.core.errors import ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.activations import log_one_plus_exp, logsigmoid
-from gradcore.nn.functional.losses.common import REDUCTIONS, chained, matched, older_reductions, reduce_loss, reduced
-from gradcore.ops.conversion import cast
+from gradcore.nn.functional.losses.common import (
+    REDUCTIONS,
+    chained,
+    fitted,
+    matched,
+    older_reductions,
+    reduce_loss,
+    reduced,
+)
 from gradcore.ops.elementwise.math import logistic
 from gradcore.ops.operands import check_all, require_tensor
 
@@ -26,17 +32,7 @@ def _scaled(values: Array, weight: Array | None) -> Array:
 
 
 def _fitted(name: str, role: str, weight: Tensor | None, input: Tensor) -> Tensor | None:
-    """A weight may repeat over the predictions, but not make more losses than there are predictions."""
-    if weight is None:
-        return None
-    require_tensor(name, weight)
-    pairs = zip(reversed(weight.shape), reversed(input.shape), strict=False)
-    if weight.ndim > input.ndim or any(size not in (1, wanted) for size, wanted in pairs):
-        raise ShapeError(
-            f"{name} got predictions {input.shape} and {role} {weight.shape}. "
-            f"Give {role} the predictions' shape, or that of their last dimensions."
-        )
-    return cast(weight, input.dtype)
+    return None if weight is None else fitted(name, role, weight, input)
 
 
 def _check_probabilities(xp: Namespace, p: Array, message: str) -> None:
@@ -167,7 +163,7 @@ def hinge_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Ten
 def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """log(1 + exp(−x·t)), for targets of −1 and 1."""
     require_tensor("soft_margin_loss", input, target)
-    target = _fitted("soft_margin_loss", "targets", target, input)  # type: ignore[assignment]
+    target = fitted("soft_margin_loss", "targets", target, input)
     return reduce_loss("soft_margin_loss", -logsigmoid(input * target), reduction)
 
 

@@ -92,3 +92,15 @@ def matched(name: str, input: Tensor, target: Tensor, reduction: str) -> list[Te
     if input.shape != target.shape:
         input, target = _broadcast(name, input, target)
     return [input, target] if input.dtype is target.dtype else promoted(name, input, target)
+
+
+def fitted(name: str, role: str, values: Tensor, input: Tensor) -> Tensor:
+    """Weights or signs may repeat over the predictions, but not make more losses than there are predictions."""
+    require_tensor(name, values)
+    pairs = zip(reversed(values.shape), reversed(input.shape), strict=False)
+    if values.ndim > input.ndim or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ShapeError(
+            f"{name} got predictions {input.shape} and {role} {values.shape}. "
+            f"Give {role} the predictions' shape, or that of their last dimensions."
+        )
+    return values.to(input.dtype)

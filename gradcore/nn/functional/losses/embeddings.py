@@ -10,8 +10,8 @@ from gradcore.core.checks import require_positive
 from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.distances import pairwise_distance
-from gradcore.nn.functional.losses.common import matched, older_reductions, reduce_loss
-from gradcore.ops.operands import require_tensor
+from gradcore.nn.functional.losses.common import fitted, older_reductions, reduce_loss
+from gradcore.ops.operands import require_floating, require_tensor
 
 Distance = Callable[[Tensor, Tensor], Tensor]
 
@@ -38,7 +38,7 @@ def cosine_embedding_loss(
         )
     first, second = (ops.sum(x * x, -1) + 1e-12 for x in (input1, input2))
     cosine = ops.sum(input1 * input2, -1) / ops.sqrt(first * second)
-    apart = ops.where(target == -1, ops.clamp(cosine - margin, min=0), 0.0)
+    apart = ops.where(target.to(cosine.dtype) == -1, ops.clamp(cosine - margin, min=0), 0.0)
     return reduce_loss(name, ops.where(target == 1, 1 - cosine, apart), reduction)
 
 
@@ -104,6 +104,7 @@ def margin_ranking_loss(
 @older_reductions
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, *, reduction: str = "mean") -> Tensor:
     """For distances x: x where the target is 1, and max(0, margin − x) where it is −1."""
-    input, target = matched("hinge_embedding_loss", input, target, reduction)
+    require_floating("hinge_embedding_loss", input)
+    target = fitted("hinge_embedding_loss", "targets", target, input)
     losses = ops.where(target != -1, input, 0.0) + ops.where(target != 1, ops.clamp(margin - input, min=0), 0.0)
     return reduce_loss("hinge_embedding_loss", losses, reduction)
