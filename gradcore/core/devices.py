@@ -40,9 +40,8 @@ class device:
         if isinstance(type, device):
             self.type, self.index = type.type, type.index
             return
-        if isinstance(type, int):
-            type, index = "cuda", type
-        match = re.fullmatch(rf"({'|'.join(_PACKAGES)})(?::(\d+))?", f"{type}" if index is None else f"{type}:{index}")
+        name = f"cuda:{type}" if isinstance(type, int) else f"{type}" if index is None else f"{type}:{index}"
+        match = re.fullmatch(rf"({'|'.join(_PACKAGES)})(?::(\d+))?", name)
         if match is None:
             raise DeviceError(f'Unknown device {type!r}. Use "cpu", "cuda" or "cuda:N".')
         self.type, self.index = match[1], None if match[2] is None else int(match[2])

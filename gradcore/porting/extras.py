@@ -76,7 +76,7 @@ def _by_number(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], bool
 class _Version(str):
     """As in PyTorch, "2.13.0" comes after "2.2" and after (2, 2)."""
 
-    __lt__, __le__, __gt__, __ge__ = map(_by_number, (operator.lt, operator.le, operator.gt, operator.ge))  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = map(_by_number, (operator.lt, operator.le, operator.gt, operator.ge))
 
 
 def _version(release: str) -> _Version:

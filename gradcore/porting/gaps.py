@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import gc
+import os
 import re
 import sysconfig
 import traceback
-from pathlib import Path
 from types import FunctionType
 from typing import Any, NoReturn
 
 import gradcore
 from gradcore.core.errors import GradcoreError
 
-_LIBRARIES = (Path(gradcore.__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_FOLDERS = (*gradcore.__path__, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+#: How the file names of frames that are not the user's begin.
+_NOT_USERS = ("<", *(folder + os.sep for folder in _FOLDERS))
 _BAD_KEYWORD = re.compile(r"([\w.<>]+)\(\) got an unexpected keyword argument '(\w+)'")
 _BAD_IMPORT = re.compile(r"cannot import name '(\w+)' from '((?:torch|torchvision|gradcore)\b[\w.]*)'")
 
@@ -78,17 +80,13 @@ def _lack(error: BaseException) -> str | None:
     return None
 
 
-def _is_users(frame: traceback.FrameSummary) -> bool:
-    return not frame.filename.startswith("<") and not any(map(Path(frame.filename).is_relative_to, _LIBRARIES))
-
-
 def report(error: BaseException) -> str | None:
     """What to print after the traceback, or None if the fault is not a gap."""
     lack = _lack(error)
     if lack is None:
         return None
     frames = traceback.extract_tb(error.__traceback__)
-    last = next(filter(_is_users, reversed(frames)), frames[-1])
+    last = next((frame for frame in reversed(frames) if not frame.filename.startswith(_NOT_USERS)), frames[-1])
     return (
         f"{last.filename}:{last.lineno}: {lack}\n    {last.line}\n"
         "If this line runs on PyTorch, that is a gap in gradcore, and no fault of the script."

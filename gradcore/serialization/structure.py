@@ -38,7 +38,7 @@ _DESCRIBED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] =
 }
 
 
-def _is_its_attributes(kind: type) -> bool:
+def _is_its_attributes(kind: Any) -> bool:
     """Whether an empty object and its attributes make a whole one, so that no constructor need run."""
     made_plainly = kind.__new__ is object.__new__ and kind.__reduce__ is object.__reduce__ and kind is not object
     return kind is SimpleNamespace or (made_plainly and not any(vars(base).get("__slots__") for base in kind.__mro__))

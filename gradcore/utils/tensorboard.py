@@ -19,7 +19,8 @@ from gradcore.utils.events import EventFile, field, single
 __all__ = ["SummaryWriter"]
 
 _BUCKETS = 30
-Step, Time = int | None, float | None
+Step = int | None
+Time = float | None
 
 
 def _array(values: Any) -> HostArray:
