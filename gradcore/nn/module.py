@@ -285,11 +285,11 @@ class Module(Tree):
 
     def half(self) -> Self:
         """`to(float16)`."""
-        return self._convert(None, dtypes.named("float16"))
+        return self._convert(None, dtypes.float16)
 
     def bfloat16(self) -> Self:
         """`to(bfloat16)`."""
-        return self._convert(None, dtypes.named("bfloat16"))
+        return self._convert(None, dtypes.bfloat16)
 
     def float(self) -> Self:
         """`to(float32)`."""

@@ -14,6 +14,7 @@ from gradcore.core.errors import ArgumentError, ShapeError, warn
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_lowers, autocast_widens_on_gpus
 from gradcore.ops.create import DTypeLike
 from gradcore.ops.elementwise.math import complementary_error, logistic
 from gradcore.ops.inplace import honouring_inplace, in_place
@@ -82,6 +83,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _leaky_relu(input, float(negative_slope))
 
 
+@autocast_lowers
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """leaky_relu with a tensor of slopes: one in all, or one for each channel in dimension 1."""
     require_floating("prelu", input, weight)
@@ -152,13 +154,23 @@ def _normal_distribution(xp: Namespace, x: Array) -> Array:
     return 0.5 * complementary_error(xp, x * -math.sqrt(0.5))
 
 
+def _normal_density(xp: Namespace, x: Array) -> Array:
+    return xp.exp(-0.5 * x * x) * math.tau**-0.5
+
+
+# An op of its own, so that a second derivative does not go through the fitted polynomial.
+_normal_cdf = Op(
+    lambda xp, x: xp.pointwise(_normal_distribution, x), lambda xp, grad, x: grad * _normal_density(xp, x), name="gelu"
+)
+
+
 @op(keeps=["gate"])
 def _gelu(xp: Namespace, x: Array) -> tuple[Array, Array]:
-    gate = xp.pointwise(_normal_distribution, x)
+    gate = _normal_cdf.within(xp, x)
     return x * gate, gate
 
 
-_gelu.gradient("x")(lambda xp, grad, x, gate: grad * (gate + x * xp.exp(-0.5 * x * x) * math.tau**-0.5))
+_gelu.gradient("x")(lambda xp, grad, x, gate: grad * (gate + x * _normal_density(xp, x)))
 
 _LINEAR_TERM = math.sqrt(2 / math.pi)
 _CUBIC_TERM = 0.044715 * _LINEAR_TERM
@@ -215,6 +227,7 @@ _softplus = Op(
 )
 
 
+@autocast_widens_on_gpus
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(βx)) / β, and x itself once βx passes `threshold`."""
     require_floating("softplus", input)
@@ -285,16 +298,19 @@ def _class_dim(name: str, input: Tensor, dim: int | None) -> int:
     return dim
 
 
+@autocast_widens_on_gpus
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
     """Exponentials that sum to 1 along `dim`, which for a vector or a matrix defaults to the last."""
     return ops.softmax(input, _class_dim("softmax", input, dim), dtype=dtype)
 
 
+@autocast_widens_on_gpus
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
     """The logarithm of softmax, computed without overflow."""
     return ops.log_softmax(input, _class_dim("log_softmax", input, dim), dtype=dtype)
 
 
+@autocast_widens_on_gpus
 def softmin(input: Tensor, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
     """softmax(−x)."""
     dim = _class_dim("softmin", input, dim)

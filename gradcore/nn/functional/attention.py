@@ -15,6 +15,7 @@ from gradcore.core.primitives import Array, Namespace
 from gradcore.core.random import next_key
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.dropouts import survivors, thinned
+from gradcore.ops.autocasting import autocast_lowers
 from gradcore.ops.conversion import cast
 from gradcore.ops.operands import require_floating, require_tensor
 
@@ -95,6 +96,7 @@ def _checked_mask(mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
     return mask if mask.dtype is dtypes.bool_ else cast(mask, query.dtype)
 
 
+@autocast_lowers
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -7,11 +7,12 @@ from math import prod
 from gradcore.core.checks import require_range
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
-from gradcore.core.op import evaluate, op, update_each
+from gradcore.core.op import op, update_each
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Update
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.channels import per_channel, require_channels
+from gradcore.ops.autocasting import takes_float32_weights
 
 
 def _all_but_channels(x: Array) -> tuple[Shape, float]:
@@ -19,50 +20,40 @@ def _all_but_channels(x: Array) -> tuple[Shape, float]:
     return (0, *range(2, x.ndim)), float(x.shape[0] * prod(x.shape[2:]))
 
 
-@op(public=False)
-def _statistics(
-    xp: Namespace, x: Array, running_mean: Array | None, running_var: Array | None, momentum: Array
-) -> tuple[Array, ...]:
-    """`x` less each channel's mean, each channel's variance, and the next running averages."""
-    axes, count = _all_but_channels(x)
-    mean = xp.sum(x, axis=axes) / count
-    centred = x - per_channel(xp, mean, x.ndim)  # The mean of squares less the squared mean would cancel.
-    variance = xp.sum(centred * centred, axis=axes) / count
-    if running_mean is not None:
-        running_mean = running_mean * (1 - momentum) + mean * momentum
-    if running_var is not None:
-        running_var = running_var * (1 - momentum) + variance * (momentum * count / (count - 1))
-    return centred, variance, running_mean, running_var
-
-
-_replace = Update("batch_norm", lambda xp, running, value: value, reads_targets=False)
-
-
-@op(keeps=["deviation", "inverse_std", "scale"])
+@op(keeps=["deviation", "inverse_std", "scale", "batch_mean", "unbiased_variance"])
 def _batch_norm(
-    xp: Namespace, x: Array, weight: Array, bias: Array, mean: Array, variance: Array, centred: Array, *, eps: float
+    xp: Namespace, x: Array, weight: Array, bias: Array, mean: Array, variance: Array, *, training: bool, eps: float
 ) -> tuple[Array, ...]:
-    """Evaluation gives the running `mean`; training gives `x` already `centred` on its own."""
-    deviation = centred if mean is None else x - per_channel(xp, mean, x.ndim)
+    """Evaluation gives the running `mean` and `variance`. Training finds the batch's, and keeps them."""
+    axes, count = _all_but_channels(x)
+    mean = xp.sum(x, axis=axes) / count if training else mean
+    deviation = x - per_channel(xp, mean, x.ndim)
+    if training:
+        variance = xp.sum(deviation * deviation, axis=axes) / count  # The mean of squares less mean² would cancel.
     inverse_std = 1.0 / xp.sqrt(variance + eps)
     scale = per_channel(xp, inverse_std if weight is None else inverse_std * weight, x.ndim)
-    scaled = deviation * scale
-    return scaled if bias is None else scaled + per_channel(xp, bias, x.ndim), deviation, inverse_std, scale
+    output = deviation * scale if bias is None else deviation * scale + per_channel(xp, bias, x.ndim)
+    statistics = (mean, variance * (count / (count - 1))) if training else (None, None)
+    return output, deviation, inverse_std, scale, *statistics
 
 
 @_batch_norm.gradient("x", "weight", "bias")
 def _(
-    xp: Namespace, grad: Array, centred: Array, deviation: Array, inverse_std: Array, scale: Array
+    xp: Namespace, grad: Array, deviation: Array, inverse_std: Array, scale: Array, training: bool
 ) -> tuple[Array, ...]:
     axes, count = _all_but_channels(grad)
     for_weight, for_bias = xp.sum(grad * deviation, axis=axes) * inverse_std, xp.sum(grad, axis=axes)
-    if centred is not None:
+    if training:
         # The batch's mean and variance depend on x too.
         grad = grad - per_channel(xp, for_bias / count, grad.ndim)
-        grad = grad - centred * per_channel(xp, for_weight * inverse_std / count, grad.ndim)
+        grad = grad - deviation * per_channel(xp, for_weight * inverse_std / count, grad.ndim)
     return grad * scale, for_weight, for_bias
 
 
+_average_in = Update("batch_norm", lambda xp, running, value, momentum: running * (1 - momentum) + value * momentum)
+
+
+@takes_float32_weights
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -81,7 +72,7 @@ def batch_norm(
     if not training:
         if running_mean is None or running_var is None:
             raise ArgumentError("batch_norm needs running_mean and running_var when training is False.")
-        return _batch_norm(input, weight, bias, running_mean, running_var, None, eps=float(eps))
+        return _batch_norm(input, weight, bias, running_mean, running_var, training=False, eps=float(eps))
     batch, _, *positions = input.shape
     if batch * prod(positions) < 2:
         raise ShapeError(
@@ -89,8 +80,8 @@ def batch_norm(
             "Use drop_last=True in the DataLoader, or call eval() to predict."
         )
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
-    centred, variance, next_mean, next_var = evaluate(_statistics, input, running_mean, running_var, momentum)
-    output = _batch_norm(input, weight, bias, None, variance, centred, eps=float(eps))
-    moved = (running_mean, next_mean), (running_var, next_var)
-    update_each(_replace, [(running.data, value) for running, value in moved if running is not None])
+    output: Tensor
+    output, *_, mean, variance = _batch_norm.results(input, weight, bias, None, None, training=True, eps=float(eps))
+    moved = (running_mean, mean), (running_var, variance)
+    update_each(_average_in, [(running.data, value) for running, value in moved if running is not None], momentum)
     return output

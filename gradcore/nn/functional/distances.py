@@ -7,6 +7,7 @@ import numpy as np
 from gradcore import ops
 from gradcore.core.checks import Dims, broadcast_shapes
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_widens_on_gpus
 from gradcore.ops.operands import require_floating, require_ndim, require_tensor
 
 
@@ -22,6 +23,7 @@ def _direction(x: Tensor, dim: int, eps: float) -> Tensor:
     return x / (length + ops.clamp(eps - length.detach(), min=0))
 
 
+@autocast_widens_on_gpus
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. The two broadcast."""
     require_floating("cosine_similarity", x1, x2)
@@ -35,6 +37,7 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
     return ops.norm(x1 - x2 + eps, p, -1, keepdim)
 
 
+@autocast_widens_on_gpus
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance of each pair of rows, in the order of a matrix's upper triangle."""
     require_floating("pdist", input)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from functools import reduce
 from math import prod
 
-import numpy as np
-
 from gradcore import ops
+from gradcore.core import dtypes
 from gradcore.core.checks import checked_shape, require_sizes
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.layout import Shape
@@ -18,6 +17,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.batch_statistics import batch_norm
 from gradcore.nn.functional.channels import require_channels
 from gradcore.nn.functional.spatial.padding import pad
+from gradcore.ops.autocasting import autocast_widens_on_gpus, takes_float32_weights
 from gradcore.ops.operands import require_floating, require_tensor
 
 
@@ -72,6 +72,8 @@ def _last_axes(name: str, input: Tensor, normalized_shape: int | Sequence[int], 
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 
+@autocast_widens_on_gpus
+@takes_float32_weights
 def layer_norm(
     input: Tensor,
     normalized_shape: int | Sequence[int],
@@ -84,12 +86,14 @@ def layer_norm(
     return _sample_norm(input, weight, bias, axes=axes, eps=float(eps), centre=True)
 
 
+@autocast_widens_on_gpus
+@takes_float32_weights
 def rms_norm(
     input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     """Divide the last dimensions by their root mean square, then scale. `eps` defaults to the dtype's."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
-    eps = float(np.finfo(input.dtype.numpy).eps if eps is None else eps)
+    eps = float(dtypes.float_limits(dtypes.promote_types(input.dtype, dtypes.float32)).eps if eps is None else eps)
     return _sample_norm(input, weight, None, axes=axes, eps=eps, centre=False)
 
 
@@ -99,6 +103,8 @@ def require_groups(name: str, num_groups: int, num_channels: int) -> None:
         raise ShapeError(f"{name} cannot split {num_channels} channels into {num_groups} equal groups.")
 
 
+@autocast_widens_on_gpus
+@takes_float32_weights
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -112,6 +118,7 @@ def group_norm(
     return ops.reshape(output, input.shape)
 
 
+@takes_float32_weights
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,

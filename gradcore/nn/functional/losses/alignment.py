@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 
 from gradcore import ops
-from gradcore.core.errors import ShapeError
+from gradcore.core.errors import DTypeError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.losses.common import reduce_loss
 from gradcore.nn.functional.spatial.padding import pad
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.index import checked_index
 from gradcore.ops.operands import require_floating, require_tensor
 
@@ -28,6 +29,7 @@ def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     return ops.where(inside, targets.long(), blank)
 
 
+@autocast_widens
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -44,6 +46,8 @@ def ctc_loss(
     """
     require_floating("ctc_loss", log_probs)
     require_tensor("ctc_loss", targets)
+    if log_probs.dtype.is_half:
+        raise DTypeError(f"ctc_loss needs more digits than {log_probs.dtype.name} has. Convert with .float().")
     scores = log_probs[:, None] if log_probs.ndim == 2 else log_probs
     steps, counts = (ops.as_tensor(n, device=scores.device).flatten() for n in (input_lengths, target_lengths))
     if scores.ndim != 3 or targets.ndim not in (1, 2) or not len(steps) == len(counts) == scores.shape[1]:

@@ -19,6 +19,7 @@ from gradcore.nn.functional.losses.common import (
     reduce_loss,
     reduced,
 )
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.elementwise.math import logistic
 from gradcore.ops.operands import check_all, require_tensor
 
@@ -66,6 +67,7 @@ def _(xp: Namespace, grad: Array, p: Array, weight: Array, reduction: str) -> Ar
 _binary_cross_entropy.gradient("weight")(lambda xp, grad, losses, reduction: chained(grad, losses, reduction))
 
 
+@autocast_widens
 @older_reductions
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
@@ -103,6 +105,7 @@ def _(xp: Namespace, grad: Array, x: Array, target: Array, reduction: str) -> Ar
     return chained(grad, target * log_one_plus_exp(xp, -x), reduction)
 
 
+@autocast_widens
 @older_reductions
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -131,6 +134,7 @@ _relative_entropy = Op(
 )
 
 
+@autocast_widens
 @older_reductions
 def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """t·(log t − x), for log-probabilities x. "batchmean" gives the divergence per row; "mean" is per element."""
@@ -154,11 +158,13 @@ _shortfall.gradient("x")(lambda xp, grad, out, target: xp.keep(out > 0, -grad * 
 _shortfall.gradient("target")(lambda xp, grad, out, x: xp.keep(out > 0, -grad * x))
 
 
+@autocast_widens
 def hinge_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """max(0, 1 − x·t), for targets of −1 and 1. A target of 0 raises."""
     return reduce_loss("hinge_loss", _shortfall(*matched("hinge_loss", input, target, reduction)), reduction)
 
 
+@autocast_widens
 @older_reductions
 def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """log(1 + exp(−x·t)), for targets of −1 and 1."""
@@ -167,6 +173,7 @@ def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") 
     return reduce_loss("soft_margin_loss", -logsigmoid(input * target), reduction)
 
 
+@autocast_widens
 @older_reductions
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"

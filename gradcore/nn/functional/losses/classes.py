@@ -14,6 +14,7 @@ from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.channels import per_channel
 from gradcore.nn.functional.losses.common import REDUCTIONS, older_reductions, reduce_loss
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.conversion import cast
 from gradcore.ops.index import checked_index
 from gradcore.ops.linalg import linear
@@ -165,6 +166,7 @@ def _with_probabilities(input: Tensor, target: Tensor, weight: Tensor | None, sm
     return -ops.sum(ops.log_softmax(input, dim) * target, dim)
 
 
+@autocast_widens
 @older_reductions
 def cross_entropy(
     input: Tensor,
@@ -191,6 +193,7 @@ def cross_entropy(
     return reduce_loss("cross_entropy", _with_probabilities(input, target, weight, smoothing), reduction)
 
 
+@autocast_widens
 @older_reductions
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
@@ -234,6 +237,7 @@ def _as_rows(name: str, input: Tensor, target: Tensor, labels: Shape) -> Tensor:
     return rows
 
 
+@autocast_widens
 @older_reductions
 def multi_margin_loss(
     input: Tensor,
@@ -256,6 +260,7 @@ def multi_margin_loss(
     )
 
 
+@autocast_widens
 @older_reductions
 def multilabel_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """max(0, 1 − x[j] + x[i]), summed over the labels j and the other classes i, and divided by the number of classes.

@@ -11,6 +11,7 @@ from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.distances import pairwise_distance
 from gradcore.nn.functional.losses.common import fitted, older_reductions, reduce_loss
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.operands import require_floating, require_tensor
 
 Distance = Callable[[Tensor, Tensor], Tensor]
@@ -24,6 +25,7 @@ def _require_same_rank(name: str, *tensors: Tensor) -> None:
         raise ShapeError(f"{name} got {listed}. Give each the same number of dimensions.")
 
 
+@autocast_widens
 @older_reductions
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
@@ -60,6 +62,7 @@ def _triplet_loss(
     return reduce_loss(name, ops.clamp(near - far + margin, min=0), reduction)
 
 
+@autocast_widens
 @older_reductions
 def triplet_margin_loss(
     anchor: Tensor,
@@ -77,6 +80,7 @@ def triplet_margin_loss(
     return _triplet_loss("triplet_margin_loss", anchor, positive, negative, distance, margin, swap, reduction)
 
 
+@autocast_widens
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -92,6 +96,7 @@ def triplet_margin_with_distance_loss(
     return _triplet_loss(name, anchor, positive, negative, distance, margin, swap, reduction)
 
 
+@autocast_widens
 @older_reductions
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
@@ -101,6 +106,7 @@ def margin_ranking_loss(
     return reduce_loss("margin_ranking_loss", ops.clamp(-target * (input1 - input2) + float(margin), min=0), reduction)
 
 
+@autocast_widens
 @older_reductions
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, *, reduction: str = "mean") -> Tensor:
     """For distances x: x where the target is 1, and max(0, margin − x) where it is −1."""

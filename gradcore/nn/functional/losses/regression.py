@@ -11,6 +11,7 @@ from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.losses.common import chained, matched, older_reductions, reduce_loss, reduced, require_shape
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.operands import require_all, require_floating, require_tensor
 
 
@@ -45,6 +46,7 @@ def _weighted(name: str, losses: Tensor, weight: Tensor, reduction: str) -> Tens
     return reduce_loss(name, losses * weight, reduction)
 
 
+@autocast_widens
 @older_reductions
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
     """The squared error. With a weight for each element, the mean divides by the weights' sum."""
@@ -54,6 +56,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", weight: 
     return _weighted("mse_loss", _mse_loss(*pair, reduction="none"), weight, reduction)
 
 
+@autocast_widens
 @older_reductions
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
     """The absolute error. With a weight for each element, the mean divides by the weights' sum."""
@@ -63,6 +66,7 @@ def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", weight: T
     return _weighted("l1_loss", _l1_loss(*pair, reduction="none"), weight, reduction)
 
 
+@autocast_widens
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -75,6 +79,7 @@ def huber_loss(
     return reduce_loss("huber_loss", _huber_loss(*pair, delta=float(delta), reduction="none") * weight, reduction)
 
 
+@autocast_widens
 @older_reductions
 def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """The absolute error, rounded into a parabola within `beta` of zero."""
@@ -85,6 +90,7 @@ def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", be
     return _huber_loss(*pair, delta=float(beta), reduction=reduction) / beta
 
 
+@autocast_widens
 @older_reductions
 def poisson_nll_loss(
     input: Tensor,
@@ -106,6 +112,7 @@ def poisson_nll_loss(
     return reduce_loss("poisson_nll_loss", losses, reduction)
 
 
+@autocast_widens
 def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
@@ -127,12 +134,14 @@ def gaussian_nll_loss(
     return reduce_loss(name, losses + 0.5 * math.log(math.tau) if full else losses, reduction)
 
 
+@autocast_widens
 def l1_penalty(input: Tensor, *, reduction: str = "mean") -> Tensor:
     """|w|, to add to a loss."""
     require_floating("l1_penalty", input)
     return reduce_loss("l1_penalty", _l1_loss(input, 0.0, reduction="none"), reduction)
 
 
+@autocast_widens
 def l2_penalty(input: Tensor, *, reduction: str = "mean") -> Tensor:
     """½w², to add to a loss."""
     require_floating("l2_penalty", input)

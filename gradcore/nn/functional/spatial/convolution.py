@@ -27,6 +27,7 @@ from gradcore.nn.functional.spatial.geometry import (
     require_spatial,
     windows,
 )
+from gradcore.ops.autocasting import autocast_lowers
 from gradcore.ops.operands import require_floating
 
 
@@ -199,6 +200,7 @@ def _require_operands(
         raise ShapeError(f"{name} got a bias {bias.shape} for a weight {weight.shape}; it needs {(gives,)}.")
 
 
+@autocast_lowers
 def convolve(
     rank: int,
     input: Tensor,
@@ -218,6 +220,7 @@ def convolve(
     return batched(lambda x: _convolution(x, weight, bias, slides=slides, groups=int(groups)), input, rank)
 
 
+@autocast_lowers
 def convolve_transposed(
     rank: int,
     input: Tensor,

@@ -23,6 +23,7 @@ from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.spatial.geometry import Sizes, channels_first, channels_last, per_axis, require_spatial
 from gradcore.nn.functional.spatial.pooling import adaptive_average
+from gradcore.ops.autocasting import autocast_widens_on_gpus
 from gradcore.ops.operands import require_floating, require_tensor
 
 Factors = float | Sequence[float]
@@ -163,6 +164,7 @@ def _target(lengths: Shape, size: Sizes | None, scale_factor: Factors | None) ->
     return counts, factors
 
 
+@autocast_widens_on_gpus
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,

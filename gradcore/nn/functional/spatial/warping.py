@@ -12,6 +12,7 @@ from gradcore.core.checks import checked_shape, require_choice
 from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.functional.spatial.resizing import cubic_weight
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.index import take_rows
 from gradcore.ops.operands import require_floating
 
@@ -68,6 +69,7 @@ def _neighbours(at: Tensor, length: int, mode: str, padding_mode: str, corners: 
     ]
 
 
+@autocast_widens
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
