@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import reduce
+from importlib import import_module
 from math import prod
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -57,7 +58,7 @@ class TensorBase(Elements):
         "dtype",
         "shape",
     )
-    # Makes `numpy_array * tensor` call our reflected operator, not a loop over elements.
+    # Makes the operators of CuPy's arrays and of pandas call our reflected ones.
     __array_priority__ = 1000
     __hash__ = object.__hash__
 
@@ -146,11 +147,26 @@ class TensorBase(Elements):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if self.requires_grad and context.grad_enabled:
             raise AutogradError(
-                "NumPy would lose this tensor's gradient. Use gradcore's own function, or pass x.detach() or x.numpy()."
+                "Making a NumPy array of this tensor would lose its gradient. Use the tensor as it is, join several "
+                "with np.stack, or pass x.detach() or x.numpy()."
             )
         if copy is False and (self.device.type != "cpu" or self._is_temporary()):
             raise ArgumentError("NumPy can only copy this tensor: it is not on the CPU, or an arena will free it.")
         return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    # These three load `gradcore.arrays`, which is made of the ops that are made of this class.
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return import_module("gradcore.arrays.dispatch").call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        return import_module("gradcore.arrays.dispatch").call_function(function, args, options)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        namespace = import_module("gradcore.arrays.namespace")
+        if api_version is not None and not "2021.12" <= api_version <= namespace.__array_api_version__:
+            raise ArgumentError(f"gradcore has the array API up to {namespace.__array_api_version__}, not {api_version}.")
+        return namespace
 
     def __dlpack__(self, **options: Any) -> Any:
         array = self.array

@@ -110,6 +110,11 @@ def cuda(
     return to(self, where, memory_format=memory_format)
 
 
+def to_device(self: Tensor, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+    """The array API's name for `to(device)`."""
+    return to(self, device)
+
+
 def pin_memory(self: Tensor) -> Tensor:
     """The tensor itself: a hint about transfers that gradcore has no use for."""
     return self
@@ -135,6 +140,7 @@ class ConversionMethods:
     clone = clone
     contiguous = contiguous
     to = to
+    to_device = to_device
     cpu = cpu
     cuda = cuda
     pin_memory = pin_memory

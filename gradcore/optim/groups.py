@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gradcore.core.errors import ArgumentError, DTypeError, warn
+from gradcore.core.primitives import Array
 from gradcore.core.tensor import Tensor
+from gradcore.optim.arrays import ArrayParameter, is_bare, refuse_overlap
 
 Group = Mapping[str, Any]
 #: The name under which optimizers pickled in format 1 store their groups.
 ParamGroup = dict
-Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group] | Iterable[Array]
 
 
 class _Members(list[Any]):
@@ -30,14 +32,19 @@ def note_defaults(owner: str, group: dict[str, Any], given: Group, defaults: Gro
     params.defaulted = earlier | (defaults.keys() - given.keys())
 
 
-def members(given: Any, taken: Iterable[Tensor]) -> dict[str, list[Any]]:
+def members(given: Any, taken: Sequence[Tensor], takes_arrays: bool) -> dict[str, list[Any]]:
     """A new group's "params", checked, with "param_names" if they came as named_parameters()."""
     if isinstance(given, set) or not isinstance(given, Iterable):
         raise DTypeError(f"An optimizer takes model.parameters() or a list, not a {type(given).__name__}.")
-    params = [given] if isinstance(given, Tensor) else list(given)
+    params = [given] if isinstance(given, Tensor) or is_bare(given) else list(given)
     found = {"params": params}
     if params and all(isinstance(item, tuple) and len(item) == 2 for item in params):
         found = {"params": [p for _, p in params], "param_names": [name for name, _ in params]}
+    if any(map(is_bare, found["params"])):
+        if not takes_arrays:
+            raise DTypeError("This optimizer cannot update bare arrays. Pass gradcore.asarray(w).requires_grad_().")
+        found["params"] = [ArrayParameter(p) if is_bare(p) else p for p in found["params"]]
+        refuse_overlap([*taken, *found["params"]])
     known = set(map(id, taken))
     for p in found["params"]:
         if not isinstance(p, Tensor) or not p.dtype.is_floating_point:

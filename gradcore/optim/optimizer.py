@@ -6,7 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from gradcore.compiler.trees import map_leaves, outlive_scope
 from gradcore.core import dtypes
@@ -20,6 +20,7 @@ from gradcore.core.storage import permanent_storage
 from gradcore.core.tape import mixed_devices
 from gradcore.core.tensor import Tensor, over
 from gradcore.ops.conversion import destination
+from gradcore.optim.arrays import ArrayParameter, is_bare
 from gradcore.optim.groups import Group, Params, members, note_defaults
 from gradcore.optim.state import State, pack, unpack
 
@@ -48,11 +49,15 @@ class Optimizer:
 
     `param_groups` may be changed between steps, and a new group starts from `defaults`. `state` has each parameter's
     step count and moments, from its first update on. `arena` is where they live; by default, with each parameter.
+
+    Every optimizer but LBFGS takes NumPy or CuPy arrays too, and `step(grads=[...])` updates those in place.
     """
 
     #: With sharded state: the piece of each parameter that this rank updates in its place, or None if it has none.
     _stand_ins: Mapping[Tensor, Tensor | None] = MappingProxyType({})
     _was_loaded = False
+    #: Whether `step` takes `grads`, so that bare arrays can be parameters.
+    _takes_arrays: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -60,7 +65,7 @@ class Optimizer:
             refuse_overrides(cls, *_PARTS_OF_PYTORCHS_STEPS)
 
     def __init__(self, params: Params, defaults: Mapping[str, Any], *, arena: Arena | None = None) -> None:
-        if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
+        if isinstance(params, Tensor | set) or is_bare(params) or not isinstance(params, Iterable):
             raise DTypeError(f"An optimizer takes model.parameters() or a list, not a {type(params).__name__}.")
         given: list[Any] = list(params)
         if not given:
@@ -91,7 +96,8 @@ class Optimizer:
         """
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise ArgumentError('A parameter group is a dict with the key "params".')
-        group = {**self.defaults, **param_group, **members(param_group["params"], self._parameters())}
+        params = members(param_group["params"], self._parameters(), self._takes_arrays)
+        group = {**self.defaults, **param_group, **params}
         note_defaults(type(self).__name__, group, param_group, self.defaults)
         for p in group["params"]:
             if self._arena is not None and self._arena._backend is not p._backend:
@@ -150,13 +156,16 @@ class Optimizer:
         """A parameter's saved state, checked."""
         return saved
 
+    def _dtype_to_load(self, p: Tensor, name: str, saved: Tensor) -> dtypes.dtype:
+        return p.dtype if saved.dtype.is_floating_point and name != "step" else saved.dtype
+
     def _placed(self, p: Tensor, state: State) -> State:
         """A copy of `state` beside its parameter. Tensors that fit are refilled in place."""
 
         def place(name: str, value: Any, old: Any = None) -> Any:
             if not isinstance(value, Tensor):
                 return value
-            dtype = p.dtype if value.dtype.is_floating_point and name != "step" else value.dtype
+            dtype = self._dtype_to_load(p, name, value)
             if not isinstance(old, Tensor) or (old.shape, old.dtype, old._backend) != (value.shape, dtype, p._backend):
                 old = self._new_tensor(p, value.shape, dtype)
             return old if old is value else old.copy_(value)
@@ -178,6 +187,8 @@ class Optimizer:
         backend, dtype = destination(targets, device, dtype)
         if dtype is not None and not dtype.is_floating_point:
             raise DTypeError(f"An optimizer converts to a floating-point dtype, not {dtype.name}.")
+        if any(isinstance(p, ArrayParameter) for p in self._parameters()):
+            raise ArgumentError("An optimizer cannot move bare arrays. Build one on new arrays, and load this state.")
         with no_grad():
             moved = {p: p.to(None if backend is None else backend.device, dtype) for p in self._parameters()}
             for p, data in moved.items():

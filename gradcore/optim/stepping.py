@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,15 +13,17 @@ import numpy as np
 from gradcore.core import dtypes
 from gradcore.core.arena import Arena
 from gradcore.core.backend import Backend
-from gradcore.core.errors import StateError
+from gradcore.core.errors import ArgumentError, StateError
 from gradcore.core.grad_mode import enable_grad
 from gradcore.core.interrupts import Uninterrupted
+from gradcore.core.layout import Shape
 from gradcore.core.op import update_each
 from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.steps import Update
 from gradcore.core.tape import end_step
 from gradcore.core.tensor import Tensor
 from gradcore.ops.create import tensor
+from gradcore.optim.arrays import ArrayParameter, with_gradients
 from gradcore.optim.checks import accept_hints
 from gradcore.optim.groups import Group, Params
 from gradcore.optim.optimizer import Optimizer
@@ -79,6 +81,9 @@ class RuleOptimizer(Optimizer):
 
     #: Whether each weight's update depends on that weight alone, so that a parameter can be cut anywhere.
     _elementwise: ClassVar[bool] = True
+    #: Whether `_recipe_for` gives some parameters of a group another recipe than the rest.
+    _recipe_varies: ClassVar[bool] = False
+    _takes_arrays = True
     #: The step count for a saved state without one, where PyTorch keeps none.
     _assumed_step: ClassVar[int | None] = None
 
@@ -90,6 +95,13 @@ class RuleOptimizer(Optimizer):
     def _recipe(self, group: Group) -> Recipe:
         raise NotImplementedError
 
+    def _recipe_for(self, group: Group, p: Tensor) -> Recipe:
+        return self._recipe(group)
+
+    def _state_form(self, p: Tensor, name: str) -> tuple[Shape, dtypes.dtype]:
+        # float64 counts exactly, and unlike an integer it suits all of PyTorch's implementations.
+        return ((), dtypes.float64) if name == "step" else (p.shape, p.dtype)
+
     def _numbers(self, group: Group) -> dict[str, float]:
         """The rule's hyperparameters, which are read again at every step."""
         raise NotImplementedError
@@ -99,24 +111,40 @@ class RuleOptimizer(Optimizer):
 
     # Stepping
 
-    def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
+    def step(self, closure: Callable[[], Tensor] | None = None, *, grads: Iterable[Any] | None = None) -> Tensor | None:
+        """Update, in place, every parameter that has a gradient. `closure` computes the loss and gradients first.
+
+        `grads` stands in for the parameters' `grad`: an array, a tensor or None for each, in the order of the groups.
+        """
         self._refuse_sharded("step()")
         loss = None
         if closure is not None:
+            if not callable(closure):
+                raise ArgumentError("step takes a function as its closure. Pass gradients as step(grads=[...]).")
             with enable_grad():
                 loss = closure()
-        self._update()
+        if grads is None:
+            self._update()
+        else:
+            with with_gradients(self._parameters(), grads):
+                self._update(has_grads=True)
         end_step()
         return loss
 
-    def _update(self) -> None:
+    def _update(self, has_grads: bool = False) -> None:
         """Put the update on the tape."""
         work: list[tuple[_Plan, list[list[Tensor]]]] = []
         for number, group in enumerate(self.param_groups):
             plan, params = self._plan(number, group), group["params"]
             rows_by_device: dict[Backend, list[list[Tensor]]] = {}
             for p in map(self._stand_ins.get, params, params) if self._stand_ins else params:
-                if p is not None and p._grad is not None:
+                if p is None or p._grad is None:
+                    if type(p) is ArrayParameter and not has_grads:
+                        raise ArgumentError("A bare array has no grad. Pass its gradient, as step(grads=[...]).")
+                elif self._recipe_varies:
+                    own = self._plan_for(plan, group, p)
+                    work.append((own, [[p, p._grad, *self._state_of(p, group, own.state)]]))
+                else:
                     row = [p, p._grad, *self._state_of(p, group, plan.state)]
                     rows_by_device.setdefault(p._form.backend, []).append(row)
             work += [(plan, rows) for rows in rows_by_device.values()]
@@ -124,6 +152,11 @@ class RuleOptimizer(Optimizer):
         with Uninterrupted() if len(work) > 1 else _AS_IT_COMES:
             for plan, rows in work:
                 update_each(plan.update, rows, *plan.numbers)
+
+    def _plan_for(self, plan: _Plan, group: Group, p: Tensor) -> _Plan:
+        recipe = self._recipe_for(group, p)
+        update = _update_for(recipe, tuple(self._numbers(group)), self._elementwise)
+        return plan._replace(update=update, state=recipe.state)
 
     def _settings(self) -> list[Any]:
         """All that the next update takes from the groups, apart from their parameters."""
@@ -160,8 +193,7 @@ class RuleOptimizer(Optimizer):
         return tensors
 
     def _fitted(self, p: Tensor, group: Group, name: str, old: Tensor | None) -> Tensor:
-        # float64 counts exactly, and unlike an integer it suits all of PyTorch's implementations.
-        shape, dtype = ((), dtypes.float64) if name == "step" else (p.shape, p.dtype)
+        shape, dtype = self._state_form(p, name)
         if old is not None and old._backend is p._backend and old.dtype is dtype:
             if old.shape != shape:
                 raise StateError(
@@ -175,6 +207,9 @@ class RuleOptimizer(Optimizer):
         backend.write(new._storage.array, backend.from_host(values))
         return new
 
+    def _dtype_to_load(self, p: Tensor, name: str, saved: Tensor) -> dtypes.dtype:
+        return self._state_form(p, name)[1] if saved.dtype.is_floating_point else saved.dtype
+
     def _loaded_group(self, group: Group, saved: Group) -> dict[str, Any]:
         if missing := sorted(self.defaults.keys() - saved.keys() - _OPTIONAL):
             owner = type(self).__name__
@@ -186,11 +221,11 @@ class RuleOptimizer(Optimizer):
 
     def _loaded_state(self, p: Tensor, group: Group, saved: State, complain: Callable[[str], None]) -> State:
         state = {name: value for name, value in saved.items() if value is not None}
-        names = self._recipe(group).state
+        names = self._recipe_for(group, p).state
         if "step" in names and state and (step := state.get("step", self._assumed_step)) is not None:
             state["step"] = tensor(step, dtype=dtypes.float64)
         for name in names if state else ():
-            shape, found = () if name == "step" else p.shape, state.get(name)
+            shape, found = self._state_form(p, name)[0], state.get(name)
             if not isinstance(found, Tensor):
                 complain(f"has no {name}")
             elif found.shape != shape:

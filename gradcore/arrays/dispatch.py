@@ -1,0 +1,137 @@
+"""What happens when a NumPy function is given a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradcore import ops
+from gradcore.arrays import linalg, namespace
+from gradcore.arrays.operands import Lacking, as_dtype, as_tensor, tensors
+from gradcore.autograd.trees import leaves
+from gradcore.compiler.trees import map_leaves
+from gradcore.core import dtypes
+from gradcore.core.context import context
+from gradcore.core.errors import AutogradError, GradcoreError
+from gradcore.ops import Tensor
+
+#: PyTorch programs call these to turn results into arrays. They give tensors only where an array would not do.
+_GATHERING = {
+    *("append", "column_stack", "concatenate", "dstack", "hstack", "stack", "vstack", "where", "nonzero", "copy"),
+    *("empty_like", "full_like", "ones_like", "zeros_like"),
+}
+#: The array API's, whose dtypes are not NumPy's, and those that give no array.
+_NOT_FOR_NUMPY = {"can_cast", "result_type", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
+_WRITING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+_FOLDS = {
+    ("add", "reduce"): namespace.sum,
+    ("multiply", "reduce"): namespace.prod,
+    ("maximum", "reduce"): namespace.max,
+    ("minimum", "reduce"): namespace.min,
+    ("logaddexp", "reduce"): lambda x, axis, keepdims=False: ops.logsumexp(x, axis, keepdims),
+    ("add", "accumulate"): namespace.cumsum,
+    ("multiply", "accumulate"): namespace.cumprod,
+}
+
+
+class _Call:
+    def __init__(self, name: str, args: Sequence[Any], options: Mapping[str, Any]) -> None:
+        self.name, self.args, self.options = name, args, options
+        self.tensors = [x for x in leaves((args, options)) if isinstance(x, Tensor)]
+        self.is_tracked = context.grad_enabled and any(x.requires_grad for x in self.tensors)
+        self.needs_tensors = any(x.requires_grad or x._storage.levels or not x.is_cpu for x in self.tensors)
+
+    def by_ops(self, function: Callable[..., Any] | None, **options: Any) -> Any:
+        """The result, or NotImplemented where ours lacks an option, or NumPy has its own rules for integers."""
+        if function is None or not (self.needs_tensors or any(x.is_floating_point() for x in self.tensors)):
+            return NotImplemented
+        try:
+            return function(*self.args, **options)
+        except GradcoreError:
+            if self.needs_tensors:
+                raise
+        except (TypeError, Lacking):
+            pass
+        return NotImplemented
+
+    def by_numpy(self, function: Callable[..., Any], convert: Callable[[Tensor], Any], writes: bool) -> Any:
+        if self.is_tracked and writes:
+            raise AutogradError(
+                f"{self.name} would write a tensor into a NumPy array, and lose its gradient. "
+                "Write `a = a + x` for `a += x`, or pass x.detach()."
+            )
+        args, options = map_leaves((self.args, self.options), lambda x: convert(x) if isinstance(x, Tensor) else x)
+        result = function(*args, **options)
+        # A count, a position or a truth value has no gradient to lose.
+        if self.is_tracked and not all(map(_has_no_slope, leaves(result))):
+            how = f" with {', '.join(self.options)}" if self.options else ""
+            raise AutogradError(
+                f"gradcore has no {self.name}{how}, and NumPy's would lose the gradient. Compose it from other "
+                "functions, wrap it in an autograd.Function, or pass x.detach() if no gradient is wanted."
+            )
+        return result
+
+
+def _has_no_slope(x: Any) -> bool:
+    if isinstance(x, Tensor):
+        return not x.is_floating_point()
+    return x.dtype.kind in "biuUS" if isinstance(x, np.ndarray | np.generic) else isinstance(x, int | str | np.dtype | None)
+
+
+def _wrapped(result: Any) -> Any:
+    def wrap(x: Any) -> Any:
+        return ops.tensor(x) if isinstance(x, np.ndarray | np.generic) and x.dtype.name in dtypes.DTYPES else x
+
+    return map_leaves(result, wrap)
+
+
+def _outer(function: Callable[..., Any]) -> Callable[..., Any]:
+    def outer(a: Any, b: Any) -> Any:
+        a, b = tensors(a, b)
+        return function(a.reshape((*a.shape, *[1] * b.ndim)), b)
+
+    return outer
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    name = ufunc.__name__
+    if any(hasattr(type(x), "__array_ufunc__") and not _is_known(x) for x in inputs):
+        return NotImplemented
+    call = _Call(f"np.{name}" if method == "__call__" else f"np.{name}.{method}", inputs, options)
+    (out, *_), rest = options.get("out", [None]), {key: value for key, value in options.items() if key != "out"}
+    ours = getattr(namespace, name, None)
+    if method == "outer":
+        ours = ours and _outer(ours)
+    elif method != "__call__":
+        ours, rest = _FOLDS.get((name, method)), {"axis": 0} | rest
+    elif ours is not None and (dtype := rest.pop("dtype", None)) is not None:
+        call.args = [as_tensor(x).to(as_dtype(dtype)) for x in inputs]
+    if not isinstance(out, np.ndarray) and (result := call.by_ops(ours, **rest)) is not NotImplemented:
+        return result if out is None else out.copy_(result)
+    call.args = inputs
+    result = call.by_numpy(getattr(ufunc, method), Tensor.numpy, writes=out is not None or method == "at")
+    return _wrapped(result) if out is None else out
+
+
+def _is_known(x: Any) -> bool:
+    return isinstance(x, Tensor | np.ndarray | np.generic) or type(x).__module__.startswith("cupy")
+
+
+def call_function(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    name, module = function.__name__, function.__module__
+    call = _Call(f"{module.replace('numpy', 'np')}.{name}", args, options)
+    ours = getattr({"numpy": namespace, "numpy.linalg": linalg}.get(module), name, None)
+    writes = name in _WRITING or options.get("out") is not None
+    if ours is None or name in _NOT_FOR_NUMPY or (name in _GATHERING and not call.needs_tensors):
+
+        def without_dispatch(*args: Any, **options: Any) -> Any:
+            return np.empty(0).__array_function__(function, (np.ndarray,), args, options)
+
+        return call.by_numpy(without_dispatch, lambda x: x.detach() if x.requires_grad else x, writes)
+    given = {key: value for key, value in options.items() if not (key == "out" and value is None)}
+    if (result := call.by_ops(ours, **given)) is not NotImplemented:
+        return result
+    result = call.by_numpy(function, Tensor.numpy, writes)
+    return options["out"] if writes else _wrapped(result)
