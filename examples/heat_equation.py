@@ -3,7 +3,7 @@
     python examples/heat_equation.py --device cpu
 
 A rod has u_t = u_xx / π² for x and t from 0 to 1. Its ends are held at 0, and it starts as sin(πx). The exact solution
-is exp(−t) sin(πx), and the network ends within 0.005 of it everywhere.
+is exp(−t) sin(πx), and the network ends within 0.01 of it everywhere.
 """
 
 import argparse

@@ -26,11 +26,12 @@ CONTENDERS = [
     "jax scan",
 ]
 ENTRANTS = {
+    "heat": [name for name in CONTENDERS if name != "torch compile"],  # It has no double backward.
     "adamw": ["gradcore plain", "torch eager", "torch fused", "jax jit"],
     "adamw-256M": ["gradcore plain", "torch eager", "torch fused"],
     "one-row": ["gradcore compile", "gradcore plain", "torch eager", "torch compile"],
 }
-JOBS = [*WORKLOADS, *ENTRANTS, "startup"]
+JOBS = [*(WORKLOADS | ENTRANTS), "startup"]
 CPU_JOBS = [job for job in JOBS if job not in (*LARGE, "adamw-256M")]
 PARAMETERS = {job: sum(map(math.prod, shapes)) for job, shapes in OptimizerAlone.SHAPES.items()}
 

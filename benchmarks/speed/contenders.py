@@ -1,11 +1,12 @@
 """Each way to run a training step. A contender's `run()` trains on every batch once, and gives the losses."""
 
 import copy
+import functools
 import importlib
 
 import numpy as np
 
-from benchmarks.speed.workloads import initial_weights
+from benchmarks.speed.workloads import initial_weights, physics_loss
 
 ADAMW = {"lr": 1e-3, "weight_decay": 0.01}
 
@@ -16,7 +17,7 @@ class Imperative:
     def __init__(self, name, workload, device):
         library, _, self.mode = name.partition(" ")
         self.lib = lib = importlib.import_module(library)
-        self.device, self.model = device, workload.build(lib)
+        self.device, self.model, self.physics = device, workload.build(lib), workload.physics
         with lib.no_grad():
             for key, values in initial_weights(self.model).items():
                 dict(self.model.named_parameters())[key].copy_(lib.tensor(values))
@@ -36,7 +37,7 @@ class Imperative:
         model, loss_fn, is_torch = self.model, self.loss_fn, self.lib.__name__ == "torch"
 
         def forward(x, y):
-            return loss_fn(model(x), y)
+            return physics_loss(self.lib, model, x, y) if self.physics else loss_fn(model(x), y)
 
         if is_torch and self.mode == "compile":
             self.lib.compiler.reset()
@@ -107,7 +108,7 @@ class Jax:
         import optax
 
         import gradcore
-        from benchmarks.speed.jax_models import Pass, convert
+        from benchmarks.speed.jax_models import Pass, convert, heat_loss
 
         model, optimizer = workload.build(gradcore), optax.adamw(ADAMW["lr"], weight_decay=ADAMW["weight_decay"])
         weights = {name: convert(name, values) for name, values in initial_weights(model).items()}
@@ -117,7 +118,9 @@ class Jax:
 
         def forward(weights, buffers, key, x, y, training=True):
             network = Pass(model, weights, buffers, key, training)
-            return loss_fn(network(model, x), y).mean(), (network.buffers, network.key)
+            run = functools.partial(network, model)
+            loss = heat_loss(run, x, y) if workload.physics else loss_fn(run(x), y).mean()
+            return loss, (network.buffers, network.key)
 
         def step(state, batch):
             weights, moments, *rest = state

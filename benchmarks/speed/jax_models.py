@@ -11,6 +11,14 @@ def convert(name, values):
     return values.T if values.ndim == 2 and not name.startswith(("tokens", "positions")) else values
 
 
+def heat_loss(network, inside, edge):
+    slopes = jax.grad(lambda points: network(points).sum())
+    first, pull = jax.vjp(slopes, inside)
+    u_xx = pull(jnp.zeros_like(inside).at[:, 0].set(1))[0][:, 0]
+    misfit = network(edge)[:, 0] - jnp.sin(jnp.pi * edge[:, 0])
+    return jnp.square(first[:, 1] - u_xx / jnp.pi**2).mean() + jnp.square(misfit).mean()
+
+
 class Pass:
     """One forward pass. It gathers the new running statistics in `buffers`."""
 
@@ -38,6 +46,9 @@ class Pass:
 
     def ReLU(self, module, x):
         return jax.nn.relu(x)
+
+    def Tanh(self, module, x):
+        return jnp.tanh(x)
 
     def GELU(self, module, x):
         return jax.nn.gelu(x, approximate=False)

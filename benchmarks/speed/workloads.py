@@ -21,11 +21,17 @@ class Workload(NamedTuple):
     random: bool = False
     #: The batches that a run cycles through, which is also the length of JAX's scan.
     count: int = 4
+    #: A physics-informed network, whose batches are points inside a square and on its edge.
+    physics: bool = False
 
     def batches(self):
         rng = np.random.default_rng(0)
         for _ in range(self.count):
-            if self.tokens:
+            if self.physics:
+                inside, edge = rng.random(self.shape, "float32"), rng.random((3, self.shape[0] // 8, 2), "float32")
+                edge[0, :, 1], edge[1, :, 0], edge[2, :, 0] = 0, 0, 1
+                yield inside, edge.reshape(-1, 2)
+            elif self.tokens:
                 yield rng.integers(self.classes, size=self.shape), rng.integers(self.classes, size=np.prod(self.shape))
             else:
                 x = rng.normal(size=self.shape).astype("float32")
@@ -111,6 +117,15 @@ def gpt(lib, layers=4, width=128, heads=4, context=64, vocabulary=65):
     return GPT()
 
 
+def physics_loss(lib, model, inside, edge):
+    """That of examples/heat_equation.py, which takes second derivatives of the model by its inputs."""
+    inside = inside.detach().requires_grad_()
+    u_x, u_t = lib.autograd.grad(model(inside).sum(), inside, create_graph=True)[0].unbind(1)
+    u_xx = lib.autograd.grad(u_x.sum(), inside, create_graph=True)[0][:, 0]
+    misfit = model(edge)[:, 0] - (np.pi * edge[:, 0]).sin()
+    return (u_t - u_xx / np.pi**2).square().mean() + misfit.square().mean()
+
+
 WORKLOADS = {
     "housing": Workload(housing, (128, 8), 0, small=True, count=128),
     "mnist": Workload(mlp(784, 128, 10), (64, 784), 10, small=True, count=64),
@@ -121,6 +136,9 @@ WORKLOADS = {
     "conv": Workload(conv, (32, 3, 32, 32), 10),
     "shake-shake": Workload(shake_shake, (32, 3, 32, 32), 10, random=True),
     "gpt": Workload(gpt, (16, 64), 65, tokens=True),
+    "heat": Workload(
+        mlp(2, 32, 32, 32, 1, between=lambda nn, n: [nn.Tanh()]), (512, 2), 0, small=True, count=32, physics=True
+    ),
 }
 #: The same networks, at batch sizes that fill a GPU.
 LARGE = {

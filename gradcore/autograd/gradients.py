@@ -10,7 +10,8 @@ from gradcore.autograd.mapping import vmap
 from gradcore.core.autograd import backward_in_full, hooked, input_edges, leading_to, propagate, seed
 from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError
-from gradcore.core.history import Edge
+from gradcore.core.history import GradNode
+from gradcore.core.known_passes import gradients_of
 from gradcore.core.tensor import Tensor
 from gradcore.ops.operands import require_tensor
 
@@ -57,20 +58,21 @@ def gradients(
     with changed(context, grad_enabled=create_graph):
         seeds = [seed(output, gradient, create_graph) for output, gradient in outputs]
         edges = input_edges("grad", inputs)
-        wanted, starts = set(edges), {edge for edge, _ in seeds}
-        through = leading_to(wanted, starts)
-        used = wanted if allow_unused else starts.union(*[node.edges for node in through])
-        for position, edge in enumerate(edges):
-            if edge not in used:
-                raise AutogradError(f"The outputs do not depend on input {position} of grad. Pass allow_unused=True.")
-        found = propagate(seeds, retain_graph, wanted, through, create_graph=create_graph)
 
-        def result(x: Tensor, edge: Edge) -> Tensor | None:
-            if edge not in found:
-                return None
-            return (hooked(x, found[edge], create_graph) if edge is x else found[edge]).clone()
+        def walk(visited: list[GradNode] | None) -> list[Tensor | None]:
+            wanted, starts = set(edges), {edge for edge, _ in seeds}
+            through = leading_to(wanted, starts)
+            used = wanted if allow_unused else starts.union(*[node.edges for node in through])
+            for at, edge in enumerate(edges):
+                if edge not in used:
+                    raise AutogradError(f"The outputs do not depend on input {at} of grad. Pass allow_unused=True.")
+            return list(map(propagate(seeds, retain_graph, wanted, through, visited, create_graph).get, edges))
 
-        return list(map(result, inputs, edges))
+        found = gradients_of(seeds, edges, retain_graph, (create_graph, allow_unused), walk)
+        return [
+            None if each is None else (hooked(x, each, create_graph) if edge is x else each).clone()
+            for x, edge, each in zip(inputs, edges, found, strict=True)
+        ]
 
 
 def grad(

@@ -167,13 +167,17 @@ def _apply_jointly(
     edges: list[Edge | None],
     tape: Tape,
     summed: Sequence[batched.Levels] = (),
+    placed: Sequence[Any] = (),
 ) -> list[Any]:
-    """`apply`, for all of an op's results. Under `vmap`, each may be `summed` over some levels' samples."""
+    """`apply`, for all of an op's results. Under `vmap`, each may be `summed` over some levels' samples.
+
+    `placed` is the inputs again, with where the tape already has some of them.
+    """
     is_tracked = any(edge is not None for edge in edges)
     if any(summed):
         step, storages, forms = batched.record(tape, op, inputs, options, summed)
     else:
-        step, storages, forms = tape.record(op, inputs, options, edges if is_tracked else ())
+        step, storages, forms = tape.record(op, placed or inputs, options, edges if is_tracked else ())
     results = [form and showing(storage, form) for storage, form in zip(storages, forms, strict=True)]
     if not is_tracked:
         return results
@@ -270,15 +274,18 @@ class OpNode(GradNode):
         edges = [None if x is None else edge_of(x) for x in operands]
         # The transpose of a linear map does not depend on what the map was applied to. Forward mode is full of those.
         idle = plan.op.linear_inputs if max(plan.targets) < plan.op.linear_inputs else 0
+        placed, places = list(operands), self.step.operands if self.step and self.marks is tape.marks else None
         for at in range(len(self.edges)) if plan.recomputes else plan.saved_inputs:
-            operands.append(self._restored(inputs[at]))
+            operands.append(x := self._restored(inputs[at]))
+            placed.append(x if places is None else Placed(x, places[at], self.marks))
             edges.append(None if at < idle else without_sharing(self.edges[at]))
         for at in plan.saved_results:
             if at < plan.op.outputs or not plan.recomputes:
                 operands.append(x := self._restored(results[at]))
+                placed.append(x)
                 has_history = at < plan.op.outputs and x is not None and x.dtype.is_floating_point
                 edges.append(self.edge_of_result(at, tape) if has_history else None)
-        found = _apply_jointly(_as_op(plan), operands, self.options, edges, tape, self._summed(plan))
+        found = _apply_jointly(_as_op(plan), operands, self.options, edges, tape, self._summed(plan), placed)
         for position, x in zip(plan.targets, found, strict=True):
             grads[position] = x
         return grads
