@@ -1,7 +1,16 @@
 """The `gradcore` command. Its flags are public; its Python names are not."""
 
-from gradcore.cli.commands import app
+import sys
+
+from gradcore.cli import script
 
 
 def main() -> None:
-    app(prog_name="gradcore")
+    match sys.argv[1:]:
+        # A script need not wait for what the other commands import.
+        case ["run", path, *arguments] if not path.startswith("-"):
+            script.run(path, arguments)
+        case _:
+            from gradcore.cli.commands import app
+
+            app(prog_name="gradcore")

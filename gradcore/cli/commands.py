@@ -12,7 +12,7 @@ import typer
 
 import gradcore
 from gradcore import distributed
-from gradcore.cli import folders, options, output
+from gradcore.cli import folders, options, output, script
 from gradcore.compiler import cache
 from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
@@ -167,6 +167,15 @@ def sweep(
             command,
         ]
         output.result(report, lines, as_json)
+
+
+@app.command("run", context_settings=script.PASSES_ARGUMENTS_ON)
+def run_script(
+    path: Annotated[str, typer.Argument(metavar="SCRIPT")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG...]")] = None,
+) -> None:
+    """Run a PyTorch script as it is, with `import torch` giving gradcore."""
+    script.run(path, arguments)
 
 
 @app.command()
