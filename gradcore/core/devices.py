@@ -17,6 +17,8 @@ from gradcore.core.errors import DeviceError, DTypeError
 from gradcore.core.primitives import Array, Primitives
 
 _PACKAGES = {"cpu": "gradcore_cpu", "cuda": "gradcore_cuda"}
+#: PyTorch's other devices, which a script may name and then not use.
+_ONLY_NAMED = ("mps", "xpu", "meta")
 _LIBRARIES = {"numpy": "cpu", "cupy": "cuda"}
 #: Ordinary and pinned host memory, and ordinary and managed GPU memory.
 _DLPACK_CODES = {1: "cpu", 3: "cpu", 2: "cuda", 13: "cuda"}
@@ -41,7 +43,7 @@ class device:
             self.type, self.index = type.type, type.index
             return
         name = f"cuda:{type}" if isinstance(type, int) else f"{type}" if index is None else f"{type}:{index}"
-        match = re.fullmatch(rf"({'|'.join(_PACKAGES)})(?::(\d+))?", name)
+        match = re.fullmatch(rf"({'|'.join((*_PACKAGES, *_ONLY_NAMED))})(?::(\d+))?", name)
         if match is None:
             raise DeviceError(f'Unknown device {type!r}. Use "cpu", "cuda" or "cuda:N".')
         self.type, self.index = match[1], None if match[2] is None else int(match[2])
@@ -75,7 +77,9 @@ DeviceLike = device | str | None
 
 
 def package(kind: str) -> ModuleType:
-    return import_module(_PACKAGES[device(kind).type])
+    if (name := device(kind).type) in _ONLY_NAMED:
+        raise DeviceError(f'gradcore does not support the device {name!r}. Use "cpu", "cuda" or "cuda:N".')
+    return import_module(_PACKAGES[name])
 
 
 def kinds() -> list[str]:

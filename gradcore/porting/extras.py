@@ -11,10 +11,12 @@ import operator
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Final
 
 import gradcore
 from gradcore import nn
+from gradcore.nn import losses, normalization
+from gradcore.nn.spatial import convolution
 from gradcore.porting.gaps import placeholder
 
 Names = dict[str, Any]
@@ -92,6 +94,7 @@ def _torch() -> Names:
     return names | {
         "__version__": _version(_PYTORCH),
         "set_default_tensor_type": lambda kind: gradcore.set_default_dtype(kind.dtype),
+        "typename": lambda thing: thing.type() if gradcore.is_tensor(thing) else type(thing).__name__,
         "set_num_interop_threads": _nothing,
         "get_num_interop_threads": lambda: 1,
         "set_flush_denormal": _no,  # PyTorch's answer where it cannot be done.
@@ -113,6 +116,20 @@ def _other_devices() -> Names:
     return {"is_available": _no, "device_count": lambda: 0} | dict.fromkeys(
         ("manual_seed", "manual_seed_all", "empty_cache"), _nothing
     )
+
+
+@_module("torch.cuda")
+def _cuda() -> Names:
+    def set_rng_state_all(states: list[dict[str, int]]) -> None:
+        for state in states:
+            gradcore.set_rng_state(state)
+
+    return {
+        "OutOfMemoryError": gradcore.OutOfMemoryError,
+        "is_initialized": gradcore.cuda.is_available,
+        "get_rng_state_all": lambda: [gradcore.get_rng_state() for _ in range(gradcore.cuda.device_count())],
+        "set_rng_state_all": set_rng_state_all,
+    }
 
 
 @_module("torch.cpu")
@@ -139,6 +156,33 @@ def _linear() -> Names:
     return {"NonDynamicallyQuantizableLinear": nn.Linear}
 
 
+@_module("torch.nn.modules")
+def _base_classes() -> Names:
+    """For `isinstance`, and for subclasses."""
+    return {
+        "_BatchNorm": normalization._BatchNorm,
+        "_InstanceNorm": normalization._InstanceNorm,
+        "_ConvNd": convolution._Convolution,
+        "_Loss": losses._Loss,
+    }
+
+
+@_module("torch.nn.utils")
+def _clipping() -> Names:
+    return {"clip_grad_norm": nn.utils.clip_grad_norm_}
+
+
+@_module("torch.types", "torch.nn.common_types")
+def _annotations() -> Names:
+    sizes = [f"_{kind}_{count}_t" for kind in ("size", "ratio") for count in ("any", 1, 2, 3, 4, 6)]
+    return dict.fromkeys(("Device", "Number", "_size", "_device", "_dtype", *sizes), Any)
+
+
+@_module("torch.utils.dlpack")
+def _dlpack() -> Names:
+    return {"from_dlpack": gradcore.from_dlpack}
+
+
 @_module("torch.nn.modules.utils")
 def _tuples() -> Names:
     def repeated(count: int, value: Any) -> tuple[Any, ...]:
@@ -154,7 +198,7 @@ def _tuples() -> Names:
 @_module("torch.jit")
 def _jit() -> Names:
     names = dict.fromkeys(("script", "script_method", "export", "ignore", "unused"), _unchanged)
-    return names | {"is_scripting": _no, "is_tracing": _no, "annotate": lambda kind, value: value}
+    return names | {"is_scripting": _no, "is_tracing": _no, "annotate": lambda kind, value: value, "Final": Final}
 
 
 @_module("torch.compiler", "torch._dynamo", "torch._inductor")
