@@ -132,7 +132,15 @@ class set_detect_anomaly:
         context.detects_anomalies = self._before
 
 
-def Variable(data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
-    """What older PyTorch scripts wrap their inputs in: a new leaf on the same memory. `volatile` does nothing."""
-    require_tensor("Variable", data)
-    return data.detach().requires_grad_(requires_grad)
+class _VariableType(type):
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+        require_tensor("Variable", data)
+        return data.detach().requires_grad_(requires_grad)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_VariableType):
+    """What older PyTorch scripts wrap their inputs in. `Variable(data, requires_grad=False)` gives a new leaf on the
+    same memory, and every tensor counts as an instance."""

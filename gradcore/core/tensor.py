@@ -130,8 +130,11 @@ class TensorBase(Elements):
         storage.lend(loan)
         return array
 
-    def numpy(self) -> HostArray:
-        """The values as a NumPy array. It shares memory when `array` does and the tensor is on the CPU."""
+    def numpy(self, *, force: bool = False) -> HostArray:
+        """The values as a NumPy array. It shares memory when `array` does and the tensor is on the CPU.
+
+        It always does what PyTorch's `force` asks for.
+        """
         return self._form.backend.to_host(self.array if self.device.type == "cpu" else self._read())
 
     def item(self) -> Any:
@@ -271,6 +274,10 @@ class TensorBase(Elements):
         """The steps between neighbours along every dimension, or one, in elements of row-major storage."""
         strides = self._layout().strides
         return strides if dim is None else strides[checked_axis("stride", dim, self.ndim)]
+
+    def storage_offset(self) -> int:
+        """How many elements of row-major storage lie before the first one."""
+        return self._layout().offset
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the extent of one dimension."""

@@ -176,7 +176,7 @@ def structures_and_aux(k):
 def dimensions_chunks_and_nesting(k):
     vmap, a, b = k.func.vmap, k.normal(3, 5, grad=True), k.normal(4, 3, grad=True)
     outer = vmap(vmap(k.lib.dot, (None, 0)), (1, None), 1, chunk_size=2)(a, b)
-    constant = vmap(lambda row, pair: (b * 2, row + pair["x"]), (-1, {"x": None}), (1, 0))(a, {"x": b})
+    constant = vmap(lambda row, pair: (b * 2, row + pair["x"]), (-1, {"x": None}), (0, 1))(a, {"x": b})
     return outer, constant, k.grad(outer.sin().sum() + constant[0].sum(), [a, b])
 
 
