@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from gradcore.compiler.memory import plan_memory
-from gradcore.compiler.program import Access, Check, Contraction, External, Program, Repeat, buffers_of
-from gradcore.core.backend import Block, HostArray
+from gradcore.compiler.program import Access, Check, Contraction, External, Program, Repeat, buffers_of, described
+from gradcore.core.backend import Block, HostArray, Timing
 from gradcore_cpu import contraction, toolchain
 from gradcore_cpu.kernels import Generated, Launch, flattened, generate
 from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, address
@@ -63,6 +63,8 @@ def _callback(kernel: External, raised: list[BaseException]) -> Any:
 
 
 class CpuExecutable:
+    timings: list[Timing] | None = None
+
     def __init__(self, program: Program) -> None:
         generated = generate(program)
         self._launches = generated.launches
@@ -75,8 +77,8 @@ class CpuExecutable:
         self._arguments = {index: base for base, index in enumerate(inputs, _FIRST_ARGUMENT)}
         self._offsets, self.temporary_bytes = plan_memory([x.accesses for x in self._launches], ALIGNMENT)
         self._scratch: tuple[weakref.ref[Block], int] | None = None
-        # The C struct Step: its pace, four fields, the bases, and then the scalars.
-        words = 4 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
+        # The C struct Step: its pace, five fields, the bases, and then the scalars.
+        words = 5 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
         self._step = (ctypes.c_int64 * (_PACE_WORDS + words + program.scalar_count))()
         if program.sizes_vary:  # Most such programs have too few calls to repay a trial of fewer threads.
             self._step[0] = _CALLS_ON_TRIAL
@@ -88,6 +90,7 @@ class CpuExecutable:
         #: By the id of each check: its bounds, and then the value that it found outside them.
         self._bounds: dict[int, HostArray] = {}
         self._raised: list[BaseException] = []
+        self._times = np.zeros(len(self._launches), np.int64)
         self._table_address = self._table(self._launches)
 
     def _table(self, launches: Sequence[Launch]) -> int:
@@ -145,10 +148,15 @@ class CpuExecutable:
         temporaries, scalars = self._scratch[1] + offset, scalars[: self._scalar_count]
         results = list(starmap(np.empty, self._results))
         arrays = [*map(inputs.__getitem__, self._arguments), *results]
-        header = self._table_address, get_num_threads(), len(arrays), DATA_FIELD
+        times = 0 if self.timings is None else address(self._times)
+        header = self._table_address, times, get_num_threads(), len(arrays), DATA_FIELD
         self._fill(self._step, 8 * _PACE_WORDS, *header, 0, temporaries, *map(id, arrays), *scalars)
         if stopped_by := self._run_step(self._step):
             raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)
+        if self.timings is not None:
+            for launch, nanoseconds in zip(self._launches, self._times.tolist(), strict=True):
+                name = "packing" if launch.function == "pack_all" else described(launch.kernel)
+                self.timings.append(Timing(name, launch.kernel.sources, nanoseconds / 1e9))
         return results
 
     def _fault(self, number: int) -> Exception:

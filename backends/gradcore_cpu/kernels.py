@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import isqrt, prod
 from typing import NamedTuple
 
@@ -160,7 +161,8 @@ class _Generator:
                     shape = depth, -(-columns // LANES) * LANES
                     packed = Access(Buffer("temporary", b.buffer.dtype, shape), dense(shape))
                     threads = max(isqrt(b.layout.size // _HANDOVER), 1)
-                    packing.append(Launch(kernel, "pack_all", [b, packed], 0, threads, prepacked=True))
+                    owned = replace(kernel, sources=repeat.sources)
+                    packing.append(Launch(owned, "pack_all", [b, packed], 0, threads, prepacked=True))
                     launch = launch._replace(accesses=[a, packed, result], prepacked=True)
             body.append(launch._replace(most_threads=1) if parts > 1 else launch)
         accesses = [access for launch in body for access in launch.accesses]

@@ -182,13 +182,15 @@ typedef struct {
 typedef struct {
     Pace pace;
     const Row *table;
+    // Null, or where to put the nanoseconds that each of the table's rows takes.
+    int64_t *times;
     int64_t threads, arrays, data_field;
     // Null, the temporaries, then NumPy arrays: asking Python for their addresses would take longer than a kernel.
     char *bases[];
 } Step;
 
 // Returns 0, or one more than the number of the row that stopped the walk.
-static int walk(const Step *step, const Row *row, int64_t round, int64_t part) {
+static int walk(const Step *step, const Row *row, int64_t round, int64_t part, int64_t *times) {
     const int shift = is_sparing(&step->pace) ? 2 : 0;
     for (int number = 1; row->kernel; number++, row = (const Row *)(row->pointers + row->count)) {
         char *pointers[MOST_POINTERS];
@@ -196,11 +198,12 @@ static int walk(const Step *step, const Row *row, int64_t round, int64_t part) {
             const Pointer p = row->pointers[n];
             pointers[n] = (char *)((intptr_t)step->bases[p.base] + p.offset + round * p.per_round + part * p.per_part);
         }
-        const int64_t count = least(row->most_threads, step->threads) >> shift;
+        const int64_t count = least(row->most_threads, step->threads) >> shift, started = times ? nanoseconds() : 0;
         if (count > 1)
             share(row->kernel, pointers, row->items, count);
         else if (row->kernel(pointers, 0, row->items))
             return number;
+        if (times) *times++ = nanoseconds() - started;
     }
     return 0;
 }
@@ -210,7 +213,7 @@ static int walk(const Step *step, const Row *row, int64_t round, int64_t part) {
 int repeat(char *const *pointers, int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; part++)
         for (int64_t round = 0; round < (intptr_t)pointers[2]; round++)
-            walk((const Step *)pointers[0], (const Row *)pointers[1], round, part);
+            walk((const Step *)pointers[0], (const Row *)pointers[1], round, part, 0);
     return 0;
 }
 
@@ -223,7 +226,7 @@ int run_step(Step *step) {
     if (!has_pool) step->threads = 1;
     const int timed = has_pool && is_on_trial(&step->pace);
     const int64_t started = timed ? nanoseconds() : 0;
-    const int stopped_by = walk(step, step->table, 0, 0);
+    const int stopped_by = walk(step, step->table, 0, 0, step->times);
     if (has_pool) {
         count_call(&step->pace, timed ? nanoseconds() - started : 0);
         atomic_flag_clear(&pool_taken);

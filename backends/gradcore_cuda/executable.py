@@ -6,13 +6,14 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradcore.compiler.memory import plan_memory
-from gradcore.compiler.program import Access, Check, Kind, Program, buffers_of
-from gradcore.core.backend import Block
+from gradcore.compiler.program import Access, Check, Kind, Program, buffers_of, described
+from gradcore.core.backend import Block, Timing
 from gradcore.core.primitives import Array
 from gradcore.cuda import get_float32_matmul_precision
 from gradcore_cuda import toolchain
@@ -53,6 +54,8 @@ class _Frame:
 class CudaExecutable:
     """Build it with its device current. A graph holds addresses, and is launched only while they are the inputs'."""
 
+    timings: list[Timing] | None = None
+
     def __init__(self, backend: CudaBackend, program: Program) -> None:
         self._backend, self._gpu = backend, backend.gpu
         self._state = [buffer.index for buffer in buffers_of(program.kernels, "state")]
@@ -70,7 +73,7 @@ class CudaExecutable:
         self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
         self._frame = _Frame(backend, self._module, len(self._arguments) + len(self._results), program.scalar_count)
         self._offsets, self.temporary_bytes = plan_memory([step.accesses for step in self._plan.steps], ALIGNMENT)
-        #: What runs the step, by whether products use TF32, and the addresses of the temporaries and the state.
+        #: What runs the step, by whether it uses TF32 and is timed, and the addresses of the temporaries and the state.
         self._links: dict[tuple[int, ...], list[Callable[[], None]]] = {}
 
     def __call__(self, inputs: Sequence[Array], scalars: Sequence[float], scratch: Block, offset: int) -> list[Array]:
@@ -92,7 +95,7 @@ class CudaExecutable:
 
     def _linked(self, temporaries: Block, state: Mapping[int, Array]) -> list[Callable[[], None]]:
         tf32 = get_float32_matmul_precision() != "highest"
-        key = tf32, temporaries.ptr, *[array.data.ptr for array in state.values()]
+        key = tf32, self.timings is not None, temporaries.ptr, *[array.data.ptr for array in state.values()]
         self._links[key] = self._links.pop(key, []) or self._link(partial(self._locate, temporaries, state), tf32)
         if len(self._links) > _MOST_LINKS:
             del self._links[next(iter(self._links))]
@@ -141,12 +144,25 @@ class CudaExecutable:
             if isinstance(step, Callback):
                 views = [cupy.ndarray(x.layout.shape, x.buffer.dtype, locate(x)) for x in step.accesses]
                 stretches.append(partial(step.function, *views))
+            else:
+                if not work:
+                    stretches.append(Replay(self._gpu, work))
+                work += work_of(step)
+            if self.timings is not None:
+                stretches[-1] = partial(self._timed, step, stretches[-1])
+            if self.timings is not None or isinstance(step, Callback):
                 work = []
-                continue
-            if not work:
-                stretches.append(Replay(self._gpu, work))
-            work += work_of(step)
         return stretches
+
+    def _timed(self, step: Planned, run: Callable[[], None]) -> None:
+        assert self.timings is not None
+        self._gpu.stream.synchronize()
+        started = perf_counter()
+        run()
+        self._gpu.stream.synchronize()
+        seconds, (first, *others) = perf_counter() - started, self._plan.kernels_in(step)
+        name = described(first) + f" and {len(others)} more" * bool(others)
+        self.timings.append(Timing(name, [at for kernel in (first, *others) for at in kernel.sources], seconds))
 
 
 def _launch(kernel: Any, blocks: int, arguments: tuple[Any, ...], stream: Any) -> None:

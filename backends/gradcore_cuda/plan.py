@@ -90,7 +90,7 @@ class Repeated:
     """Steps that are queued once for each round. They are the same kernels each time, told which round it is."""
 
     def __init__(self, rounds: Rounds) -> None:
-        self.accesses, self.count, self.steps = rounds.accesses, rounds.count, _planned(rounds.body)
+        self.rounds, self.accesses, self.count, self.steps = rounds, rounds.accesses, rounds.count, _planned(rounds.body)
 
 
 Planned = Launch | Product | Callback | Repeated
@@ -102,10 +102,16 @@ def _planned(steps: Sequence[Step]) -> list[Planned]:
 
 class Plan:
     def __init__(self, program: Program) -> None:
-        self.steps = _planned([step for kernel in program.kernels for step in _steps(kernel)])
+        self._kernels = {step: kernel for kernel in program.kernels for step in _steps(kernel)}
+        self.steps = _planned(list(self._kernels))
         distinct = [each for step in self.steps for each in (step.steps if isinstance(step, Repeated) else [step])]
         self.launches = [step for step in distinct if isinstance(step, Launch)]
         self.products = [step for step in distinct if isinstance(step, Product)]
+
+    def kernels_in(self, step: Planned) -> list[Kernel]:
+        """The program's kernels that one of `steps` does all or part of."""
+        parts = step.jobs if isinstance(step, Launch) else [step.rounds if isinstance(step, Repeated) else step]
+        return [self._kernels[part] for part in parts]
 
     def source(self) -> str:
         jobs = {job.function: job for launch in self.launches for job in launch.jobs}

@@ -18,7 +18,8 @@ MEMORY = frozenset({"buffer", "assemble"})
 #: Loop work that leaves its result in memory only.
 SINKS = frozenset({"reduce", "store"})
 
-_order = itertools.count()
+#: Each call gives a greater number.
+now = itertools.count().__next__
 
 
 class Ref(NamedTuple):
@@ -37,7 +38,7 @@ class Ref(NamedTuple):
 class Node:
     """A dense, row-major value. The inputs of loop work all have the shape of its index space."""
 
-    __slots__ = ("after", "detail", "dtype", "inputs", "is_elementwise", "op", "order", "shape", "size", "target")
+    __slots__ = ("after", "born", "detail", "dtype", "inputs", "is_elementwise", "op", "order", "shape", "size", "target")
 
     def __init__(self, op: str, dtype: str, shape: Shape, inputs: Sequence[Ref] = (), detail: Any = None) -> None:
         self.op, self.dtype, self.shape, self.inputs, self.detail = op, dtype, shape, list(inputs), detail
@@ -47,7 +48,8 @@ class Node:
         self.target: Ref | None = None
         #: Nodes that must run first, though their values are not used.
         self.after: list[Node] = []
-        self.order = next(_order)
+        #: Its place in the program, and the one that it first had, which tells what step of the tape it comes from.
+        self.order = self.born = now()
 
     @property
     def in_loop(self) -> bool:
@@ -63,7 +65,7 @@ class Node:
         return self.in_loop and ref.node.is_elementwise and ref.is_whole and (self.op, position) != ("gather", 0)
 
     def place_last(self) -> None:
-        self.order = next(_order)
+        self.order = now()
 
 
 def needed_for(roots: Iterable[Node]) -> list[Node]:

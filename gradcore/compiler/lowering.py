@@ -32,7 +32,10 @@ class _Buffers(dict[Node, Buffer]):
 
 
 def lower(writes: Sequence[Node], checks: Sequence[Node], externals: Sequence[Node]) -> list[Kernel]:
-    """The kernels that do `writes`, the stores to results, arguments and state, `checks` and `externals`."""
+    """The kernels that do `writes`, the stores to results, arguments and state, `checks` and `externals`.
+
+    Their `sources` are when each of their nodes was born.
+    """
     nodes, homes = place_outputs(writes, checks, externals)
     nodes = recompute_cheap_values(nodes, homes)
     uses, buffers = uses_of(nodes), _Buffers(homes)
@@ -45,8 +48,11 @@ def lower(writes: Sequence[Node], checks: Sequence[Node], externals: Sequence[No
             kernels.append(_LoopBuilder(group, buffers).build(leaving))
         elif group.nodes[0].op == "recur":
             kernels.append(_repeat(group.nodes[0].detail, live, buffers))
-        elif group.nodes[0].op != "assemble":
+        elif group.nodes[0].op == "assemble":
+            continue
+        else:
             kernels.append(_standalone(group.nodes[0], buffers))
+        kernels[-1].sources = [node.born for node in group.nodes]
     return kernels
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gradcore.core.errors import OutOfRangeError
 from gradcore.core.layout import Layout, Shape, dense
-from gradcore.core.primitives import out_of_range
+from gradcore.core.primitives import contraction_axes, out_of_range
 
 Kind = Literal["argument", "state", "result", "scalars", "temporary"]
 
@@ -68,7 +68,13 @@ class Instruction(NamedTuple):
 
 
 @dataclass
-class Loop:
+class _Work:
+    #: For each primitive in it, the position of its step among those that were compiled.
+    sources: Sequence[int] = field(default=(), kw_only=True, compare=False, repr=False)
+
+
+@dataclass
+class Loop(_Work):
     """Elementwise work and reductions over one index space. Every layout has its shape, of at least one axis."""
 
     shape: Shape
@@ -79,7 +85,7 @@ class Loop:
 
 
 @dataclass
-class Contraction:
+class Contraction(_Work):
     """`Primitives.contract` of two strided operands into a dense result: accesses are a, b and the result."""
 
     accesses: list[Access]
@@ -88,7 +94,7 @@ class Contraction:
 
 
 @dataclass
-class Scatter:
+class Scatter(_Work):
     """`Primitives.scatter`, in order of index: accesses are index (n), values (n, width) and result (rows, width).
 
     All are dense. An index out of range is skipped.
@@ -99,14 +105,14 @@ class Scatter:
 
 
 @dataclass
-class Scan:
+class Scan(_Work):
     """A running sum along the middle axis: accesses are the input and the result, dense (outer, length, inner)."""
 
     accesses: list[Access]
 
 
 @dataclass
-class Check:
+class Check(_Work):
     """Fault unless the two int64 scalars, an index's least and greatest values, lie in `low <= value < high`.
 
     A kernel that updates state which the step also reads comes after every check, and must not run after a fault.
@@ -122,7 +128,7 @@ class Check:
 
 
 @dataclass
-class External:
+class External(_Work):
     """`Primitives.external`: call `function` with the two dense accesses, as arrays of the backend's library."""
 
     accesses: list[Access]
@@ -130,7 +136,7 @@ class External:
 
 
 @dataclass
-class Repeat:
+class Repeat(_Work):
     """`Primitives.recur`: run `body` for some rounds. Its layouts are those of the first round."""
 
     body: list[Kernel]
@@ -155,6 +161,20 @@ class Program:
     sizes_vary: bool = False
 
 
+def described(kernel: Kernel) -> str:
+    """Its kind and size, for a profile."""
+    kind, shape = type(kernel).__name__.lower(), kernel.accesses[-1].layout.shape
+    if isinstance(kernel, Loop):
+        kind, shape = "reduction" if any(kernel.reduced) else kind, kernel.shape
+    elif isinstance(kernel, Contraction):
+        a, b, _ = (access.layout.shape for access in kernel.accesses)
+        count, *sides = map(prod, contraction_axes(a, b, kernel.batch, kernel.depth))
+        kind, shape = "product", (count, *sides) if count > 1 else tuple(sides)
+    elif isinstance(kernel, Repeat):
+        shape = (kernel.rounds,)
+    return f"{kind} {'×'.join(map(str, shape))}".strip()
+
+
 def split_reduction(loop: Loop, parts: int) -> list[Loop]:
     """Two loops for one: `parts` partial totals along the outermost reduced axis, then their total.
 
@@ -175,7 +195,7 @@ def split_reduction(loop: Loop, parts: int) -> list[Loop]:
     spread.insert(axis, partial_layout.strides[0])
     first = replace(loop, shape=shape, reduced=reduced, positions=[split(layout) for layout in loop.positions])
     first.accesses = [access._replace(layout=split(access.layout)) for access in loop.accesses]
-    second = Loop(partial_layout.shape, (True, *[False] * len(kept)), [], [], [])
+    second = Loop(partial_layout.shape, (True, *[False] * len(kept)), [], [], [], sources=loop.sources)
     totals = []
     for instruction in loop.body:
         if instruction.op == "reduce":

@@ -36,6 +36,7 @@ def place_outputs(
         if source.node.op == "buffer":
             # Through a copy, so that no write waits on another, even when two tensors swap values.
             copy = Node("astype", write.dtype, source.layout.shape, [source])
+            copy.born = write.born
             write.inputs = [Ref(copy, dense(copy.shape))]
         write.place_last()
     uses = uses_of(needed_for([*writes, *checks, *externals]))
@@ -80,6 +81,7 @@ def recompute_cheap_values(nodes: list[Node], homes: dict[Node, Buffer]) -> list
         for position, ref in enumerate(node.inputs):
             if ref.node in cheap:
                 copy = Node(ref.node.op, ref.node.dtype, ref.node.shape, ref.node.inputs)
+                copy.born = ref.node.born
                 add_with_copies(copy)
                 node.inputs[position] = Ref(copy, ref.layout)
         result.append(node)

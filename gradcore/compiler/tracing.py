@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
 from gradcore.compiler import symbols
-from gradcore.compiler.graph import FREE, MEMORY, Node, Ref, needed_for
+from gradcore.compiler.graph import FREE, MEMORY, Node, Ref, needed_for, now
 from gradcore.compiler.lowering import lower
 from gradcore.compiler.namespace import Symbolic
 from gradcore.compiler.program import Buffer, Program
@@ -174,7 +175,7 @@ def _multiply_adds(product: Node) -> int:
 
 
 def program_of(steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Program:
-    trace = _Trace(permanent)
+    trace, ends = _Trace(permanent), []
     for step in steps:
         arguments = trace.arguments(step.operation, step.operands)
         values = trace.expand(step.operation, step.operands, arguments, step.options)
@@ -182,6 +183,7 @@ def program_of(steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence
             for number, value in enumerate(values, step.first_slot):
                 if value is not None:
                     trace.slots[number] = _Slot(Symbol(value.node, value.layout))
+        ends.append(now())
     results, writes = [], []
     for index, value in enumerate([trace.slots[number].whole() for number in wanted]):
         results.append(buffer := Buffer("result", value.node.dtype, value.shape, index))
@@ -192,4 +194,9 @@ def program_of(steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence
             for write in slot.write_back():
                 write.after += [] if slot.was_blank else trace.xp.checks
                 writes.append(write)
-    return Program(lower(writes, trace.xp.checks, trace.xp.externals), results, trace.number_count)
+    for write in writes:
+        write.born = write.inputs[0].node.born
+    kernels = lower(writes, trace.xp.checks, trace.xp.externals)
+    for kernel in kernels:
+        kernel.sources = [bisect(ends, born) for born in kernel.sources if born < ends[-1]]
+    return Program(kernels, results, trace.number_count)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import array_api_compat
 import numpy as np
@@ -26,8 +26,17 @@ class CannotCompile(Exception):
     """The work has to run op by op. The message says why."""
 
 
+class Timing(NamedTuple):
+    kernel: str
+    #: For each primitive in the kernel, the position of its step among those that were compiled.
+    sources: Sequence[int]
+    seconds: float
+
+
 class Executable(Protocol):
     temporary_bytes: int
+    #: While it is a list, each call adds the time of each kernel to it.
+    timings: list[Timing] | None
 
     def __call__(
         self, inputs: Sequence[Array], numbers: Sequence[float], scratch: Block, offset: int, /

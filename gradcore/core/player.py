@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradcore.core.backend import Backend, CannotCompile
+from gradcore.core.backend import Backend, CannotCompile, Timing
 from gradcore.core.context import Hint
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import ArgumentError, OutOfRangeError, warn
@@ -26,7 +28,8 @@ MOST_PROGRAMS = 64
 MOST_PROGRAMS_ON_REQUEST = 8
 #: A tape is compiled at this run if the thread has done little else that was new since its first.
 STEADY_RUNS = 3
-#: Beyond this many primitives, a tape has to earn its compilation.
+#: Outside these counts of primitives, a tape has to earn its compilation.
+FEWEST_PRIMITIVES_ON_TRUST = 8
 MOST_PRIMITIVES_ON_TRUST = 12_000
 
 
@@ -54,6 +57,16 @@ class StepFailed(Exception):
         self.step, self.error, self.values = step, error, values
 
 
+class Observer(Protocol):
+    """A profile."""
+
+    def ran(self, kernel: str, steps: Sequence[Step], seconds: float) -> None: ...
+
+    def compiled(self, seconds: float) -> None: ...
+
+    def passed_over(self, reason: str) -> None: ...
+
+
 class Player:
     """Runs one thread's tapes on one device, and keeps their programs."""
 
@@ -61,10 +74,14 @@ class Player:
         self.backend = backend
         #: The compiled routes, from the least recently run.
         self.programs: dict[Route, None] = {}
+        self.observer: Observer | None = None
         self._novelty = 0.0
         #: By name, what compiling each kind of op would have saved so far.
         self._savings: dict[str, float] = {}
         self._reasons_given: set[str] = set()
+        #: Why each refused route could not be compiled, and why the latest attempt failed.
+        self._obstacles: WeakKeyDictionary[Route, str] = WeakKeyDictionary()
+        self._obstacle = ""
         self._mode = "1"
         self._scratch: tuple[Any, int] = (None, -1)
 
@@ -84,6 +101,7 @@ class Player:
             route.compiled = self._compile(steps, route.wanted, permanent(), asked=hint.programs is not None)
             route.refused, route.schedule = route.compiled is None, None
             if route.compiled is None:
+                self._obstacles[route] = self._obstacle
                 return None
         route.due = True
         if hint.programs is not None:
@@ -115,19 +133,39 @@ class Player:
         if route.runs < STEADY_RUNS:
             return False
         primitives = sum([step.outline.primitives for step, _ in _schedule_of(route)])
-        steady = self._novelty - route.novelty[0] < saving and 8 <= primitives <= MOST_PRIMITIVES_ON_TRUST
-        return steady or route.runs * saving >= 4 * compile_cost(primitives)
+        trusted = FEWEST_PRIMITIVES_ON_TRUST <= primitives <= MOST_PRIMITIVES_ON_TRUST
+        steady = self._novelty - route.novelty[0] < saving
+        return (trusted and steady) or route.runs * saving >= 4 * compile_cost(primitives)
+
+    def _why_not_compiled(self, route: Route) -> str:
+        if route.refused:
+            return f"cannot be compiled, because {self._obstacles.get(route, 'an earlier attempt failed')}"
+        if self._mode == "0":
+            return "ran with compiling off"
+        if route.runs < STEADY_RUNS:
+            return "is new: its ops, shapes or options differ from those of every tape that has come twice"
+        primitives = sum([step.outline.primitives for step, _ in _schedule_of(route)])
+        if primitives < FEWEST_PRIMITIVES_ON_TRUST:
+            return "is too short to have repaid compiling yet"
+        if primitives > MOST_PRIMITIVES_ON_TRUST:
+            return "is too long to have repaid compiling yet"
+        return "repeats, but among so many new ones that compiling it would not have paid yet"
 
     def _compile(
         self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], asked: bool = False
     ) -> Compiled | None:
+        started = perf_counter()
         try:
             return self.backend.compile(steps, wanted, permanent)
         except CannotCompile as obstacle:
-            if asked and (reason := str(obstacle)) not in self._reasons_given:
+            self._obstacle = reason = str(obstacle)
+            if asked and reason not in self._reasons_given:
                 self._reasons_given.add(reason)
                 warn(f"A compiled function runs op by op, because {reason}.")
             return None
+        finally:
+            if self.observer is not None:
+                self.observer.compiled(perf_counter() - started)
 
     def play(
         self, route: Route, compiled: Compiled | None, inputs: list[Array], numbers: list[float], arena: Arena | None
@@ -137,6 +175,8 @@ class Player:
             try:
                 if self._mode == "check" and not route.last.acts:
                     results = self._checked(route, compiled, inputs, numbers, arena)
+                elif self.observer is not None:
+                    results = self._timed(self.observer, route, compiled, inputs, numbers, arena)
                 else:
                     results = self._launch(compiled, inputs, numbers, arena)
                 return results if arena is None else [self.backend.settle(result, arena) for result in results]
@@ -144,6 +184,8 @@ class Player:
                 # A program writes nothing before its checks pass. Op by op, the steps before the bad one count.
                 if route.last.acts or not self.backend.synchronous:
                     raise
+        elif self.observer is not None and _schedule_of(route):
+            self.observer.passed_over(self._why_not_compiled(route))
         values = self._op_by_op(route, inputs, numbers, arena)
         return [self.backend.settle(values[slot], arena) for slot in route.wanted]
 
@@ -157,6 +199,18 @@ class Player:
             self._scratch = None, -1  # The old block goes back first.
             self._scratch = self.backend.allocate(nbytes), nbytes
         return compiled.executable(inputs, numbers, self._scratch[0], 0)
+
+    def _timed(self, observer: Observer, route: Route, compiled: Compiled, *given: Any) -> list[Array]:
+        timings: list[Timing] = []
+        compiled.executable.timings = timings
+        try:
+            results = self._launch(compiled, *given)
+        finally:
+            compiled.executable.timings = None
+        scheduled = _schedule_of(route)
+        for kernel, sources, seconds in timings:
+            observer.ran(kernel, [scheduled[position][0] for position in sources], seconds)
+        return results
 
     def _checked(
         self, route: Route, compiled: Compiled, inputs: list[Array], numbers: list[float], arena: Arena | None
@@ -193,7 +247,7 @@ class Player:
         values = {~n: array for n, array in enumerate(inputs)}
         # An arena that is never rewound would keep every intermediate for good.
         scratch = arena if arena is not None and arena.rewinds else None
-        may_compile = self._mode == "1"
+        may_compile, observer = self._mode == "1", self.observer
         for step, last_used in _schedule_of(route):
             operation, kinds = step.operation, [kind for _, kind in step.operands]
             arguments = [
@@ -207,7 +261,9 @@ class Player:
                     for at, kind in enumerate(kinds):
                         if type(kind) is Form and kind.views:
                             arguments[at] = read_through(xp, arguments[at], kind.views)
-                if may_compile and step.outline.saving > 60 and (alone := self._compiled_alone(step)):
+                alone = self._compiled_alone(step) if may_compile and step.outline.saving > 60 else None
+                started = perf_counter() if observer else 0.0
+                if alone:
                     results = self._launch_alone(step, alone, arguments, scratch)
                 elif operation.writes:
                     results = []
@@ -215,6 +271,9 @@ class Player:
                 else:
                     results = compute(backend, operation, arguments, step.options, scratch)
                 values.update(enumerate(results, step.first_slot))
+                if observer:
+                    backend.synchronize()
+                    observer.ran("compiled alone" if alone else "op by op", [step], perf_counter() - started)
                 if inspect is not None:
                     inspect(step, values)
             except BaseException as error:
