@@ -1,7 +1,7 @@
 // C = A B for the element type `real`, where A and B are addressed through tables of offsets.
 //
 // The tables make one kernel serve any strides, transposes and sliding windows, so a convolution needs no im2col
-// matrix. A block of B is packed to stay in the L2 cache; A is read in place, a few rows at a time.
+// matrix. A block of B is packed to stay in the L2 cache; A is mostly read in place, a few rows at a time.
 
 #include <stdint.h>
 
@@ -29,7 +29,8 @@ enum {
     BLOCK_DEPTH = 288,
     PACKED = (192 << 10) / sizeof(real),
     MOST_PANELS = 32,
-    // A block of B whose rows span fewer elements than this is as good where it lies as packed.
+    STRIP_ROWS = 48,  // Whole tiles, and whole cache lines.
+    // A block whose depth spans fewer elements than this is as good where it lies as packed.
     MOST_IN_PLACE = (256 << 10) / sizeof(real),
 };
 
@@ -103,11 +104,12 @@ typedef struct {
     const int64_t *down;
 } Panel;
 
-static int64_t packed_down[MOST_VECTORS][BLOCK_DEPTH];
+static int64_t packed_down[MOST_VECTORS][BLOCK_DEPTH], strip_along[BLOCK_DEPTH];
 
 __attribute__((constructor)) static void fill_packed_down(void) {
     for (int n = 0; n < MOST_VECTORS * BLOCK_DEPTH; n++)
         packed_down[n / BLOCK_DEPTH][n % BLOCK_DEPTH] = n % BLOCK_DEPTH * (n / BLOCK_DEPTH + 1) * LANES;
+    for (int k = 0; k < BLOCK_DEPTH; k++) strip_along[k] = k * STRIP_ROWS;
 }
 
 static void pack(real *to, const real *b, const int64_t *down, const int64_t *across, int64_t depth, int width) {
@@ -129,6 +131,12 @@ static void pack(real *to, const real *b, const int64_t *down, const int64_t *ac
     }
 }
 
+// Rows of a transposed A, as in a weight's gradient. In place, each step in depth would miss the cache.
+static void copy_strip(real *to, const real *a, const int64_t *along, int64_t depth) {
+    for (int64_t k = 0; k < depth; k++, to += STRIP_ROWS)
+        UNROLLED for (int v = 0; v < STRIP_ROWS / LANES; v++) ((vector *)to)[v] = ((const vector *)(a + along[k]))[v];
+}
+
 // <immintrin.h> takes longer to parse than all of this to compile. gcc and clang share these builtins.
 #if REAL_BYTES == 4
 #define MASKED(access) __builtin_ia32_##access##ps512_mask
@@ -147,19 +155,19 @@ INLINE void add_part(real *to, vector sum, int count, int first) {
 }
 
 // A tile of C, held in registers for the whole depth.
-INLINE void tile(const int vectors, const real *const *a, const int64_t *along, Panel panel, int64_t depth,
-                 real *c, int64_t c_stride, int height, int width, int first) {
+INLINE void tile(const int rows, const int vectors, const real *const *a, const int64_t *along, Panel panel,
+                 int64_t depth, real *c, int64_t c_stride, int height, int width, int first) {
     vector sums[TILE_ROWS][MOST_VECTORS];
-    UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+    UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vector){0};
     for (int64_t k = 0; k < depth; k++) {
         const int64_t at = along[k];
         const vector *b = (const vector *)(panel.start + panel.down[k]);
-        UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+        UNROLLED for (int i = 0; i < rows; i++)
             UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] += a[i][at] * b[v];
     }
     const int last = width - (vectors - 1) * LANES;
-    UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+    UNROLLED for (int i = 0; i < rows; i++) {
         if (i >= height) break;
         UNROLLED for (int v = 0; v < vectors; v++) {
             vector *to = (vector *)(c + i * c_stride) + v;
@@ -178,7 +186,7 @@ static void add_transposed(real *c, int64_t c_stride, const real *tile, int heig
 
 static void multiply(const Plan *plan, const real *a, const real *b, real *c, int64_t top, int64_t bottom,
                      int64_t left, int64_t right) {
-    _Alignas(64) real packed[PACKED], turned[TILE_ROWS * TILE_COLUMNS];
+    _Alignas(64) real packed[PACKED], strip[BLOCK_DEPTH * STRIP_ROWS], turned[TILE_ROWS * TILE_COLUMNS];
     Panel panels[MOST_PANELS];
     const int64_t passes = (plan->depth + BLOCK_DEPTH - 1) / BLOCK_DEPTH;
     const int64_t block_depth = ((plan->depth + passes - 1) / passes + 15) & ~15;
@@ -187,7 +195,8 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
         const int64_t stop = least(start + block_width, right);
         for (int64_t k = 0; k < plan->depth; k += block_depth) {
             const int64_t depth = least(block_depth, plan->depth - k), *down = plan->b_depth + k;
-            const int along_memory = consecutive(plan->a_depth + k, depth);
+            const int64_t *const along = plan->a_depth + k;
+            const int along_memory = consecutive(along, depth);
             const int compact = (uint64_t)(down[depth - 1] - down[0]) < MOST_IN_PLACE;
             for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
                 const int width = least(TILE_COLUMNS, stop - j);
@@ -201,21 +210,38 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
                     pack(packed + (j - start) * depth, b, down, plan->b_column + j, depth, width);
                 }
             }
-            for (int64_t i = top; i < bottom; i += TILE_ROWS) {
+            const int far_apart = (uint64_t)(along[depth - 1] - along[0]) >= MOST_IN_PLACE;
+            for (int64_t i = top, first_row = 0, end_row = 0; i < bottom; i += TILE_ROWS) {
                 const int height = least(TILE_ROWS, bottom - i);
+                if (far_apart && i + height > end_row && plan->rows >= STRIP_ROWS) {
+                    first_row = least(i, plan->rows - STRIP_ROWS);
+                    if (consecutive(plan->a_row + first_row, STRIP_ROWS)) {
+                        copy_strip(strip, a + plan->a_row[first_row], along, depth);
+                        end_row = first_row + STRIP_ROWS;
+                    }
+                }
+                const int in_strip = i + height <= end_row;
+                const int64_t *const steps = in_strip ? strip_along : along;
                 const real *rows[TILE_ROWS];
-                UNROLLED for (int n = 0; n < TILE_ROWS; n++) rows[n] = a + plan->a_row[i + least(n, height - 1)];
+                UNROLLED for (int n = 0; n < TILE_ROWS; n++) {
+                    const int64_t row = i + least(n, height - 1);
+                    rows[n] = in_strip ? strip + (row - first_row) : a + plan->a_row[row];
+                }
                 // Rows this short end before the processor's own prefetcher has caught on.
                 for (int64_t next = i + TILE_ROWS; along_memory && next < least(i + 2 * TILE_ROWS, bottom); next++)
                     for (int64_t n = 0; n < depth; n += 64 / sizeof(real))
-                        __builtin_prefetch(a + plan->a_row[next] + plan->a_depth[k] + n);
+                        __builtin_prefetch(a + plan->a_row[next] + along[0] + n);
                 for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
                     const int width = least(TILE_COLUMNS, stop - j);
                     real *to = plan->swapped ? turned : c + i * plan->columns + j;
                     const int64_t stride = plan->swapped ? TILE_COLUMNS : plan->columns, first = plan->swapped || !k;
-                    UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
-                        if (vectors == vectors_for(width))
-                            tile(vectors, rows, plan->a_depth + k, panels[n], depth, to, stride, height, width, first);
+#define TILE(tall, wide, width) tile(tall, wide, rows, steps, panels[n], depth, to, stride, height, width, first)
+                    // Batches of 1, 8, 20, 32 and 128 all end in this.
+                    if (width == TILE_COLUMNS && height <= 2)
+                        TILE(2, MOST_VECTORS, TILE_COLUMNS);
+                    else
+                        UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
+                            if (vectors == vectors_for(width)) TILE(TILE_ROWS, vectors, width);
                     if (plan->swapped) add_transposed(c + j * plan->rows + i, plan->rows, turned, height, width, !k);
                 }
             }
