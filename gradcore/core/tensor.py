@@ -224,6 +224,14 @@ class TensorBase(Elements):
         return self.device.type == "cuda"
 
     @property
+    def is_cpu(self) -> bool:
+        """Whether it is on the CPU."""
+        return self.device.type == "cpu"
+
+    # What scripts ask about, and no tensor here is.
+    is_meta = is_mps = is_sparse = is_xpu = False
+
+    @property
     def ndim(self) -> int:
         """The number of dimensions."""
         return len(self.shape)
@@ -257,7 +265,7 @@ class TensorBase(Elements):
         return not self._form.views or self._form.layout.is_dense or 0 in self.shape
 
     def is_floating_point(self) -> bool:
-        """Whether the dtype is `float32` or `float64`."""
+        """Whether the dtype is a floating-point one."""
         return self.dtype.is_floating_point
 
     def __len__(self) -> int:
@@ -331,6 +339,8 @@ class TensorBase(Elements):
         if set_to_none:
             self._grad = None
         elif self._grad is not None:
+            if self._grad._requires_grad:
+                self._grad = self._grad.detach()
             self._grad.detach().zero_()
 
     def _companion(self) -> Tensor:
