@@ -44,11 +44,13 @@ class Row(NamedTuple):
 
 
 class _Watching(dict[Backend, Tape]):
-    """Stands in for a thread's tapes, and shows each to `watch` at its first use."""
+    """Stands in for a thread's tapes, and shows each to `watch`, even one that is made later."""
 
     def __init__(self, real: dict[Backend, Tape], watch: Callable[[Tape], None]) -> None:
-        super().__init__()
+        super().__init__(real)
         self.real, self._watch = real, watch
+        for tape in real.values():
+            watch(tape)
 
     def __missing__(self, backend: Backend) -> Tape:
         self._watch(self.setdefault(backend, self.real[backend]))

@@ -13,12 +13,15 @@ from gradcore.core.errors import OutOfRangeError
 from gradcore.core.layout import Layout, Shape, dense
 from gradcore.core.primitives import contraction_axes, out_of_range
 
-Kind = Literal["argument", "state", "result", "scalars", "temporary"]
+Kind = Literal["argument", "state", "result", "scalars", "temporary", "shared"]
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory that kernels use. Arguments and results move from call to call; state and temporaries do not."""
+    """Memory that kernels use. Arguments and results move from call to call; state and temporaries do not.
+
+    No program has a "shared" one. That is what every round of a `Repeat` reads, while its body is being lowered.
+    """
 
     kind: Kind
     dtype: str

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gradcore.compiler.graph import Node, Ref
-from gradcore.compiler.program import Buffer
+from gradcore.compiler.program import Buffer, Kind
 from gradcore.compiler.symbols import Symbol, in_memory, store, whole
 from gradcore.core.layout import Layout, dense
 from gradcore.core.primitives import Formula, Namespace, Recurred
@@ -44,7 +44,7 @@ def recur(
     body = Body(rounds, {}, [], {})
     loop = Node("recur", initial[0].node.dtype, (), detail=body)
 
-    def inside(port: Port, layout: Layout, kind: Any = "argument") -> Symbol:
+    def inside(port: Port, layout: Layout, kind: Kind = "argument") -> Symbol:
         buffer = Buffer(kind, port.node.dtype, layout.shape)
         body.ports[buffer] = port
         return Symbol(Node("buffer", buffer.dtype, buffer.shape, detail=buffer), layout)
@@ -55,9 +55,9 @@ def recur(
         loop.inputs.append((x := in_memory(x)).ref)
         if by_rows:
             return inside(Port(x.node, 0, direction * x.layout.strides[0]), x.layout.index((first,)))
-        return inside(Port(x.node, 0, 0), x.layout)
+        return inside(Port(x.node, 0, 0), x.layout, "shared")
 
-    def row_of(stack: Node, row: int, kind: str) -> Symbol:
+    def row_of(stack: Node, row: int, kind: Kind) -> Symbol:
         layout = dense(stack.shape[1:])
         return inside(Port(stack, row * layout.size, direction * layout.size), layout, kind)
 

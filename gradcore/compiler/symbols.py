@@ -202,7 +202,9 @@ def assemble(shape: Shape, pieces: Sequence[tuple[tuple[Any, ...], Symbol]], ove
 def contract(a: Symbol, b: Symbol, batch: int, depth: int) -> Symbol:
     rows, columns = a.shape[batch : a.ndim - depth], b.shape[batch + depth :]
     extents = [int(np.prod(part)) for part in (rows, columns, b.shape[batch : batch + depth])]
-    if a.dtype.kind == "f" and min(extents) > 1 and a.size:
+    # The rounds of a loop reuse a matrix as the rows of a batch do.
+    is_shared = b.node.op == "buffer" and b.node.detail.kind == "shared"
+    if a.dtype.kind == "f" and min(extents[is_shared:]) > 1 and a.size:
         shape = (*a.shape[:batch], *rows, *columns)
         return whole(Node("contract", a.node.dtype, shape, [in_memory(a).ref, in_memory(b).ref], (batch, depth)))
     # With a vector on either side no element is reused, so a fusable loop does as well as a tiled product.

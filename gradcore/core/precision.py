@@ -6,14 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gradcore.core.dtypes import DTYPES
 from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.steps import Operation
 
 #: NumPy's codes for its dtypes, which are quicker to come by than their names.
 _HALF_CODES = {"e": "float16", "E": "bfloat16"}
 _FLOAT_CODES = {*_HALF_CODES, "f", "d"}
-_FLOAT_NAMES = {name for name, dtype in DTYPES.items() if dtype.is_floating_point}
 
 
 def _code(x: Any) -> Any:
@@ -35,11 +33,11 @@ def formula_for(
 def _in_float32(
     operation: Operation, widen: Callable[[Array], Array] | None, xp: Namespace, /, *arguments: Any, **options: Any
 ) -> Any:
-    """Results take the dtype of the first floating-point array, unless an option names one, as a cast's does."""
-    if options.get("dtype") in _HALF_CODES.values():
-        narrow, options["dtype"] = options["dtype"], "float32"
-    elif any(type(option) is str and option in _FLOAT_NAMES for option in options.values()):
+    """Results take the dtype of the first floating-point array, unless the formula or its `dtype` option says."""
+    if operation.converts or options.get("dtype") in ("float32", "float64"):
         narrow = None
+    elif options.get("dtype") in _HALF_CODES.values():
+        narrow, options["dtype"] = options["dtype"], "float32"
     else:
         codes = [_code(x) for x in arguments if not getattr(x, "weak", False)]
         narrow = _HALF_CODES.get(next(code for code in codes if code in _FLOAT_CODES))

@@ -8,15 +8,17 @@ from typing import Any
 from gradcore import ops
 from gradcore.core.checks import require_choice, require_count, require_fraction, require_sizes
 from gradcore.core.devices import DeviceLike
+from gradcore.core.dtypes import dtype
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, warn
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
 from gradcore.nn import init
-from gradcore.nn.functional.recurrence import CELLS, run_cell
+from gradcore.nn.functional.recurrence import CELLS, recurrence
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.nn.utils.rnn import PackedSequence, on_grid, reordered
-from gradcore.ops.create import DTypeLike, empty, zeros
+from gradcore.ops.autocasting import autocasting, converted
+from gradcore.ops.create import DTypeLike, empty
 from gradcore.ops.operands import require_floating, require_ndim
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
@@ -39,39 +41,54 @@ class _Recurrent(Module):
             if shape is not None:
                 setattr(self, name + suffix, Parameter(empty(shape, device=device, dtype=dtype)))
 
-    def _weights(self, suffix: str) -> list[Any]:
-        return [getattr(self, name + suffix, None) for name in _WEIGHTS]
-
     def reset_parameters(self) -> None:
         bound = self.hidden_size**-0.5
         for weight in self.parameters():
             init.uniform_(weight, -bound, bound)
 
-    def _check_features(self, input: Tensor) -> None:
+    def _check_input(self, input: Tensor, least: int, most: int) -> None:
+        require_ndim(self._get_name(), input, *range(least, most + 1))
         if input.shape[-1] != self.input_size:
             raise ShapeError(
                 f"{self._get_name()} got an input {input.shape}. It must end in input_size, {self.input_size}."
             )
 
-    def _state(self, hx: Any, input: Tensor, leading: tuple[int, ...], projected: int = 0) -> list[Tensor]:
-        """The user's `hx` as a list, or zeros."""
+    def _state(self, hx: Any, leading: tuple[int, ...], projected: int = 0) -> list[Tensor]:
+        """The user's `hx` as a list, which is empty if there is none."""
+        if hx is None:
+            return []
         name, is_pair = self._get_name(), self.mode == "LSTM"
         shapes = [(*leading, projected or self.hidden_size), (*leading, self.hidden_size)][: 1 + is_pair]
-        if hx is None:
-            return [zeros(shape, dtype=input.dtype, device=input.device) for shape in shapes]
         state = list(hx) if is_pair and (not isinstance(hx, Tensor) or hx.ndim > len(shapes[0])) else [hx]
         if len(state) != len(shapes) or not all(isinstance(x, Tensor) for x in state):
-            wanted = "a pair of tensors, (h, c)" if is_pair else "one tensor"
+            wanted = "a pair of tensors, (h, c)," if is_pair else "one tensor"
             raise DTypeError(f"{name} takes {wanted} as its state, not a {type(hx).__name__}.")
         for x, shape in zip(state, shapes, strict=True):
             if x.shape != shape:
                 raise ShapeError(f"{name} got a state of shape {x.shape}. For this input it needs {shape}.")
         return state
 
-    def _run(self, suffix: str, input: Tensor, state: Sequence[Tensor], **options: Any) -> tuple[Tensor, list[Tensor]]:
-        weights = self._weights(suffix)
-        require_floating(self._get_name(), input, *state, *weights)
-        return run_cell(self.mode, input, state, weights, **options)
+    def _run(
+        self,
+        suffix: str,
+        input: Tensor,
+        state: Sequence[Tensor],
+        active: Tensor | None = None,
+        batch_first: bool = False,
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The output and the last state of the weights whose names end in `suffix`."""
+        tensors: list[Any] = [input, *(*state, None, None)[:2], *[getattr(self, x + suffix, None) for x in _WEIGHTS]]
+        if autocasting.dtypes:
+            tensors = converted(tensors, self._autocast_dtypes((state or [input])[0]))
+        require_floating(self._get_name(), *tensors)
+        options = {"mode": self.mode, "reverse": suffix.endswith("reverse"), "batch_first": batch_first}
+        h, c, output, *_ = recurrence.results(*tensors[:3], active, *tensors[3:], **options)
+        return output, [h] if c is None else [h, c]
+
+    def _autocast_dtypes(self, like: Tensor) -> dict[str, dtype]:
+        """On the CPU, PyTorch leaves the state of a GRU or an LSTMCell in its own dtype."""
+        stays = self.mode == "GRU" or isinstance(self, LSTMCell)
+        return {kind: like.dtype if stays and kind == "cpu" else low for kind, low in autocasting.dtypes.items()}
 
     def _unusual(self, **defaults: object) -> str:
         changed = [name for name, default in defaults.items() if getattr(self, name, default) != default]
@@ -140,43 +157,42 @@ class RNNBase(_Recurrent):
         """Does nothing: the weights need no special place in memory."""
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
-        depth = self.num_layers * (1 + bool(self.bidirectional))
-        if isinstance(input, PackedSequence):
-            require_ndim(self._get_name(), input.data, 2)
-            self._check_features(input.data)
+        depth, is_packed = self.num_layers * (1 + bool(self.bidirectional)), isinstance(input, PackedSequence)
+        x = input.data if is_packed else input
+        self._check_input(x, 2, 2 if is_packed else 3)
+        output: Any
+        if is_packed:
             grid = on_grid(input)
-            state = self._state(hx, input.data, (depth, grid.padded.shape[1]), self.proj_size)
+            state = self._state(hx, (depth, grid.padded.shape[1]), self.proj_size)
             output, state = self._layers(grid.padded, [reordered(x, input.sorted_indices) for x in state], grid.active)
-            result: Any = input._replace(data=grid.packed(output))
+            output = input._replace(data=grid.packed(output))
             state = [reordered(x, input.unsorted_indices) for x in state]
+        elif x.ndim == 2:
+            state = self._state(hx, (depth,), self.proj_size)
+            output, state = self._layers(x.unsqueeze(1), [x.unsqueeze(1) for x in state])
+            output, state = output.squeeze(1), [x.squeeze(1) for x in state]
         else:
-            require_ndim(self._get_name(), input, 2, 3)
-            self._check_features(input)
-            if input.ndim == 2:
-                state = [x.unsqueeze(1) for x in self._state(hx, input, (depth,), self.proj_size)]
-                output, state = self._layers(input.unsqueeze(1), state)
-                result, state = output.squeeze(1), [x.squeeze(1) for x in state]
-            else:
-                input = input.transpose(0, 1) if self.batch_first else input
-                output, state = self._layers(input, self._state(hx, input, (depth, input.shape[1]), self.proj_size))
-                result = output.transpose(0, 1) if self.batch_first else output
-        return result, tuple(state) if len(state) > 1 else state[0]
+            state = self._state(hx, (depth, x.shape[not self.batch_first]), self.proj_size)
+            output, state = self._layers(x, state, batch_first=bool(self.batch_first))
+        return output, tuple(state) if len(state) > 1 else state[0]
 
-    def _layers(self, x: Tensor, state: Sequence[Tensor], active: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
-        if not x.shape[0]:
+    def _layers(
+        self, x: Tensor, state: Sequence[Tensor], active: Tensor | None = None, batch_first: bool = False
+    ) -> tuple[Tensor, list[Tensor]]:
+        if not x.shape[batch_first]:
             raise ShapeError(f"{self._get_name()} got a sequence of length 0. It needs at least one step.")
         finals: list[list[Tensor]] = []
         for layer in range(self.num_layers):
             if layer and self.dropout:
                 x = F.dropout(x, self.dropout, self.training)
             outputs = []
-            for direction, suffix in enumerate(self._suffixes(layer)):
-                initial = [part[len(finals)] for part in state]
-                output, final = self._run(suffix, x, initial, active=active, reverse=bool(direction))
+            for suffix in self._suffixes(layer):
+                initial = [part if len(part) == 1 else part[len(finals) : len(finals) + 1] for part in state]
+                output, final = self._run(suffix, x, initial, active, batch_first)
                 outputs.append(output)
                 finals.append(final)
             x = outputs[0] if len(outputs) == 1 else ops.cat(outputs, dim=2)
-        return x, [ops.stack(parts) for parts in zip(*finals, strict=True)]
+        return x, finals[0] if len(finals) == 1 else [ops.cat(parts) for parts in zip(*finals, strict=True)]
 
     def extra_repr(self) -> str:
         return self._unusual(proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
@@ -234,15 +250,9 @@ class RNNCellBase(_Recurrent):
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
-        require_ndim(self._get_name(), input, 1, 2)
-        self._check_features(input)
-        state = self._state(hx, input, tuple(input.shape[:-1]))
-        if input.ndim == 1:
-            state = [x[0] for x in self._run("", input[None, None], [x[None] for x in state])[1]]
-        else:
-            state = self._run("", input.unsqueeze(0), state)[1]
-        # Copies, so that a change to one in place leaves the other's history alone.
-        return tuple([x.clone() for x in state]) if len(state) > 1 else state[0]
+        self._check_input(input, 1, 2)
+        _, state = self._run("", input, self._state(hx, input._form.sizes[:-1]))
+        return tuple(state) if len(state) > 1 else state[0]
 
     def extra_repr(self) -> str:
         return self._unusual(bias=True, nonlinearity="tanh")

@@ -24,19 +24,20 @@ class _Autocasting(threading.local):
 autocasting = _Autocasting()
 
 
-def _converted(value: Any, targets: Mapping[str, dtypes.dtype]) -> Any:
+def converted(value: Any, targets: Mapping[str, dtypes.dtype]) -> Any:
+    """A tensor or a list, with floats other than float64 in the dtype that `targets` has for their device."""
     if type(value) in (list, tuple):
-        return type(value)([_converted(item, targets) for item in value])
+        return type(value)([converted(item, targets) for item in value])
     if isinstance(value, Tensor) and value.dtype.is_floating_point and value.dtype is not dtypes.float64:
         return cast(value, targets.get(value.device.type, value.dtype))
     return value
 
 
 def call_converted(function: Callable[..., Any], args: Any, options: Any, targets: Mapping[str, dtypes.dtype]) -> Any:
-    """Call with autocast off, and with floats other than float64 in the dtype that `targets` has for their device."""
-    options = {name: value if name == "out" else _converted(value, targets) for name, value in options.items()}
+    """Call with autocast off, on `converted` arguments."""
+    options = {name: value if name == "out" else converted(value, targets) for name, value in options.items()}
     with changed(autocasting, dtypes={}):
-        return function(*_converted(args, targets), **options)
+        return function(*converted(args, targets), **options)
 
 
 def _policy(targets: Callable[[Mapping[str, dtypes.dtype]], Mapping[str, dtypes.dtype]], function: F) -> F:

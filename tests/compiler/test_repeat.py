@@ -48,7 +48,7 @@ def test_the_program_does_not_grow_with_the_length():
 @pytest.mark.parametrize(
     ("build", "batch", "lengths"),
     [
-        (lambda: LSTM(5, 64), 32, None),
+        (lambda: LSTM(5, 64), 96, None),
         (lambda: LSTM(40, 21, proj_size=7, bidirectional=True), 39, [1, 6, 3] * 13),
         (lambda: GRU(5, 310, dtype=gradcore.float64), 24, None),
         (lambda: RNN(5, 33, 2, "relu"), 1, None),

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from gradcore import ops
+from gradcore.core.layout import Shape
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Formula, Namespace
-from gradcore.core.tensor import Tensor
 from gradcore.ops.elementwise.math import logistic
 
 Arrays = Sequence[Array]
+
+#: The elements from which the input products of all the steps no longer stay in a cache.
+_MOST_CACHED = 1 << 17
 
 
 class Cell(NamedTuple):
@@ -114,15 +116,26 @@ def _times(xp: Namespace, x: Array, matrix: Array) -> Array:
     return xp.reshape(_rows(xp, x) @ matrix, (*x.shape[:2], matrix.shape[1]))
 
 
+def _by_step(xp: Namespace, x: Array, batch_first: bool) -> Array:
+    """As (time, batch, features). A cell's input is one step."""
+    if x.ndim < 3:
+        return xp.reshape(x, (1, prod(x.shape[:-1]), x.shape[-1]))
+    return xp.permute_dims(x, (1, 0, 2)) if batch_first else x
+
+
+def _state(xp: Namespace, given: Array | None, shape: Shape, like: Array) -> Array:
+    return xp.zeros(shape, dtype=like.dtype) if given is None else xp.reshape(given, shape)
+
+
 def _where_active(xp: Namespace, active: Array | None, new: Arrays, old: Arrays) -> Arrays:
     return new if active is None else [xp.where(active, a, b) for a, b in zip(new, old, strict=True)]
 
 
-@op(keeps=["earlier_h", "earlier_c", "kept", "unprojected"])
-def _recurrence(
+@op(outputs=3, keeps=["earlier_h", "earlier_c", "kept", "unprojected"])
+def recurrence(
     xp: Namespace,
     x: Array,
-    h: Array,
+    h: Array | None,
     c: Array | None,
     active: Array | None,
     w_ih: Array,
@@ -133,30 +146,43 @@ def _recurrence(
     *,
     mode: str,
     reverse: bool,
+    batch_first: bool,
 ) -> tuple[Array, ...]:
-    """Every step's h, and then the last c, in one flat array: an op has one result."""
-    cell = CELLS[mode]
-    width = w_hh.shape[0] // cell.gates
+    """The last h, the last c, and each step's h, for one layer in one direction.
+
+    With an `x` of three dimensions, a state is (1, batch, size). With fewer it is a cell, whose state is shaped like
+    its input. A state of None is zeros. Where `active`, of (time, batch, 1), is False, the state stands still.
+    """
+    cell, steps = CELLS[mode], _by_step(xp, x, batch_first)
+    (length, batch, features), width = steps.shape, w_hh.shape[0] // cell.gates
+    # From few features, a step's input product is quicker to compute where it is needed than to store and fetch.
+    ahead = 2 * features > width or length * batch * w_ih.shape[0] < _MOST_CACHED
 
     def step(xp: Namespace, state: Arrays, rows: Arrays, *weights: Array) -> tuple[Arrays, Arrays]:
-        (product, active), (w_hh, b_ih, b_hh, w_hr) = rows, weights
-        fed, echoed = _by_gate(product, b_ih, width), _by_gate(state[0] @ w_hh.mT, b_hh, width)
-        (h, *rest), kept = cell.step(xp, fed, echoed, *state)
+        (given, active), (w_ih, w_hh, b_ih, b_hh, w_hr) = rows, weights
+        fed = _by_gate(given if ahead else given @ w_ih.mT, b_ih, width)
+        (h, *rest), kept = cell.step(xp, fed, _by_gate(state[0] @ w_hh.mT, b_hh, width), *state)
         if w_hr is None:
             return _where_active(xp, active, [h, *rest], state), [_joined(xp, kept)]
         return _where_active(xp, active, [h @ w_hr.mT, *rest], state), [_joined(xp, kept), h]
 
-    sequences = [_times(xp, x, w_ih.mT), active]
-    before, after, outputs = xp.recur(step, [h] if c is None else [h, c], sequences, [w_hh, b_ih, b_hh, w_hr], reverse)
-    results = [after[0], *(states[0 if reverse else -1, ...] for states in after[1:])]
-    flat = xp.concat([xp.reshape(result, (prod(result.shape),)) for result in results])
-    return flat, before[0], None if c is None else before[1], outputs[0], None if w_hr is None else outputs[1]
+    initial = [_state(xp, h, (batch, w_hh.shape[1]), x)] + [_state(xp, c, (batch, width), x)] * (mode == "LSTM")
+    sequences = [_times(xp, steps, w_ih.mT) if ahead else steps, active]
+    before, after, outputs = xp.recur(step, initial, sequences, [w_ih, w_hh, b_ih, b_hh, w_hr], reverse)
+    leading = (1, batch) if x.ndim == 3 else x.shape[:-1]
+    last = [xp.copy(xp.reshape(states[0 if reverse else -1, ...], (*leading, states.shape[2]))) for states in after]
+    output = xp.copy(_by_step(xp, after[0], batch_first)) if x.ndim == 3 else None
+    return *_pair(last), output, *_pair(before), *_pair(outputs)
 
 
-@_recurrence.gradient("x", "h", "c", "w_ih", "w_hh", "b_ih", "b_hh", "w_hr")
+def _pair(parts: Arrays) -> tuple[Array, Array | None]:
+    return parts[0], parts[1] if len(parts) > 1 else None
+
+
+@recurrence.gradient("x", "h", "c", "w_ih", "w_hh", "b_ih", "b_hh", "w_hr")
 def _(
     xp: Namespace,
-    grad: Array,
+    grad: Arrays,
     x: Array,
     active: Array | None,
     w_ih: Array,
@@ -168,13 +194,14 @@ def _(
     unprojected: Array | None,
     mode: str,
     reverse: bool,
+    batch_first: bool,
 ) -> tuple[Array, ...]:
     cell = CELLS[mode]
     width = w_hh.shape[0] // cell.gates
 
     def step(xp: Namespace, grads: Arrays, rows: Arrays, w_hh: Array, w_hr: Array) -> tuple[Arrays, Arrays]:
-        for_output, kept, active, *state = rows
-        arrived = [grads[0] + for_output, *grads[1:]]
+        kept, for_output, active, *state = rows
+        arrived = [grads[0] if for_output is None else grads[0] + for_output, *grads[1:]]
         for_h, *rest = arrived if active is None else [xp.keep(active, each) for each in arrived]
         grads = [for_h if w_hr is None else for_h @ w_hr, *rest]
         for_fed, for_echoed, (direct, *rest) = cell.gradient(xp, grads, _columns(kept, width), *state)
@@ -183,41 +210,20 @@ def _(
         earlier = _where_active(xp, active, [echo if direct is None else echo + direct, *rest], arrived)
         return earlier, outputs if w_hr is None else [for_h, *outputs]
 
-    count, states = prod(earlier_h.shape), [earlier_h] if earlier_c is None else [earlier_h, earlier_c]
-    last = [xp.zeros(earlier_h.shape[1:], dtype=grad.dtype)]
-    last += [xp.reshape(grad[count:], cells.shape[1:]) for cells in states[1:]]
-    sequences = [xp.reshape(grad[:count], earlier_h.shape), kept, active, *states]
+    states = [earlier_h] if earlier_c is None else [earlier_h, earlier_c]
+    last = [_state(xp, given, each.shape[1:], x) for given, each in zip(grad, states, strict=False)]
+    sequences = [kept, None if grad[2] is None else _by_step(xp, grad[2], batch_first), active, *states]
     _, after, outputs = xp.recur(step, last, sequences, [w_hh, w_hr], not reverse)
-    first = [grads[-1 if reverse else 0, ...] for grads in after]
+    leading = (1, kept.shape[1]) if x.ndim == 3 else x.shape[:-1]
+    first = [xp.reshape(grads[-1 if reverse else 0, ...], (*leading, grads.shape[2])) for grads in after]
     for_fed, for_echoed = outputs[w_hr is not None], outputs[-1]
     for_b_ih = xp.sum(_rows(xp, for_fed), axis=0)
     return (
-        _times(xp, for_fed, w_ih),
-        first[0],
-        None if earlier_c is None else first[1],
-        _rows(xp, for_fed).mT @ _rows(xp, x),
+        xp.reshape(_by_step(xp, _times(xp, for_fed, w_ih), batch_first), x.shape),
+        *_pair(first),
+        _rows(xp, for_fed).mT @ _rows(xp, _by_step(xp, x, batch_first)),
         _rows(xp, for_echoed).mT @ _rows(xp, earlier_h),
         for_b_ih,
         for_b_ih if for_echoed is for_fed else xp.sum(_rows(xp, for_echoed), axis=0),
         None if w_hr is None else _rows(xp, outputs[0]).mT @ _rows(xp, unprojected),
     )
-
-
-def run_cell(
-    mode: str,
-    input: Tensor,
-    state: Sequence[Tensor],
-    weights: Sequence[Tensor | None],
-    active: Tensor | None = None,
-    reverse: bool = False,
-) -> tuple[Tensor, list[Tensor]]:
-    """Each step's output for an input of (time, batch, features), and the last state. All are views of one tensor.
-
-    `weights` are w_ih, w_hh, b_ih, b_hh and w_hr. Where `active`, of (time, batch, 1), is False, the state is kept.
-    """
-    h, c = state if len(state) == 2 else (state[0], None)
-    flat = _recurrence(input, h, c, active, *weights, mode=mode, reverse=reverse)
-    shape = input.shape[0], *h.shape
-    output = ops.reshape(flat if c is None else flat[: prod(shape)], shape)
-    last = output[0 if reverse else -1]
-    return output, [last] if c is None else [last, ops.reshape(flat[prod(shape) :], c.shape)]
