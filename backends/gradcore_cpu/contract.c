@@ -186,13 +186,15 @@ static void add_transposed(real *c, int64_t c_stride, const real *tile, int heig
 
 static void multiply(const Plan *plan, const real *a, const real *b, real *c, int64_t top, int64_t bottom,
                      int64_t left, int64_t right) {
-    _Alignas(64) real packed[PACKED], strip[BLOCK_DEPTH * STRIP_ROWS], turned[TILE_ROWS * TILE_COLUMNS];
-    Panel panels[MOST_PANELS];
+    _Alignas(64) real packed[PACKED + BLOCK_DEPTH * TILE_COLUMNS];
+    _Alignas(64) real strip[BLOCK_DEPTH * STRIP_ROWS], turned[TILE_ROWS * TILE_COLUMNS];
+    Panel panels[MOST_PANELS + 1];
     const int64_t passes = (plan->depth + BLOCK_DEPTH - 1) / BLOCK_DEPTH;
     const int64_t block_depth = ((plan->depth + passes - 1) / passes + 15) & ~15;
     const int64_t block_width = least(PACKED / block_depth / TILE_COLUMNS, MOST_PANELS) * TILE_COLUMNS;
-    for (int64_t start = left; start < right; start += block_width) {
-        const int64_t stop = least(start + block_width, right);
+    for (int64_t start = left, stop; start < right; start = stop) {
+        // One last panel is not worth a pass over A of its own.
+        stop = start + block_width + TILE_COLUMNS < right ? start + block_width : right;
         for (int64_t k = 0; k < plan->depth; k += block_depth) {
             const int64_t depth = least(block_depth, plan->depth - k), *down = plan->b_depth + k;
             const int64_t *const along = plan->a_depth + k;
