@@ -133,7 +133,7 @@ class CudaExecutable:
                 yield partial(_launch, kernel, step.blocks, arguments)
             elif isinstance(step, Product):
                 addresses = [locate(x).ptr + round * x.advance * itemsize(x) for x in step.accesses]
-                yield partial(self._cublas.multiply, step, addresses, tf32)
+                yield partial(self._cublas.multiply, step, addresses, tf32 or step.fits_tf32)
             elif isinstance(step, Repeated):
                 for round, inner in itertools.product(range(step.count), step.steps):
                     yield from work_of(inner, round)

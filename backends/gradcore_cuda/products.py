@@ -37,6 +37,8 @@ class Product:
     """`c = a @ b`. The layouts of a, b and c have three axes, and each fits `as_matrices`."""
 
     accesses: list[Access]
+    #: Whether TF32 holds its operands exactly.
+    fits_tf32: bool = False
 
 
 def as_matrices(access: Access) -> Matrices | None:
@@ -96,7 +98,7 @@ def _grouped(access: Access, *counts: int) -> _Operand:
     return _Operand(access, tuple(itertools.starmap(range, itertools.pairwise(ends))))
 
 
-def _in_tiles(operands: list[_Operand], result: Access) -> Iterator[Job]:
+def _in_tiles(operands: list[_Operand], result: Access, fits_tf32: bool) -> Iterator[Job]:
     factors = []
     for side, operand in enumerate(operands):
         # Every block reads the smaller operand, such as a convolution's filters, so it should lie in order.
@@ -105,10 +107,10 @@ def _in_tiles(operands: list[_Operand], result: Access) -> Iterator[Job]:
             job, operand = operand.copied()
             yield job
         factors.append(operand.as_factor(side == 0))
-    yield from tiled_jobs(factors, result)
+    yield from tiled_jobs(factors, result, fits_tf32)
 
 
-def _by_cublas(operands: list[_Operand], result: Access) -> Iterator[Job | Product]:
+def _by_cublas(operands: list[_Operand], result: Access, fits_tf32: bool) -> Iterator[Job | Product]:
     """Its addresses do not follow the frame, so arguments and results go through temporaries."""
     accesses = []
     for operand in operands:
@@ -123,7 +125,7 @@ def _by_cublas(operands: list[_Operand], result: Access) -> Iterator[Job | Produ
         raise CannotCompile("a side of one of its matrices has 2**31 elements or more, which cuBLAS does not take")
     result = result._replace(layout=dense(shape)._replace(offset=result.layout.offset))
     staged = temporary(result.buffer.dtype, shape) if moves(result.buffer) else result
-    yield Product([*accesses, written(staged)])
+    yield Product([*accesses, written(staged)], fits_tf32)
     if staged is not result:
         yield copy_job(staged, result)
 
@@ -134,4 +136,5 @@ def product_steps(contraction: Contraction) -> Iterator[Job | Product]:
         len, contraction_axes(a.layout.shape, b.layout.shape, contraction.batch, contraction.depth)
     )
     operands = [_grouped(a, batch, rows, depth), _grouped(b, batch, depth, columns)]
-    return (_in_tiles if any(operand.unfolds() for operand in operands) else _by_cublas)(operands, result)
+    multiply = _in_tiles if any(operand.unfolds() for operand in operands) else _by_cublas
+    return multiply(operands, result, contraction.from_halves)

@@ -59,7 +59,7 @@ def _total(partials: Access, result: Access) -> list[Job]:
     return loop_jobs(Loop(shape, (True, False), [partials, spread], [], body))
 
 
-def tiled_jobs(factors: Sequence[Factor], result: Access) -> list[Job]:
+def tiled_jobs(factors: Sequence[Factor], result: Access, fits_tf32: bool) -> list[Job]:
     """`result` is dense."""
     a, b = factors
     count, rows, columns, depth, dtype = a.batch.size, a.outer.size, b.outer.size, a.depth.size, result.buffer.dtype
@@ -90,5 +90,5 @@ def tiled_jobs(factors: Sequence[Factor], result: Access) -> list[Job]:
     lines.append(f"multiply_tile<A, B, {rows}, {columns}, {width}>({arguments});")
     accesses = [a.access, b.access, written(target)]
     packed = [access for access, n in zip(accesses, (a.width(), b.width(), width), strict=True) if n > 1]
-    job = Job("product", lines, accesses, tiles * parts, (USES_TF32,), packed)
+    job = Job("product", lines, accesses, tiles * parts, (1 if fits_tf32 else USES_TF32,), packed)
     return [job] if parts == 1 else [job, *_total(target, result)]

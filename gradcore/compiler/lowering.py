@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from math import prod
 
+from gradcore.compiler.expressions import HALVES
 from gradcore.compiler.fusion import Group, fuse
 from gradcore.compiler.graph import Node, Ref
 from gradcore.compiler.program import (
@@ -78,7 +79,8 @@ def _standalone(node: Node, buffers: _Buffers) -> Kernel:
     if node.op == "external":
         return External(accesses, node.detail)
     if node.op == "contract":
-        return Contraction(accesses, *node.detail)
+        widened = [ref.node.op == "astype" and ref.node.inputs[0].node.dtype in HALVES for ref in node.inputs]
+        return Contraction(accesses, node.detail[0], node.detail[1], all(widened))
     return Scatter(accesses, node.detail) if node.op == "scatter" else Scan(accesses)
 
 

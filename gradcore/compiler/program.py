@@ -94,6 +94,8 @@ class Contraction(_Work):
     accesses: list[Access]
     batch: int
     depth: int
+    #: Whether both operands were widened from half precision, and so lose nothing in a format with fewer digits.
+    from_halves: bool = False
 
 
 @dataclass
