@@ -90,7 +90,12 @@ class Repeated:
     """Steps that are queued once for each round. They are the same kernels each time, told which round it is."""
 
     def __init__(self, rounds: Rounds) -> None:
-        self.rounds, self.accesses, self.count, self.steps = rounds, rounds.accesses, rounds.count, _planned(rounds.body)
+        self.rounds, self.accesses, self.count, self.steps = (
+            rounds,
+            rounds.accesses,
+            rounds.count,
+            _planned(rounds.body),
+        )
 
 
 Planned = Launch | Product | Callback | Repeated

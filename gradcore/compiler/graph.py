@@ -38,7 +38,19 @@ class Ref(NamedTuple):
 class Node:
     """A dense, row-major value. The inputs of loop work all have the shape of its index space."""
 
-    __slots__ = ("after", "born", "detail", "dtype", "inputs", "is_elementwise", "op", "order", "shape", "size", "target")
+    __slots__ = (
+        "after",
+        "born",
+        "detail",
+        "dtype",
+        "inputs",
+        "is_elementwise",
+        "op",
+        "order",
+        "shape",
+        "size",
+        "target",
+    )
 
     def __init__(self, op: str, dtype: str, shape: Shape, inputs: Sequence[Ref] = (), detail: Any = None) -> None:
         self.op, self.dtype, self.shape, self.inputs, self.detail = op, dtype, shape, list(inputs), detail

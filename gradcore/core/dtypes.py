@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,7 @@ class dtype:
     def numpy(self) -> np.dtype[Any]:
         """NumPy's dtype. That of bfloat16 comes from ml_dtypes, which is loaded only then."""
         if self.name == "bfloat16":
-            import ml_dtypes
-
-            return np.dtype(ml_dtypes.bfloat16)
+            import_module("ml_dtypes")  # It teaches NumPy the name.
         return np.dtype(self.name)
 
     def __repr__(self) -> str:
@@ -92,8 +91,4 @@ def promote_types(a: dtype, b: dtype) -> dtype:
 
 def float_limits(d: dtype) -> Any:
     """NumPy's `finfo`, which does not know bfloat16 itself."""
-    if d is bfloat16:
-        import ml_dtypes
-
-        return ml_dtypes.finfo(d.numpy)
-    return np.finfo(d.numpy)
+    return (import_module("ml_dtypes") if d is bfloat16 else np).finfo(d.numpy)
