@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from math import prod
 
+from gradcore.compiler.expressions import HALVES
 from gradcore.compiler.fusion import Group, fuse
 from gradcore.compiler.graph import Node, Ref
 from gradcore.compiler.program import (
@@ -32,7 +33,10 @@ class _Buffers(dict[Node, Buffer]):
 
 
 def lower(writes: Sequence[Node], checks: Sequence[Node], externals: Sequence[Node]) -> list[Kernel]:
-    """The kernels that do `writes`, the stores to results, arguments and state, `checks` and `externals`."""
+    """The kernels that do `writes`, the stores to results, arguments and state, `checks` and `externals`.
+
+    Their `sources` are when each of their nodes was born.
+    """
     nodes, homes = place_outputs(writes, checks, externals)
     nodes = recompute_cheap_values(nodes, homes)
     uses, buffers = uses_of(nodes), _Buffers(homes)
@@ -45,8 +49,11 @@ def lower(writes: Sequence[Node], checks: Sequence[Node], externals: Sequence[No
             kernels.append(_LoopBuilder(group, buffers).build(leaving))
         elif group.nodes[0].op == "recur":
             kernels.append(_repeat(group.nodes[0].detail, live, buffers))
-        elif group.nodes[0].op != "assemble":
+        elif group.nodes[0].op == "assemble":
+            continue
+        else:
             kernels.append(_standalone(group.nodes[0], buffers))
+        kernels[-1].sources = [node.born for node in group.nodes]
     return kernels
 
 
@@ -72,7 +79,8 @@ def _standalone(node: Node, buffers: _Buffers) -> Kernel:
     if node.op == "external":
         return External(accesses, node.detail)
     if node.op == "contract":
-        return Contraction(accesses, *node.detail)
+        widened = [ref.node.op == "astype" and ref.node.inputs[0].node.dtype in HALVES for ref in node.inputs]
+        return Contraction(accesses, node.detail[0], node.detail[1], all(widened))
     return Scatter(accesses, node.detail) if node.op == "scatter" else Scan(accesses)
 
 
