@@ -19,10 +19,22 @@ from gradcore.ops import Tensor
 
 #: PyTorch programs call these to turn results into arrays. They give tensors only where an array would not do.
 _GATHERING = {
-    *("append", "column_stack", "concatenate", "dstack", "hstack", "stack", "vstack", "where", "nonzero", "copy"),
+    *(
+        "append",
+        "column_stack",
+        "concatenate",
+        "dstack",
+        "hstack",
+        "stack",
+        "vstack",
+        "where",
+        "nonzero",
+        "isin",
+        "copy",
+    ),
     *("empty_like", "full_like", "ones_like", "zeros_like"),
 }
-#: The array API's, whose dtypes are not NumPy's, and those that give no array.
+#: Of these, NumPy's callers need NumPy's own dtypes and arrays.
 _NOT_FOR_NUMPY = {"can_cast", "result_type", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
 _WRITING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _FOLDS = {
@@ -77,7 +89,11 @@ class _Call:
 def _has_no_slope(x: Any) -> bool:
     if isinstance(x, Tensor):
         return not x.is_floating_point()
-    return x.dtype.kind in "biuUS" if isinstance(x, np.ndarray | np.generic) else isinstance(x, int | str | np.dtype | None)
+    return (
+        x.dtype.kind in "biuUS"
+        if isinstance(x, np.ndarray | np.generic)
+        else isinstance(x, int | str | np.dtype | None)
+    )
 
 
 def _wrapped(result: Any) -> Any:

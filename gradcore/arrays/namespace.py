@@ -81,6 +81,7 @@ for _name, _ours in [*zip(_SAME_NAME.split(), _SAME_NAME.split(), strict=True), 
 
 where = on_operands(ops.where)
 copy = on_tensors(ops.clone)
+imag = on_tensors(ops.zeros_like)
 cbrt = on_tensors(lambda x: x.sign() * x.abs() ** (1 / 3))
 ndtr = on_tensors(lambda x: ops.erfc(x * -math.sqrt(0.5)) / 2)
 
@@ -160,10 +161,14 @@ def median(a: Any, axis: int | None = None, *, keepdims: builtins.bool = False) 
 
 
 def _running(function: Callable[..., Tensor], first: int) -> Callable[..., Tensor]:
-    def running(x: Any, axis: int | None = None, dtype: Any = None, *, include_initial: builtins.bool = False) -> Tensor:
+    def running(
+        x: Any, axis: int | None = None, dtype: Any = None, *, include_initial: builtins.bool = False
+    ) -> Tensor:
         x, axis = flat_unless(x, axis)
         totals = function(x, axis, dtype=as_dtype(dtype))
-        return ops.cat([ops.full_like(x.sum(axis, True).to(totals), first), totals], axis) if include_initial else totals
+        return (
+            ops.cat([ops.full_like(x.sum(axis, True).to(totals), first), totals], axis) if include_initial else totals
+        )
 
     return running
 
@@ -258,7 +263,9 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
 ravel = on_tensors(ops.ravel)
 flipud, fliplr = on_tensors(ops.flipud), on_tensors(ops.fliplr)
 atleast_1d, atleast_2d, atleast_3d = map(on_operands, (ops.atleast_1d, ops.atleast_2d, ops.atleast_3d))
-take, repeat, delete, resize, rot90 = (functools.partial(rearranged, f) for f in (np.take, np.repeat, np.delete, np.resize, np.rot90))
+take, repeat, delete, resize, rot90 = (
+    functools.partial(rearranged, f) for f in (np.take, np.repeat, np.delete, np.resize, np.rot90)
+)
 
 
 def shape(a: Tensor) -> tuple[int, ...]:
@@ -314,6 +321,9 @@ def broadcast_to(array: Any, shape: Any) -> Tensor:
 
 def broadcast_arrays(*arrays: Any) -> list[Tensor]:
     return list(ops.broadcast_tensors(*map(as_tensor, operands(*arrays))))
+
+
+broadcast_shapes = ops.broadcast_shapes
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Tensor]:
@@ -416,6 +426,10 @@ def searchsorted(x1: Any, x2: Any, side: str = "left", sorter: Any = None) -> Te
     return ops.searchsorted(x1 if sorter is None else x1[sorter], x2, right=side == "right")
 
 
+def isin(x1: Any, x2: Any, *, invert: builtins.bool = False) -> Tensor:
+    return ops.isin(*tensors(x1, x2), invert=invert)
+
+
 def nonzero(x: Any) -> Any:
     return ops.nonzero(as_tensor(x), as_tuple=True)
 
@@ -479,7 +493,13 @@ def arange(start: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None, de
 
 
 def linspace(
-    start: Any, stop: Any, num: int = 50, endpoint: builtins.bool = True, *, dtype: Any = None, device: DeviceLike = None
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: builtins.bool = True,
+    *,
+    dtype: Any = None,
+    device: DeviceLike = None,
 ) -> Tensor:
     if not isinstance(start, Tensor) and not isinstance(stop, Tensor):
         return ops.linspace(start, stop, num + (not endpoint), dtype=as_dtype(dtype), device=device)[:num]
@@ -524,7 +544,11 @@ def can_cast(from_: Any, to: Any) -> builtins.bool:
 def isdtype(dtype: dtypes.dtype, kind: Any) -> builtins.bool:
     if isinstance(kind, tuple):
         return builtins.any(isdtype(dtype, each) for each in kind)
-    return np.isdtype(np.dtype("float32") if dtype.is_floating_point else dtype.numpy, kind) if isinstance(kind, str) else dtype is kind
+    return (
+        np.isdtype(np.dtype("float32") if dtype.is_floating_point else dtype.numpy, kind)
+        if isinstance(kind, str)
+        else dtype is kind
+    )
 
 
 class __array_namespace_info__:

@@ -53,7 +53,9 @@ def tensors(*values: Any) -> list[Tensor]:
     dtype = functools.reduce(dtypes.promote_types, [x.dtype for x in given])
     if not dtype.is_floating_point and any(isinstance(x, float) for x in found):
         dtype = dtypes.float64
-    return [x.to(dtype) if isinstance(x, Tensor) else ops.full((), x, dtype=dtype, device=given[0].device) for x in found]
+    return [
+        x.to(dtype) if isinstance(x, Tensor) else ops.full((), x, dtype=dtype, device=given[0].device) for x in found
+    ]
 
 
 def on_operands(function: Callable[..., Any]) -> Callable[..., Any]:

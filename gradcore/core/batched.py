@@ -162,7 +162,7 @@ class _OverBatches(Operation):
         layer, operands = Batching(xp, size), list(operands)
         for at in keys:
             # Steps by an odd number, so that no two samples of any of the levels get the same word.
-            stride = 0x9E3779B1 * prod([batch.size for batch in self.batches[:depth]]) % (1 << 32)
+            stride = 0x9E3779B1 * prod([batch.size for batch in self.batches[:depth] if at in batch.keys]) % (1 << 32)
             operands[at] = xp.arange(size, dtype=xp.uint32) * stride + operands[at]
         samples = [Sample(layer, x, at in varying) if is_array(x) else x for at, x in enumerate(operands)]
         results = self._from_level(depth + 1, layer, samples, options)

@@ -59,7 +59,10 @@ def gradients_of(
         return walk(None)
     with tape.lock:
         start, marks, intake = tape.position, tape.marks, tape.intake
-        starts = [marks.get(edge) if grad._storage.tape is tape and grad._storage.array is None else None for edge, grad in seeds]
+        starts = [
+            marks.get(edge) if grad._storage.tape is tape and grad._storage.array is None else None
+            for edge, grad in seeds
+        ]
         can_keep = not tape.opaque and None not in starts and _lies_on(tape, wanted)
         if can_keep:
             key = gradients_of, tuple(starts), tuple(map(marks.get, wanted)), len(marks), retain_graph, settings

@@ -168,7 +168,9 @@ class TensorBase(Elements):
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         namespace = import_module("gradcore.arrays.namespace")
         if api_version is not None and not "2021.12" <= api_version <= namespace.__array_api_version__:
-            raise ArgumentError(f"gradcore has the array API up to {namespace.__array_api_version__}, not {api_version}.")
+            raise ArgumentError(
+                f"gradcore has the array API up to {namespace.__array_api_version__}, not {api_version}."
+            )
         return namespace
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -34,7 +34,11 @@ def _owner(array: Array) -> int:
 
 
 def _require_writable(array: Array) -> None:
-    if is_jax_array(array) or isinstance(array, np.generic) or (isinstance(array, np.ndarray) and not array.flags.writeable):
+    if (
+        is_jax_array(array)
+        or isinstance(array, np.generic)
+        or (isinstance(array, np.ndarray) and not array.flags.writeable)
+    ):
         raise ArgumentError(
             f"An optimizer updates arrays in place, and the {type(array).__name__} of shape {array.shape} is "
             "read-only. Pass a copy, such as np.array(w)."
@@ -80,7 +84,9 @@ def refuse_overlap(parameters: Iterable[Tensor]) -> None:
             others = by_owner.setdefault(_owner(p.source), [])
             share = np.shares_memory if isinstance(p.source, np.ndarray) else p._backend.overlap
             if any(share(p.source, other) for other in others):
-                raise ArgumentError(f"An array of shape {p.shape} was given twice, or overlaps another. Give each once.")
+                raise ArgumentError(
+                    f"An array of shape {p.shape} was given twice, or overlaps another. Give each once."
+                )
             others.append(p.source)
 
 
