@@ -1,4 +1,4 @@
-// What generated CPU kernels build on. The float32 functions are branch-free, so that loops vectorise.
+// What generated CPU kernels build on. The functions are branch-free, so that loops vectorise.
 
 #define INLINE static inline __attribute__((always_inline))
 #define INFINITE __builtin_inff()
@@ -7,14 +7,16 @@
 // Declared here because parsing <math.h> takes longer than compiling a small kernel.
 #define DECLARE(name) double name(double); float name##f(float);
 DECLARE(sqrt) DECLARE(sin) DECLARE(cos) DECLARE(tan) DECLARE(atan) DECLARE(floor) DECLARE(ceil) DECLARE(trunc)
-DECLARE(rint) DECLARE(fabs) DECLARE(exp) DECLARE(expm1) DECLARE(log) DECLARE(log1p) DECLARE(tanh)
+DECLARE(rint) DECLARE(fabs) DECLARE(log) DECLARE(log1p)
 double pow(double, double), fmod(double, double);
 float powf(float, float);
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 #define FMA __builtin_fmaf
+#define WIDE_FMA __builtin_fma
 #else
 #define FMA(a, b, c) ((a) * (b) + (c))
+#define WIDE_FMA FMA
 #endif
 
 typedef union { float value; int bits; } FloatBits;
@@ -77,4 +79,44 @@ INLINE float log1p_float32(float x) {
     // The second term puts back what rounding 1 + x lost.
     const float sum = 1.0f + x, lost = (x - (sum - 1.0f)) / sum;
     return log_float32(sum) + (lost == lost ? lost : 0.0f);
+}
+
+// The same for float64, whose series needs more terms. Its logarithms are the library's.
+
+#define log_float64 log
+#define log1p_float64 log1p
+
+typedef union { double value; long long bits; } DoubleBits;
+INLINE double wide_power_of_two(long long n) { return (DoubleBits){.bits = (n + 1023) << 52}.value; }
+
+INLINE double reduce_wide_exponent(double x, long long *n) {
+    const double rounder = 0x1.8p52, shifted = WIDE_FMA(x, 1.4426950408889634, rounder), whole = shifted - rounder;
+    const double r = WIDE_FMA(whole, -1.9082149292705877e-10, WIDE_FMA(whole, -0x1.62e42feep-1, x));
+    *n = (DoubleBits){.value = shifted}.bits - (DoubleBits){.value = rounder}.bits;
+    // Even and odd terms apart, so that two chains of products overlap.
+    const double z = r * r;
+    double even = WIDE_FMA(z, 1.0 / 479001600, 1.0 / 3628800), odd = WIDE_FMA(z, 1.0 / 6227020800, 1.0 / 39916800);
+    even = WIDE_FMA(z, WIDE_FMA(z, WIDE_FMA(z, WIDE_FMA(z, even, 1.0 / 40320), 1.0 / 720), 1.0 / 24), 0.5);
+    odd = WIDE_FMA(z, WIDE_FMA(z, WIDE_FMA(z, WIDE_FMA(z, odd, 1.0 / 362880), 1.0 / 5040), 1.0 / 120), 1.0 / 6);
+    return WIDE_FMA(z, WIDE_FMA(r, odd, even), r);
+}
+
+INLINE double exp_float64(double x) {
+    long long n;
+    const double above = x < -746.0 ? -746.0 : x;
+    const double fraction = 1.0 + reduce_wide_exponent(above > 710.0 ? 710.0 : above, &n);
+    const long long half = (long long)((unsigned long long)(n + 2048) >> 1) - 1024;  // AVX2 has no signed shift.
+    return fraction * wide_power_of_two(half) * wide_power_of_two(n - half);
+}
+
+INLINE double expm1_float64(double x) {
+    long long n;
+    const double above = x < -40.0 ? -40.0 : x;
+    const double fraction = reduce_wide_exponent(above > 710.0 ? 710.0 : above, &n), half = wide_power_of_two(n - 1);
+    return 2.0 * WIDE_FMA(half, fraction, half - 0.5);
+}
+
+INLINE double tanh_float64(double x) {
+    const double size = fabs(x), grown = expm1_float64(2.0 * (size > 20.0 ? 20.0 : size));
+    return __builtin_copysign(grown / (grown + 2.0), x);
 }

@@ -23,7 +23,7 @@ FRAME_WORDS = 128
 @cache
 def prelude() -> str:
     macros = {"THREADS": THREADS, "PACK": PACK, "FRAME_WORDS": FRAME_WORDS, "INLINE": "__device__ __forceinline__"}
-    macros |= {f"{name}_float32": f"{name}f" for name in TUNED}
+    macros |= {f"{name}_float32": f"{name}f" for name in TUNED} | {f"{name}_float64": name for name in TUNED}
     macros |= {"bits_of": "__float_as_int", "float_of": "__int_as_float"}
     files = (Path(__file__).with_name(name).read_text() for name in ("prelude.cuh", "indexed.cuh", "tiles.cuh"))
     return "\n".join([*(f"#define {name} {value}" for name, value in macros.items()), "", PRELUDE, *files, ""])

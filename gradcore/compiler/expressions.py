@@ -1,6 +1,6 @@
 """Printing a loop's body as statements that are both C and CUDA C.
 
-A backend defines `INLINE`, `bits_of`, `float_of` and the float32 functions in `TUNED`, then includes `PRELUDE`.
+A backend defines `INLINE`, `bits_of`, `float_of` and the functions in `TUNED`, then includes `PRELUDE`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from gradcore.core.layout import Shape
 
 PRELUDE = Path(__file__).with_name("scalars.h").read_text()
 
-#: Printed as `exp_float32` and so on, for a backend to vectorise.
+#: Printed as `exp_float32`, `exp_float64` and so on, for a backend to vectorise.
 TUNED = ("exp", "expm1", "log", "log1p", "tanh")
 
 #: These are only loaded, stored and converted.
@@ -100,7 +100,7 @@ def expression(op: str, dtype: str, operands: Sequence[str]) -> str:
     for table in (_BOOLEAN if dtype == "bool" else {}, _FLOAT if floating else _INTEGER, _ANY_TYPE):
         if op in table:
             return table[op].format(*operands)
-    name = _LIBRARY[op] + ("" if dtype == "float64" else "_float32" if op in TUNED else "f")
+    name = _LIBRARY[op] + (f"_{dtype}" if op in TUNED else "f" if dtype == "float32" else "")
     return f"{name}({', '.join(operands)})"
 
 

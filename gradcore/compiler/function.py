@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from gradcore.compiler.program import Program
@@ -46,6 +46,16 @@ class CompiledFunction(Generic[P, R]):
         """PyTorch's name for what is wrapped."""
         return self._function
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A compiled module is one, to `isinstance`."""
+        return type(self._function if hasattr(self._function, "state_dict") else self)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
+        """The module's own, which also takes the keys that PyTorch gives a compiled module, `_orig_mod.` first."""
+        plain = {key.removeprefix("_orig_mod."): value for key, value in state_dict.items()}
+        return self.__getattr__("load_state_dict")(plain, *args, **options)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         hint = context.hint
         if hint.programs is not None:
@@ -75,7 +85,7 @@ class CompiledFunction(Generic[P, R]):
         return types.MethodType(self, instance) if is_method else self
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("__") or name == "_function":
             raise AttributeError(name)
         found = getattr(self._function, name)
         if not isinstance(found, types.MethodType):

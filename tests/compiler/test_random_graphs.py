@@ -204,3 +204,15 @@ def test_float32_functions_are_accurate_everywhere(name, ulps):
     actual = gradcore.compile(function)(gradcore.asarray(x)).numpy()
     # A step flushes denormal results to zero.
     np.testing.assert_allclose(actual, expected, rtol=ulps * 2.0**-23, atol=2.0**-124)
+
+
+def test_float64_exponentials_are_accurate_everywhere():
+    every_exponent = np.random.default_rng(0).integers(-(1 << 63), 1 << 63, 100_000).view(np.float64)
+    special = [0, -0.0, np.inf, -np.inf, np.nan, 709.78, 709.79, -708.3]
+    x = np.concatenate([every_exponent, np.linspace(-750, 750, 50_001), np.linspace(-3, 3, 50_001), special])
+    names = "exp", "expm1", "tanh"
+    results = gradcore.compile(lambda x: [getattr(x, name)() for name in names])(gradcore.asarray(x))
+    for name, actual in zip(names, results, strict=True):
+        with np.errstate(all="ignore"):
+            expected = getattr(np, name)(x.astype(np.longdouble)).astype(np.float64)
+        np.testing.assert_allclose(actual.numpy(), expected, rtol=4 * 2.0**-52, atol=2.0**-1020, err_msg=name)
