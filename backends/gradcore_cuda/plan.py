@@ -23,7 +23,7 @@ FRAME_WORDS = 128
 @cache
 def prelude() -> str:
     macros = {"THREADS": THREADS, "PACK": PACK, "FRAME_WORDS": FRAME_WORDS, "INLINE": "__device__ __forceinline__"}
-    macros |= {f"{name}_float32": f"{name}f" for name in TUNED}
+    macros |= {f"{name}_float32": f"{name}f" for name in TUNED} | {f"{name}_float64": name for name in TUNED}
     macros |= {"bits_of": "__float_as_int", "float_of": "__int_as_float"}
     files = (Path(__file__).with_name(name).read_text() for name in ("prelude.cuh", "indexed.cuh", "tiles.cuh"))
     return "\n".join([*(f"#define {name} {value}" for name, value in macros.items()), "", PRELUDE, *files, ""])
@@ -90,7 +90,12 @@ class Repeated:
     """Steps that are queued once for each round. They are the same kernels each time, told which round it is."""
 
     def __init__(self, rounds: Rounds) -> None:
-        self.accesses, self.count, self.steps = rounds.accesses, rounds.count, _planned(rounds.body)
+        self.rounds, self.accesses, self.count, self.steps = (
+            rounds,
+            rounds.accesses,
+            rounds.count,
+            _planned(rounds.body),
+        )
 
 
 Planned = Launch | Product | Callback | Repeated
@@ -102,10 +107,16 @@ def _planned(steps: Sequence[Step]) -> list[Planned]:
 
 class Plan:
     def __init__(self, program: Program) -> None:
-        self.steps = _planned([step for kernel in program.kernels for step in _steps(kernel)])
+        self._kernels = {step: kernel for kernel in program.kernels for step in _steps(kernel)}
+        self.steps = _planned(list(self._kernels))
         distinct = [each for step in self.steps for each in (step.steps if isinstance(step, Repeated) else [step])]
         self.launches = [step for step in distinct if isinstance(step, Launch)]
         self.products = [step for step in distinct if isinstance(step, Product)]
+
+    def kernels_in(self, step: Planned) -> list[Kernel]:
+        """The program's kernels that one of `steps` does all or part of."""
+        parts = step.jobs if isinstance(step, Launch) else [step.rounds if isinstance(step, Repeated) else step]
+        return [self._kernels[part] for part in parts]
 
     def source(self) -> str:
         jobs = {job.function: job for launch in self.launches for job in launch.jobs}
