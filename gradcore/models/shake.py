@@ -7,6 +7,7 @@ from gradcore.core.checks import require_sizes
 from gradcore.core.errors import ArgumentError
 from gradcore.core.op import Op
 from gradcore.core.tensor import Tensor
+from gradcore.models.residual import convolution
 from gradcore.nn import functional as F
 from gradcore.ops import cat, rand
 
@@ -30,15 +31,9 @@ class Shake(nn.Module):
         return _mix(a, b, self.draw(a), self.draw(a)) if self.training else _mix(a, b, 0.5, 0.5)
 
 
-def _convolution(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn.Conv2d:
-    layer = nn.Conv2d(in_channels, out_channels, size, stride, padding=size // 2, bias=False)
-    nn.init.kaiming_normal_(layer.weight, mode="fan_out")
-    return layer
-
-
 def _branch(in_channels: int, width: int, stride: int) -> nn.Sequential:
     """All but a branch's first ReLU, which the block computes once for both."""
-    first, second = _convolution(in_channels, width, 3, stride), _convolution(width, width, 3)
+    first, second = convolution(in_channels, width, 3, stride), convolution(width, width, 3)
     return nn.Sequential(first, nn.BatchNorm2d(width), nn.ReLU(), second, nn.BatchNorm2d(width))
 
 
@@ -47,8 +42,8 @@ class Projection(nn.Module):
 
     def __init__(self, in_channels: int, width: int, stride: int) -> None:
         super().__init__()
-        self.straight = _convolution(in_channels, width // 2, 1, stride)
-        self.shifted = _convolution(in_channels, width // 2, 1, stride)
+        self.straight = convolution(in_channels, width // 2, 1, stride)
+        self.shifted = convolution(in_channels, width // 2, 1, stride)
         self.norm = nn.BatchNorm2d(width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -96,7 +91,7 @@ def shake_shake(depth: int = 26, width: int = 32, num_classes: int = 10, in_chan
         raise ArgumentError(
             f"Shake-Shake needs a depth of 8, 14, 20, 26… and an even width, not depth {depth} and width {width}."
         )
-    parts = {"stem": nn.Sequential(_convolution(in_channels, _STEM_WIDTH, 3), nn.BatchNorm2d(_STEM_WIDTH))}
+    parts = {"stem": nn.Sequential(convolution(in_channels, _STEM_WIDTH, 3), nn.BatchNorm2d(_STEM_WIDTH))}
     channels = _STEM_WIDTH
     for stage, wide in enumerate((width, 2 * width, 4 * width), 1):
         first = Block(channels, wide, stride=1 if stage == 1 else 2)
