@@ -222,6 +222,7 @@ def launch(folder, library, options):
         text=True,
     )
     if ended.returncode:
+        Path(folder, f"{library}.json").unlink(missing_ok=True)
         sys.exit(f"{options.script} failed on {library}:\n{ended.stdout[-2500:]}")
     found = json.loads(Path(folder, f"{library}.json").read_text())
     if len(found["moments"]) < 3:
@@ -230,7 +231,11 @@ def launch(folder, library, options):
 
 
 def compare_losses(folder, options):
-    theirs, ours = (np.array(launch(folder, library, options)["losses"]) for library in ("pytorch", "gradcore"))
+    if not (recorded := Path(folder, "pytorch.json")).exists():
+        launch(folder, "pytorch", options)
+    theirs, ours = (
+        np.array(run["losses"]) for run in (json.loads(recorded.read_text()), launch(folder, "gradcore", options))
+    )
     if len(theirs) != len(ours):
         sys.exit(f"PyTorch computed {len(theirs)} losses, and gradcore {len(ours)}.")
     # A loss that crosses zero is measured against the usual size of its neighbours.
@@ -261,11 +266,16 @@ def main():
     parser.add_argument("--steps", type=int, default=40, help="stop after this many losses; 0 runs to the end")
     parser.add_argument("--tolerance", type=float, default=1e-3, help="the relative difference that a loss may have")
     parser.add_argument("--time", action="store_true", help="compare time, not losses")
+    parser.add_argument("--keep", metavar="FOLDER", help="keep PyTorch's losses there, or use those that it has")
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        (compare_times if options.time else compare_losses)(folder, options)
+        if options.time:
+            compare_times(folder, options)
+        else:
+            os.makedirs(options.keep or folder, exist_ok=True)
+            compare_losses(os.path.abspath(options.keep or folder), options)
 
 
 if __name__ == "__main__":

@@ -61,12 +61,14 @@ if TYPE_CHECKING:
     from gradcore import accelerator, amp, backends, func, special, testing
     from gradcore.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from gradcore.func import vmap
+    from gradcore.profiling import profile
 else:
     __getattr__ = lazily(
         __name__,
         *("accelerator", "amp", "backends", "distributions", "func", "special", "testing"),
         **dict.fromkeys(("GradScaler", "autocast", "get_autocast_dtype", "is_autocast_enabled"), "amp"),
         vmap="func",
+        profile="profiling",
     )
 
 __version__ = "0.1.0"
@@ -98,6 +100,7 @@ __all__ = [
     "are_deterministic_algorithms_enabled",
     "autocast",
     "autograd",
+    "profile",
     "func",
     "vmap",
     "backends",

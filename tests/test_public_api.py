@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import operator
 import re
 import subprocess
 import sys
@@ -10,10 +11,11 @@ from pathlib import Path
 import pytest
 
 import gradcore
-from gradcore import linalg, nn, ops
+from gradcore import linalg, nn, ops, special, vision
 from tests import needs
 from tests.cases import all_cases
 from tests.ops.test_eager import EAGER
+from tests.tables.linalg import ROWS as LINALG
 
 ROOT = Path(__file__).parent.parent
 
@@ -26,7 +28,7 @@ def public_modules(module=gradcore):
 
 #: These are imported by name, so that `import gradcore` stays light.
 ON_REQUEST = [f"gradcore.{name}" for name in ("estimators", "models", "training")]
-each_module = pytest.mark.parametrize("name", dict.fromkeys([*public_modules(), *ON_REQUEST]))
+each_module = pytest.mark.parametrize("name", dict.fromkeys([*public_modules(), *ON_REQUEST, *public_modules(vision)]))
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +89,8 @@ def test_links_to_and_from_the_reference_hold(generator):
 
 #: These compute nothing, or only hold other modules. Each has tests of its own.
 WITHOUT_A_ROW = {
-    "set_printoptions",
+    *("set_printoptions", "memory_format", "layout", "strided", "linalg.LinAlgError"),
+    *("contiguous_format", "preserve_format", "channels_last", "channels_last_3d"),
     *(f"nn.{name}" for name in ("Module", "ModuleDict", "ModuleList")),
     *(
         f"Tensor.{name}"
@@ -98,7 +101,7 @@ WITHOUT_A_ROW = {
 
 
 def test_every_op_module_and_loss_has_a_row():
-    rows = {str(row).partition("/")[0] for row in (*all_cases(), *EAGER)}
+    rows = {str(row).partition("/")[0] for row in (*all_cases(), *EAGER, *LINALG)}
     layers = [name for name in nn.__all__ if inspect.isclass(kind := getattr(nn, name)) and issubclass(kind, nn.Module)]
     # A method that is a function under another spelling, or that function in place, shares its row.
     methods = [
@@ -111,10 +114,14 @@ def test_every_op_module_and_loss_has_a_row():
         *ops.__all__,
         *(f"Tensor.{name}" for name in methods),
         *(f"linalg.{name}" for name in linalg.__all__),
+        *(f"special.{name}" for name in special.__all__),
         *(f"nn.{name}" for name in layers),
         *(f"nn.functional.{name}" for name in nn.functional.__all__),
     }
-    assert sorted(public - rows - WITHOUT_A_ROW) == []
+    # So do two names for one thing, such as `asin` and `arcsin`.
+    things = {name: operator.attrgetter(name)(gradcore) for name in public}
+    tested = {id(thing) for name, thing in things.items() if name in rows}
+    assert sorted(name for name in public - WITHOUT_A_ROW if id(things[name]) not in tested) == []
 
 
 def test_importing_loads_no_heavy_library():

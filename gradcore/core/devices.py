@@ -126,7 +126,8 @@ def backend_for_dlpack(code: int, index: int) -> Backend:
 
 
 def is_array(value: object) -> bool:
-    return bool(array_api_compat.is_array_api_obj(value))
+    """Whether it is another library's array. A tensor follows the standard too, but is not one."""
+    return not hasattr(value, "_storage") and bool(array_api_compat.is_array_api_obj(value))
 
 
 def backend_of(array: Array) -> Backend:

@@ -164,6 +164,7 @@ def _base_classes() -> Names:
         "_InstanceNorm": normalization._InstanceNorm,
         "_ConvNd": convolution._Convolution,
         "_Loss": losses._Loss,
+        "_WeightedLoss": losses._WeightedLoss,
     }
 
 
