@@ -1,4 +1,4 @@
-"""train, predict, sweep and info."""
+"""train, predict, evaluate, sweep and info."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
 from gradcore.data.images.pictures import SUFFIXES
 from gradcore.data.tables.words import counted
-from gradcore.training import DivergenceError, run_sweep
-from gradcore.training.report import save_columns
-from gradcore.training.run import predict_with_run, train_run
+from gradcore.training import DivergenceError, load_run, run_sweep
+from gradcore.training.report import HEADINGS, save_pieces
+from gradcore.training.run import train_run
 from gradcore.training.run_folder import RunFolder
 from gradcore.training.settings import DataOptions
 from gradcore.training.sweep import SweepFolder
@@ -42,6 +42,7 @@ _NOT_CSV |= {".gz", ".bz2", ".xz", ".zip"}
 Source = Annotated[
     str, typer.Argument(metavar="DATA", help="A table, images, or a data set's name. - is standard input.")
 ]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that gradcore train wrote.")]
 Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N, or auto for a GPU if any.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the work that is in the folder.")]
@@ -100,9 +101,12 @@ def train(
             report = train_run(data, options.given(_TRAIN, typed), folder, _device(device), output.note, world, shard)
         epochs = counted(report["epochs"], "epoch")
         how = "compiled" if report["compiled"] else "eagerly"
+        own = HEADINGS[report["scored_on"]]
         lines = [
             f"Trained for {epochs} on {report['device']}, {how}, in {report['seconds']:.1f} s.",
-            *(f"{part.capitalize()}: {output.scores(report[part])}" for part in ("validation", "test") if report[part]),
+            *[f"{own}: {output.scores({n: report['validation'][n] for n in report['metrics']})}"] * bool(report["test"]),
+            *output.assessment(HEADINGS["test"] if report["test"] else own, report),
+            f"Report: {path / 'report.html'}",
             f"Predict with: {options.command_line(['gradcore', 'predict', str(path), 'DATA'], {})}",
         ]
         output.result(report, lines, as_json)
@@ -111,11 +115,14 @@ def train(
 @app.command()
 @options.taking(options.READING)
 def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that gradcore train wrote.")],
+    run: RunPath,
     data: Source,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The CSV file to write. By default stdout.")] = None,
     device: Device = "cpu",
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
+    interval: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Add bounds that this share of true values lie between.")
+    ] = None,
     **typed: Any,
 ) -> None:
     """Write a prediction for each row of the data, in order, as CSV."""
@@ -125,11 +132,21 @@ def predict(
         if distributed.init().rank:
             return
         reading = DataOptions(**options.given(options.READING, typed))
-        columns, places = predict_with_run(RunFolder(run), data, reading, _device(device), probabilities, output.note)
+        pieces = load_run(run, _device(device))._pieces(data, reading, probabilities, interval, output.note)
         if out is None:
-            output.table(columns, places)
+            output.table(pieces)
         else:
-            save_columns(out, columns, places)
+            save_pieces(out, pieces)
+
+
+@app.command()
+@options.taking(options.READING)
+def evaluate(run: RunPath, data: Source, device: Device = "cpu", as_json: Json = False, **typed: Any) -> None:
+    """Score a run on labelled data."""
+    with output.reporting():
+        reading = DataOptions(**options.given(options.READING, typed))
+        report = load_run(run, _device(device))._evaluate(data, reading, output.note)
+        output.result(report, output.assessment(f"On {counted(report['rows'], 'row')}", report), as_json)
 
 
 @app.command()

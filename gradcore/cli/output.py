@@ -5,19 +5,19 @@ from __future__ import annotations
 import errno
 import io
 import json
+import math
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 from gradcore import distributed
-from gradcore.core.backend import HostArray
 from gradcore.core.errors import GradcoreError, GradcoreWarning
 from gradcore.training import DivergenceError
-from gradcore.training.report import write_columns
+from gradcore.training.report import Piece, guess_for, with_spread, write_columns
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -39,18 +39,24 @@ def result(report: Mapping[str, Any], lines: list[str], as_json: bool) -> None:
         print(json.dumps(strict) if as_json else _printable("\n".join(lines)), flush=True)
 
 
-def scores(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:{',.0f' if 1e4 <= value < 1e15 else '.4g'}}" for name, value in values.items())
+def scores(values: Mapping[str, float], spread: Mapping[str, float] | None = None) -> str:
+    return ", ".join(f"{name} {with_spread(value, (spread or {}).get(name, math.nan))}" for name, value in values.items())
 
 
-def table(columns: Mapping[str, Any], places: HostArray | None = None) -> None:
+def assessment(heading: str, report: Mapping[str, Any]) -> list[str]:
+    """The scores with their standard errors, and below them the baseline's."""
+    baseline = {name: value for name, value in report["baseline"].items() if name != "r2"}
+    return [f"{heading}: {scores(report['metrics'], report['spread'])}", f"{guess_for(baseline)}: {scores(baseline)}"]
+
+
+def table(pieces: Iterable[Piece]) -> None:
     """CSV on stdout: exact UTF-8 for a file or a pipe, and without control codes for a terminal."""
     if sys.stdout.isatty():
-        write_columns(lambda line: sys.stdout.write(_printable(line)), columns, places)
+        write_columns(lambda line: sys.stdout.write(_printable(line)), pieces)
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        write_columns(sys.stdout.write, columns, places)
+        write_columns(sys.stdout.write, pieces)
     sys.stdout.flush()
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,17 +15,23 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from gradcore import nn
 from gradcore.core import devices
 from gradcore.core.backend import HostArray
-from gradcore.core.errors import ArgumentError
+from gradcore.core.errors import ArgumentError, StateError
 from gradcore.core.random import Generator
 from gradcore.core.tape import op_by_op
+from gradcore.data import folds
 from gradcore.data.splits import split_rows
-from gradcore.estimators.inputs import ArrayInputs, FrameInputs, checked, home_of, is_mixed, joined, on_host
+from gradcore.estimators.inputs import ArrayInputs, FrameInputs, checked, home_of, is_mixed, joined, names_of, on_host
 from gradcore.estimators.parameters import Parameters
+from gradcore.models.bag import Bag, Linears, Roles, seated
 from gradcore.optim import Optimizer
 from gradcore.training import DivergenceError, Trainer
 from gradcore.training.examples import Rows, row_weights
 from gradcore.training.objective import Loss
-from gradcore.training.tables.defaults import default_recipe
+from gradcore.training.run_folder import RunFolder
+from gradcore.training.tables import defaults
+from gradcore.training.tables.calibration import calibrate
+from gradcore.training.tables.fitted import FittedProblem
+from gradcore.training.tables.networks import Blueprint
 
 #: With fewer rows, `early_stopping="auto"` cannot spare any, and looks for overfitting in a trial. The second number
 #: holds if `max_iter` is given, which should not be overruled by the luck of a few validation rows.
@@ -49,6 +56,10 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
     _scaled_by = 0
     #: The number and the total weight of the rows that have been trained on.
     _seen = (0, 0.0)
+    #: For `save`: what the network was built from, the targets' names, and what `predict --interval` needs.
+    _built_from: Blueprint | None = None
+    _target_names: Sequence[str] = ()
+    _intervals: Sequence[Mapping[str, Any]] = ()
 
     def _checked_targets(self, y: Any) -> HostArray:
         raise NotImplementedError
@@ -66,6 +77,18 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
     def _strata(self, y: HostArray) -> HostArray | None:
         return None
+
+    def _classes(self) -> int:
+        """Their number, if the outputs are the logits of one label."""
+        return 0
+
+    def _is_proper(self) -> bool:
+        """Whether the loss asks for the mean or for true probabilities, which is what calibration gives."""
+        raise NotImplementedError
+
+    def _stored_targets(self, names: Sequence[str]) -> dict[str, Any]:
+        """The fields of a `FittedProblem` that describe them."""
+        raise NotImplementedError
 
     def _count_classes(self, rows: Rows) -> None:
         """Take note of encoded rows that are about to be trained on."""
@@ -90,7 +113,20 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         fresh, self._calls = not (self.warm_start and self._fitted), ()
         with self._starting(fresh):
             self._fit(self._checked(Rows(X, y, sample_weight), reset=fresh), given, home_of(X).device, fresh)
+        self._target_names = names_of(y)
         return self
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a run folder, which `gradcore predict` and `gradcore.training.load_run` open."""
+        self._require_usable()
+        if self._built_from is None:
+            raise StateError("This estimator was fitted by a version that had no save(). Fit it again first.")
+        names = getattr(self, "feature_names_in_", None)
+        columns = [str(n) for n in range(1, self.n_features_in_ + 1)] if names is None else list(map(str.strip, names))
+        encoder, order = self._inputs.as_encoder(columns)
+        targets = self._stored_targets([name for name in self._target_names if name not in columns])
+        problem = FittedProblem.of(encoder, order, columns, names is not None, self._built_from, self.network_, targets)
+        problem.write(RunFolder(path, overwrite=overwrite), self.network_, self._intervals)
 
     def _partial_fit(self, given: Rows) -> Self:
         """A few rows make poor scales. So each time that the rows have doubled, it all starts again with new ones."""
@@ -152,6 +188,8 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, rows: Rows, held_out: Rows | None, home: devices.device, fresh: bool) -> None:
         train, aside = np.flatnonzero(rows.weights), None
+        if fresh and held_out is None and self._wants_bag and len(train) >= _ENOUGH_FOR_A_TRIAL:
+            return self._fit_bag(rows, train, home)
         if held_out is None and self._sets_rows_aside(len(train)):
             # The seed is the same at every warm start, so that no validation row has been trained on.
             parts = split_rows(len(train), self.validation_fraction, self._seed, self._strata(rows.targets[train]))
@@ -163,6 +201,25 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
             held_out = _chosen(encoded, aside)
         self._train(_chosen(encoded, train), held_out, partial=False)
 
+    def _fit_bag(self, rows: Rows, train: HostArray, home: devices.device) -> None:
+        encoded, classes = self._learn_scales(rows, train), self._classes()
+        chosen = _chosen(encoded, train)
+        groups = folds.copies(chosen.inputs)
+        groups = groups if groups.max() else np.arange(len(groups))
+        roles = defaults.default_roles(len(train), int(groups.max()) + 1)
+        seats = folds.deal(groups, folds.strata_of(chosen.targets, bool(classes)), roles.folds, self._seed)
+        chosen = Rows(seated(chosen.inputs, seats), chosen.targets, chosen.weights)
+        bag = cast(Bag, self._build(encoded, train, home, roles))
+        bag.count(chosen.inputs, chosen.targets)
+        unseen = _chosen(chosen, defaults.watched(np.flatnonzero(seats < roles.crossed)))
+        self._train(chosen, unseen, partial=False)
+        if self._is_proper():
+            calibrate(bag, Trainer(bag).predict(unseen.inputs), unseen.targets, self._weighted(unseen).weights)
+        self._intervals = self._intervals_from(unseen)
+
+    def _intervals_from(self, unseen: Rows) -> Sequence[Mapping[str, Any]]:
+        return ()
+
     def _sets_rows_aside(self, rows: int) -> bool:
         if self.early_stopping != "auto":
             return bool(self.early_stopping)
@@ -171,23 +228,32 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         return rows >= _ENOUGH_TO_OVERRULE and not self.warm_start
 
     def _begin(self, rows: Rows, train: HostArray, home: devices.device) -> Rows:
-        """Learn the scales from some of the rows, and make a new network. Gives all the rows, encoded."""
+        encoded = self._learn_scales(rows, train)
+        self._build(encoded, train, home, None)
+        return encoded
+
+    def _learn_scales(self, rows: Rows, train: HostArray) -> Rows:
+        """From some of the rows. Gives all of them, encoded."""
         self._inputs: ArrayInputs | FrameInputs
         self._inputs = (FrameInputs if is_mixed(rows.inputs) else ArrayInputs)(rows.inputs, train)
-        self._usable = False
+        self._usable, self.notes_ = False, list(self._inputs.notes)
         self._learn_targets(rows.targets, train)
-        encoded = self._encoded_rows(rows, warn=False)
+        return self._encoded_rows(rows, warn=False)
+
+    def _build(self, encoded: Rows, train: HostArray, home: devices.device, roles: Roles | None) -> nn.Module:
+        shape = self._inputs.cardinalities, self.n_outputs_, self._classes()
+        self._built_from = blueprint = self._blueprint(encoded.inputs, train, *shape, bagged=bool(roles))
+        copies = defaults.copies_for(defaults.default_recipe(len(train)).model, roles)
         with Generator().manual_seed(self._seed + 1).use(), op_by_op():
-            network = self._new_network(encoded.inputs, train, self._inputs.cardinalities, self.n_outputs_)
+            network = blueprint.bag(roles, copies) if roles else blueprint.single()
         self.network_ = network.float().to(devices.best_available() if self.device == "auto" else self.device or home)
         self._optimizer: Optimizer | None = None
         self._fits, self._seen = 0, (0, 0.0)
         self.loss_curve_: list[float] = []
-        self.notes_ = list(self._inputs.notes)
-        return encoded
+        return self.network_
 
     def _trainer(self, network: nn.Module, optimizer: Optimizer, rows: int, scale: float, **options: Any) -> Trainer:
-        recipe = default_recipe(rows, batch_size=None if self.batch_size == "auto" else int(self.batch_size))
+        recipe = defaults.default_recipe(rows, batch_size=None if self.batch_size == "auto" else int(self.batch_size))
         usual: dict[str, Any] = {
             "epochs": self.max_iter or recipe.epochs,
             "batch_size": recipe.batch_size,
@@ -236,7 +302,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         if partial and not rows.weights.any():
             return
         self._fits += 1
-        self._usable, scale = False, 1.0
+        self._usable, self._intervals, scale = False, (), 1.0
         options: dict[str, Any] = (
             {"metrics": lambda outputs, _: {"score": self._score(outputs, held_out)}} if held_out else {}
         )
@@ -266,26 +332,32 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
     def _loss_function(self) -> Loss:
         return self._LOSSES[self.loss]
 
-    def _outputs(self, X: Any) -> HostArray:
+    def _require_usable(self) -> None:
         check_is_fitted(
             self, msg=None if self._usable else "The latest training of this %(name)s failed. Fit it again."
         )
+
+    def _outputs(self, X: Any) -> HostArray:
+        self._require_usable()
         X = checked(self, X, reset=False, as_table=isinstance(self._inputs, FrameInputs))
         # In float64, a row's prediction does not depend on the rows that come with it.
         return Trainer(copy.deepcopy(self.network_).double()).predict(self._inputs.encode(X, warn=True))
 
     @property
     def coefs_(self) -> list[HostArray]:
-        """Copies of the linear layers' weights, as (inputs, outputs). The first layer's inputs are encoded rows."""
-        return [layer.weight.detach().cpu().numpy().T.copy() for layer in self._linear_layers()]
+        """Copies of the linear layers' weights, as (inputs, outputs). Of a bag, they are its first member's."""
+        return [weight.T.copy() for weight, _ in self._linear_layers()]
 
     @property
     def intercepts_(self) -> list[HostArray]:
         """Copies of their biases."""
-        return [layer.bias.detach().cpu().numpy().copy() for layer in self._linear_layers()]
+        return [bias.flatten() for _, bias in self._linear_layers()]
 
-    def _linear_layers(self) -> list[Any]:
-        return [layer for layer in self.network_ if isinstance(layer, nn.Linear)]
+    def _linear_layers(self) -> Iterator[list[HostArray]]:
+        for layer in self.network_.modules():
+            if isinstance(layer, nn.Linear | Linears):
+                parts = [part.detach().cpu().numpy() for part in layer.parameters()]
+                yield [part[0] for part in parts] if isinstance(layer, Linears) else parts
 
 
 def _chosen(rows: Rows, positions: HostArray) -> Rows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -18,8 +18,10 @@ from sklearn.utils.validation import check_array, column_or_1d
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError
 from gradcore.core.tensor import Tensor
+from gradcore.data.tables.table import as_text
+from gradcore.data.tables.targets import Label
 from gradcore.estimators.base import Perceptron
-from gradcore.estimators.inputs import home_of, on_host
+from gradcore.estimators.inputs import home_of, on_host, target_names
 from gradcore.nn import functional as F
 from gradcore.training import metrics
 from gradcore.training.examples import Rows
@@ -27,7 +29,7 @@ from gradcore.training.objective import Loss, balancing
 
 
 def _brier(logits: Tensor, labels: Tensor) -> Tensor:
-    return (logits.softmax(1) - F.one_hot(labels, logits.shape[1])).square().sum(1)
+    return (logits.softmax(1) - F.one_hot(labels, logits.shape[1]).movedim(-1, 1)).square().sum(1)
 
 
 def _columns(codes: HostArray) -> HostArray:
@@ -124,6 +126,19 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     def _strata(self, y: HostArray) -> HostArray | None:
         return y if y.ndim == 1 else None
+
+    def _classes(self) -> int:
+        return 0 if self._multilabel else self.n_outputs_
+
+    def _is_proper(self) -> bool:
+        return not self._multilabel
+
+    def _stored_targets(self, names: Sequence[str]) -> dict[str, Any]:
+        if self._multilabel:
+            labels = [Label(name, ["0", "1"]) for name in target_names(names, self.n_outputs_)]
+        else:
+            labels = [Label(target_names(names, 1)[0], list(map(as_text, self.classes_.tolist())))]
+        return {"quantities": [], "labels": labels}
 
     def _count_classes(self, rows: Rows) -> None:
         classes = 2 if self._multilabel else self.n_outputs_

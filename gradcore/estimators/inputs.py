@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -19,6 +20,7 @@ from gradcore.core.backend import Backend, HostArray
 from gradcore.core.errors import DataError, GradcoreWarning
 from gradcore.data.tables import limits
 from gradcore.data.tables.encoder import Encoder
+from gradcore.data.tables.features import Number
 from gradcore.data.tables.format import Format
 from gradcore.data.tables.reading import read_table
 from gradcore.data.tables.scaling import robust_scale, scaled
@@ -57,6 +59,15 @@ def checked(estimator: Any, data: Any, *, reset: bool, as_table: bool) -> Any:
     return data
 
 
+def names_of(y: Any) -> list[str]:
+    names = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+    return [name for name in names if isinstance(name, str) and name]
+
+
+def target_names(known: Sequence[str], count: int) -> Sequence[str]:
+    return known if len(set(known)) == count else ["target"] if count == 1 else [f"target{n + 1}" for n in range(count)]
+
+
 def joined(parts: Sequence[Rows]) -> Rows:
     """Checked rows, end to end. A column that any part declares as categories stays so."""
     inputs: Any = [part.inputs for part in parts]
@@ -82,6 +93,13 @@ class ArrayInputs:
     def encode(self, data: HostArray, *, warn: bool) -> HostArray:
         parts = [scaled(data, self._center, self._spread), np.isnan(data[:, self._gapped])]
         return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def as_encoder(self, names: Sequence[str]) -> tuple[Encoder, list[int] | None]:
+        """What reads a file's columns alike, and the order that its results must be put in."""
+        scales = zip(names, self._center.tolist(), self._spread.tolist(), strict=True)
+        encoder = Encoder([Number(name, scale, at in self._gapped, "", ()) for at, (name, *scale) in enumerate(scales)])
+        starts = [span.start for span in encoder.spans.values()]
+        return encoder, [*starts, *(starts[at] + 1 for at in self._gapped)]
 
 
 def _without_flags(message: str) -> str:
@@ -113,6 +131,11 @@ class FrameInputs:
         self.cardinalities, self.notes = self._encoder.cardinalities, table.notes
         if surprises := [note for note in self.notes if not note.startswith(("Numbers:", "Dates:", "Categories:"))]:
             warnings.warn(" ".join(surprises), GradcoreWarning, stacklevel=4)
+
+    def as_encoder(self, names: Sequence[str]) -> tuple[Encoder, list[int] | None]:
+        renamed = dict(zip((str(name).strip() for name in self._names), names, strict=True))
+        features = [replace(feature, name=renamed[feature.name]) for feature in self._encoder.features]
+        return Encoder(features, [renamed[name] for name in self._encoder.ids]), None
 
     def _table(self, frame: pd.DataFrame) -> Table:
         table = read_table(frame.set_axis(self._names, axis=1), (), Format())

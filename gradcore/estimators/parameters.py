@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -15,20 +15,11 @@ from gradcore.core.checks import require_choice, require_count, require_positive
 from gradcore.core.devices import DeviceLike
 from gradcore.core.grad_mode import is_grad_enabled
 from gradcore.core.tensor import Tensor
-from gradcore.models import mlp
-from gradcore.models.tabular import Bends, RowEmbedding
+from gradcore.models.tabular import Bends
 from gradcore.training.objective import Loss
 from gradcore.training.settings import Schedule
 from gradcore.training.tables import defaults
-
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": nn.ReLU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "tanh": nn.Tanh,
-    "logistic": nn.Sigmoid,
-    "identity": nn.Identity,
-}
+from gradcore.training.tables.networks import ACTIVATIONS, Blueprint
 
 
 @dataclass(eq=False, repr=False)
@@ -36,7 +27,7 @@ class Parameters:
     """The package's docstring explains each."""
 
     hidden_layer_sizes: int | Sequence[int] | None = None
-    activation: str = "relu"
+    activation: str = "auto"
     _: KW_ONLY
     embed_numbers: bool | str = "auto"
     batch_norm: bool = False
@@ -70,7 +61,7 @@ class Parameters:
     def _check_parameters(self, losses: Collection[str]) -> None:
         owner = type(self).__name__
         for name, choices in {
-            "activation": _ACTIVATIONS,
+            "activation": ("auto", *ACTIVATIONS),
             "loss": losses,
             "solver": ("adam", "sgd"),
             "learning_rate": ("cosine", "constant", "adaptive"),
@@ -95,23 +86,30 @@ class Parameters:
     def _dropout(self) -> Any:
         return defaults.DROPOUT * (self.hidden_layer_sizes is None) if self.dropout == "auto" else self.dropout
 
-    def _new_network(
-        self, inputs: HostArray, rows: HostArray, cardinalities: Sequence[int], outputs: int
-    ) -> nn.Sequential:
-        """A network for some rows of encoded inputs."""
+    @property
+    def _wants_bag(self) -> bool:
+        """Whether no parameter asks for one particular network, or one particular split."""
+        own_network = self.hidden_layer_sizes is not None or self.embed_numbers is False or self.batch_norm or self.alpha
+        return not own_network and self.early_stopping == "auto" and not self.warm_start
+
+    def _blueprint(
+        self, inputs: HostArray, rows: HostArray, cardinalities: Sequence[int], outputs: int, classes: int, bagged: bool
+    ) -> Blueprint:
+        """For some rows of encoded inputs."""
         quantities, widths = inputs.shape[1] - len(cardinalities), self._widths()
         embeds = widths is None if self.embed_numbers == "auto" else self.embed_numbers
-        bends = defaults.default_bends(inputs[:, :quantities], rows) if embeds else Bends()
-        first = RowEmbedding(quantities, cardinalities, bends, defaults.boost_for(self.solver) if embeds else 0)
-        rest = mlp(
-            first.out_features,
+        return Blueprint(
+            quantities,
+            cardinalities,
+            defaults.default_bends(inputs[:, :quantities], rows) if embeds else Bends(),
             outputs,
-            defaults.default_recipe(len(rows)).hidden if widths is None else widths,
-            activation=_ACTIVATIONS[self.activation],
-            batch_norm=self.batch_norm,
+            classes,
+            hidden=defaults.default_recipe(len(rows)).hidden if widths is None else widths,
+            activation=(defaults.ACTIVATION if bagged else "relu") if self.activation == "auto" else self.activation,
             dropout=self._dropout(),
+            boost=defaults.boost_for(self.solver, bagged=bagged) if embeds else 0,
+            batch_norm=self.batch_norm,
         )
-        return nn.Sequential(first, *rest)
 
     def _optimizer_for(self, network: nn.Module, earlier: optim.Optimizer | None) -> optim.Optimizer:
         """An optimizer with the present parameters, and the moments of an earlier one of its kind."""

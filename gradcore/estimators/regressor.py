@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -17,11 +17,12 @@ from gradcore.core.errors import DataError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.data.tables.targets import Quantity
 from gradcore.estimators.base import Perceptron
-from gradcore.estimators.inputs import home_of, on_host
+from gradcore.estimators.inputs import home_of, on_host, target_names
 from gradcore.nn import functional as F
-from gradcore.training import metrics
+from gradcore.training import Trainer, metrics
 from gradcore.training.examples import Rows
 from gradcore.training.objective import Loss
+from gradcore.training.tables.calibration import Intervals
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -89,6 +90,8 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
             raise ShapeError(f"y has {y.shape[1]} targets, and the first fit had {self.n_outputs_}.")
         if self._logarithmic != (self.loss == "poisson"):
             raise DataError("Training cannot go on after a change to or from the Poisson loss. Fit anew.")
+        # Later rows may show that a target can be negative after all.
+        self._targets = [replace(t, floor=None) if low < 0 else t for t, low in zip(self._targets, y.min(0), strict=True)]
         return np.stack([target.encode(column) for target, column in zip(self._targets, y.T, strict=True)], axis=1)
 
     def _linked(self, outputs: HostArray) -> HostArray:
@@ -100,3 +103,16 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
 
     def _score(self, outputs: HostArray, rows: Rows) -> float:
         return metrics.regression(self._linked(outputs), rows.targets, rows.weights)["r2"]
+
+    def _is_proper(self) -> bool:
+        return self.loss == "squared_error"
+
+    def _intervals_from(self, unseen: Rows) -> Sequence[Mapping[str, Any]]:
+        inputs, cardinalities = unseen.inputs[:, :-1], self._inputs.cardinalities
+        predicted = self._decoded(Trainer(self.network_).predict(unseen.inputs)).T
+        actual = (target.unscaled(column) for target, column in zip(self._targets, unseen.targets.T, strict=True))
+        return [asdict(Intervals.fit(inputs, cardinalities, *pair)) for pair in zip(predicted, actual, strict=True)]
+
+    def _stored_targets(self, names: Sequence[str]) -> dict[str, Any]:
+        named = zip(self._targets, target_names(names, self.n_outputs_), strict=True)
+        return {"quantities": [replace(t, name=name, logarithmic=self._logarithmic) for t, name in named], "labels": []}

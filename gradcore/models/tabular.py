@@ -12,7 +12,7 @@ from gradcore.core import dtypes
 from gradcore.core.tensor import Tensor
 
 #: The outputs for each quantity, and for each category.
-_CURVES, _LEVEL_WIDTH = 4, 8
+CURVES, LEVEL_WIDTH = 4, 8
 
 
 class Bends(NamedTuple):
@@ -27,7 +27,7 @@ class Bends(NamedTuple):
 class Curves(nn.Module):
     """A few trained piecewise-linear functions of each quantity (Gorishniy et al., 2022), which start straight."""
 
-    def __init__(self, bends: Bends) -> None:
+    def __init__(self, bends: Bends, count: int = CURVES) -> None:
         super().__init__()
         knots = np.array(bends.knots)[:, :, None]
         widths = np.diff(knots, axis=1)
@@ -38,15 +38,17 @@ class Curves(nn.Module):
             "heights": bends.rise / np.maximum(real.sum(axis=1, keepdims=True), 1),
         }.items():
             self.register_buffer(name, ops.tensor(values, dtype=dtypes.get_default_dtype()), persistent=False)
-        self.slope = nn.Parameter(0.5 * ops.randn(len(knots), _CURVES, 1))
-        self.weight = nn.Parameter(ops.zeros(len(knots), _CURVES, widths.shape[1]))
+        self.slope = nn.Parameter(0.5 * ops.randn(len(knots), count, 1))
+        self.weight = nn.Parameter(ops.zeros(len(knots), count, widths.shape[1]))
+
+    def bent(self, quantities: Tensor) -> Tensor:
+        """As (quantities, curves, rows). The rows go last, where they make the long side of each small product."""
+        x = quantities.T.contiguous().unsqueeze(1)
+        ramps = ((x - self.middles) * self.steepness).clamp(-0.5, 0.5)
+        return ops.add(self.weight @ ramps * self.heights, self.slope * x)
 
     def forward(self, quantities: Tensor) -> Tensor:
-        # The rows go last, where they make the long side of each quantity's small product.
-        x = quantities.T.unsqueeze(1)
-        ramps = ((x - self.middles) * self.steepness).clamp(-0.5, 0.5)
-        curves: Tensor = self.weight @ ramps * self.heights + self.slope * x
-        return curves.flatten(0, 1).T
+        return self.bent(quantities).flatten(0, 1).T
 
 
 class RowEmbedding(nn.Module):
@@ -59,9 +61,9 @@ class RowEmbedding(nn.Module):
     def __init__(self, quantities: int, cardinalities: Sequence[int], bends: Bends, boost: float) -> None:
         super().__init__()
         self.quantities, self.boost = quantities, boost
-        self.out_features = quantities * (_CURVES if bends.knots else 1) + _LEVEL_WIDTH * len(cardinalities)
+        self.out_features = quantities * (CURVES if bends.knots else 1) + LEVEL_WIDTH * len(cardinalities)
         self.curves = Curves(bends) if bends.knots else nn.Identity()
-        self.levels = nn.Parameter(0.3 * ops.randn(sum(cardinalities), _LEVEL_WIDTH)) if cardinalities else None
+        self.levels = nn.Parameter(0.3 * ops.randn(sum(cardinalities), LEVEL_WIDTH)) if cardinalities else None
         self.gain = nn.Parameter(ops.zeros(self.out_features)) if boost else None
         starts = np.cumsum([0, *cardinalities])[:-1]
         self.register_buffer("starts", ops.tensor(starts) if cardinalities else None, persistent=False)
@@ -100,4 +102,5 @@ class JointClasses(nn.Module):
         self.register_buffer("padding", ops.tensor(padding, dtype=dtypes.float32), persistent=False)
 
     def forward(self, logits: Tensor) -> Tensor:
-        return ops.add(logits.reshape(-1, *self.padding.shape), self.padding)
+        members = (1,) * (logits.ndim - 2)  # In training, a bag keeps them apart.
+        return ops.add(logits.unflatten(1, self.padding.shape), self.padding.reshape(*self.padding.shape, *members))

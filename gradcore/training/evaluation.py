@@ -26,7 +26,7 @@ _CALL, _BYTE, _PARAMETER, _COMPILATION = 100, 2e-4, 5e-3, 500_000
 #: A training step, with its backward pass and update, costs about this many forward passes.
 _PASSES = 4
 #: The memory that the activations of a chunk may take, if it has more rows than a batch.
-_CHUNK_BYTES = 32 << 20
+_CHUNK_BYTES, _USUAL_CHUNK = 32 << 20, 1024
 #: A probe keeps all its activations, so it takes about this many input values, in 2 to 8 rows.
 _SAMPLE_VALUES = 4096
 
@@ -48,8 +48,9 @@ class Probe(NamedTuple):
 
     def chunk_rows(self, rows: int, batch: int) -> int:
         """Equal chunks, so that one program serves them all, and no more of them than there would be batches."""
-        chunks = -(-rows // max(int(_CHUNK_BYTES / self.row_bytes), batch))
-        return -(-rows // chunks)
+        most = max(int(_CHUNK_BYTES / self.row_bytes), batch)
+        # Among very many rows, a fixed size also serves the next piece of a file.
+        return min(most, max(_USUAL_CHUNK, batch)) if rows >= 32 * _USUAL_CHUNK else -(-rows // -(-rows // most))
 
 
 @np.errstate(all="ignore")

@@ -9,17 +9,23 @@ import csv
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.files import replacing
+
+#: Some rows' columns, and their lines below the header, from 0. Other lines are empty, and readers of CSV pass them over.
+Piece: TypeAlias = tuple[Mapping[str, Any], HostArray | None]
+
+#: The rows behind a score, as a heading.
+HEADINGS = {"folds": "Out of fold", "latest": "Latest rows", "validation": "Validation", "test": "Test"}
 
 _FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
 
@@ -29,32 +35,54 @@ def _cell(value: Any) -> Any:
 
 
 def _cells(column: Any) -> Iterable[Any]:
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "iuf":
+        return map(_cell, column)
     # NumPy's own scalars print a float32 in its fewest digits.
-    return map(str, column) if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" else map(_cell, column)
+    return map(str, column) if column.dtype == np.float32 else column.tolist()
 
 
-def write_columns(write: Callable[[str], object], columns: Mapping[str, Any], places: HostArray | None = None) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it.
-
-    `places` are the rows' lines below the header, from 0. The other lines are empty, and readers of CSV pass them over.
-    """
+def write_columns(write: Callable[[str], object], pieces: Iterable[Piece]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     # Older Pythons quote a cell that holds a carriage return only if lines end with one.
     writer = csv.writer(SimpleNamespace(write=lambda line: write(f"{line[:-2]}\n")), lineterminator="\r\n")
-    writer.writerow(map(_cell, columns))
-    rows, done = zip(*map(_cells, columns.values()), strict=True), 0
-    empty_lines = np.diff([] if places is None else places, prepend=-1) - 1
-    for row in np.flatnonzero(empty_lines).tolist():
-        writer.writerows(islice(rows, row - done))
-        write("\n" * empty_lines[row])
-        done = row
-    writer.writerows(rows)
+    last = -1
+    for number, (columns, places) in enumerate(pieces):
+        if not number:
+            writer.writerow(map(_cell, columns))
+        rows, done = zip(*map(_cells, columns.values()), strict=True), 0
+        if places is not None:
+            empty_lines, last = np.diff(places, prepend=last) - 1, places[-1]
+            for row in np.flatnonzero(empty_lines).tolist():
+                writer.writerows(islice(rows, row - done))
+                write("\n" * empty_lines[row])
+                done = row
+        writer.writerows(rows)
 
 
-def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any], places: HostArray | None = None) -> None:
+def save_pieces(path: str | os.PathLike[str], pieces: Iterable[Piece]) -> None:
     # A pipe or a device is written to, not replaced.
     destination = nullcontext(Path(path)) if Path(path).exists() and not Path(path).is_file() else replacing(path)
     with destination as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        write_columns(file.write, columns, places)
+        write_columns(file.write, pieces)
+
+
+def save_columns(path: str | os.PathLike[str], columns: Mapping[str, Any]) -> None:
+    save_pieces(path, [(columns, None)])
+
+
+def rounded(value: float) -> str:
+    """A score, in four digits or as a whole number."""
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def with_spread(value: float, spread: float) -> str:
+    if not np.isfinite(spread):
+        return rounded(value)
+    return f"{rounded(value)} ± {rounded(float(f'{spread:.2g}'))}"
+
+
+def guess_for(scores: Collection[str]) -> str:
+    return f"Always guessing the {'commonest class' if 'accuracy' in scores else 'mean'}"
 
 
 def as_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

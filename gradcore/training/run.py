@@ -1,19 +1,17 @@
-"""A run, from a data source and a few options to a trained folder, and from that folder to predictions.
+"""A run, from a data source and a few options to a trained folder.
 
-The data goes one way. The `Problem` of its kind reads, splits and encodes it, a `Trainer` fits a model to it, and the
-`RunFolder` writes the result. The split comes before the encoding, which learns from the training rows alone.
+The data goes one way. The `Problem` of its kind reads, divides and encodes it, a `Trainer` fits a model to it, and the
+`RunFolder` writes the result.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
-from importlib import import_module
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from gradcore import nn, optim
-from gradcore.core.backend import HostArray
 from gradcore.core.checks import require_choice
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, DataError, needing_memory
@@ -21,7 +19,8 @@ from gradcore.core.random import Generator
 from gradcore.core.tape import op_by_op
 from gradcore.distributed import World
 from gradcore.training.examples import Rows
-from gradcore.training.problem import Columns, Data, Problem
+from gradcore.training.problem import KINDS, LESS_DATA, Data, Note, problem_class
+from gradcore.training.review import Review
 from gradcore.training.run_folder import Folder, RunFolder
 from gradcore.training.settings import (
     DataOptions,
@@ -35,11 +34,6 @@ from gradcore.training.settings import (
 )
 from gradcore.training.trainer import Trainer
 
-#: Hears of what was decided, a line at a time.
-Note = Callable[[str], object]
-
-#: In the order that they are asked. Each is imported only then, since tables need pandas.
-_KINDS = {"images": ("images", "ImageProblem"), "table": ("tables", "TableProblem")}
 _OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adamw": optim.AdamW,
     "adam": optim.Adam,
@@ -49,12 +43,6 @@ _OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adagrad": optim.Adagrad,
 }
 _REGRESSION_LOSSES: dict[str, Callable[[], nn.Module]] = {"mse": nn.MSELoss, "huber": nn.HuberLoss, "l1": nn.L1Loss}
-_LESS_DATA = "Give it fewer rows or images at a time, or smaller images."
-
-
-def _problem_class(kind: str) -> type[Problem]:
-    module, name = _KINDS[kind]
-    return getattr(import_module(f"gradcore.training.{module}.problem"), name)  # type: ignore[no-any-return]
 
 
 def _optimizer(recipe: TrainingRecipe, model: nn.Module) -> optim.Optimizer:
@@ -96,20 +84,29 @@ class RunPlan:
         if stored is not None:
             if "problem" not in stored:
                 raise DataError(f"{folder.path} was written by Trainer.fit. Resume it from the same Python code.")
+            if stored["kind"] == "estimator":
+                raise DataError(f"{folder.path} was saved by an estimator. It predicts, but cannot be trained further.")
             folder.require_same(stored, {"settings": given})
-            given, kind = {**given, **stored["settings"]}, stored["kind"]
-            learned = _problem_class(kind).from_state(stored["problem"])
-        elif not (kind := next((kind for kind in _KINDS if _problem_class(kind).accepts(source)), None)):
+            test = {"test": given["test"]} if "test" in given else {}
+            given, kind = {**given, **stored["settings"], **test}, stored["kind"]
+            learned = problem_class(kind).from_state(stored["problem"])
+        elif not (kind := next((kind for kind in KINDS if problem_class(kind).accepts(source)), None)):
             raise DataError(f"{source} is a folder, and holds no images. For a table, name its file.")
         options = overridden(DataOptions(), given)
-        with needing_memory(f"reading {source}", _LESS_DATA):
-            data = _problem_class(kind).read(source, options, learned)
-        plan = cls(source, kind, options, overridden(data.recipe, given), data)
+        with needing_memory(f"reading {source}", LESS_DATA):
+            data = problem_class(kind).read(source, options, learned)
         if stored is not None:
             folder.require_same(stored, {"data": data.fingerprint})
+        if options.test is not None:
+            if data.test is not None:
+                raise ArgumentError(f"{source} comes with its own test set. Score {options.test} with gradcore evaluate.")
+            notes = list(data.notes)
+            with needing_memory(f"reading {options.test}", LESS_DATA):
+                rows = data.problem.read_labelled(options.test, DataOptions(), lambda line: notes.append(f"Test: {line}"))
+            data = replace(data, test=rows, notes=notes)
         for line in data.notes:
             note(line)
-        return plan
+        return cls(source, kind, options, overridden(data.recipe, given), data)
 
     def description(self) -> dict[str, Any]:
         return {
@@ -129,7 +126,9 @@ class RunPlan:
     def trainer(self, seed: int, device: DeviceLike, **others: Any) -> Trainer:
         recipe = self.recipe
         with Generator().manual_seed(seed).use(), op_by_op():
-            model = self.data.problem.build_model(recipe).to(device)
+            model = self.data.problem.build_model(recipe)
+            self.data.problem.prepare(model, self.data.train)
+            model.to(device)
         restarts = {"restart_period": recipe.restart_period, "restart_mult": recipe.restart_mult}
         return Trainer(
             model,
@@ -145,18 +144,19 @@ class RunPlan:
         )
 
     def fit(self, trainer: Trainer, folder: RunFolder, description: Mapping[str, Any]) -> dict[str, Any]:
-        """Train, and score the weights that training ends with."""
-        data = self.data
-        trainer._fit(
-            data.train, data.validation, "balanced" if self.recipe.balance_classes else None, folder, description
-        )
-        last = trainer.best_epoch if self.recipe.restore_best and trainer.best_epoch else len(trainer.history)
-        record = trainer.history[last - 1]
+        """Train, calibrate, and score the weights that this ends with."""
+        data, recipe = self.data, self.recipe
+        trainer._fit(data.train, data.validation, "balanced" if recipe.balance_classes else None, folder, description)
+        # Other losses, and weights on classes, ask for something else than the mean or the true shares.
+        is_proper = recipe.loss in ("mse", "cross-entropy") and not recipe.balance_classes
+        if is_proper and data.problem.calibrate(trainer.model, trainer.predict, data.validation):
+            folder.publish(trainer.model.state_dict(), trainer.history)
+        scored = data.scored or data.validation
         return {
             "compiled": trainer.compiled,
             "epochs": len(trainer.history),
             "best_epoch": trainer.best_epoch,
-            "validation": {name[4:]: value for name, value in record.items() if name.startswith("val_")},
+            "validation": trainer.evaluate(scored.inputs, scored.targets),
             "test": data.test and trainer.evaluate(data.test.inputs, data.test.targets),
         }
 
@@ -175,37 +175,20 @@ def train_run(
     plan = RunPlan.read(source, given, folder, note)
     require_used(given, [plan.recipe])
     trainer = plan.trainer(plan.options.seed, device, world=world, shard=shard)
-    outcome = plan.fit(trainer, folder, plan.description())
-    held_out = "test" if outcome["test"] else "validation"
+    with folder.keeping_claim():
+        outcome = plan.fit(trainer, folder, plan.description())
+        seconds, data = round(time.perf_counter() - started, 3), plan.data
+        review = Review(data, trainer)
+        folder.keep_intervals(data.problem.intervals(review.rows, review.outputs))
+        folder.keep_report(lambda: review.page(source, plan.overruled()))
     return {
         "run": str(folder.path),
         "device": str(backend.device),
         "ranks": world.size,
-        "rows": plan.data.rows,
-        "seconds": round(time.perf_counter() - started, 3),
-        "held_out": held_out,
-        "metrics": {name: value for name, value in outcome[held_out].items() if name != "loss"},
+        "rows": data.rows,
+        "seconds": seconds,
+        "scored_on": data.scored_on,
+        "held_out": "test" if data.test else "validation",
+        **review.assessments["test" if data.test else data.scored_on]._asdict(),
         **outcome,
     }
-
-
-def predict_with_run(
-    folder: RunFolder, source: str, options: DataOptions, device: DeviceLike, probabilities: bool, note: Note
-) -> tuple[Columns, HostArray | None]:
-    """The columns to write, and the line that each row belongs in."""
-    stored = folder.description()
-    if "problem" not in stored:
-        raise DataError(f"{folder.path} was written by Trainer.fit. Load its model.safetensors with gradcore.load.")
-    problem = _problem_class(stored["kind"]).from_state(stored["problem"])
-    recipe = overridden(TrainingRecipe(), stored["settings"])
-    with Generator().use():
-        model = problem.build_model(recipe)
-    model.load_state_dict(folder.weights())
-    trainer = Trainer(model, batch_size=recipe.batch_size, accumulate=recipe.accumulate, device=device)
-    with needing_memory(f"reading {source}", _LESS_DATA):
-        queries = problem.read_queries(source, options)
-    for line in queries.notes:
-        note(line)
-    predictions = problem.decode(trainer.predict(queries.inputs), probabilities)
-    names = {f"{name} (input)" if name in predictions else name: values for name, values in queries.names.items()}
-    return {**names, **predictions}, queries.places

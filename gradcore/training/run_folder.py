@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
+from gradcore.core.context import changed
 from gradcore.core.errors import ArgumentError, DataError, StateError
 from gradcore.core.files import replacing
 from gradcore.distributed import World
@@ -73,6 +74,7 @@ class Folder:
     ) -> None:
         self.require_one_way(resume, overwrite)
         self.path, self.resume, self.overwrite, self._world = Path(path), resume, overwrite, world or World()
+        self._claims: ExitStack | None = None
         if self.path.exists() and not self.path.is_dir():
             raise ArgumentError(f"{self.path} is a file. A {self.kind} needs a folder.")
 
@@ -111,7 +113,8 @@ class Folder:
         """Refuse to resume with anything else. A setting that the stored version did not have is passed over."""
         given = _as_json(given)
         before, now = stored["settings"], given.get("settings", {})
-        changes = [f"{k} {now[k]!r} (it was {before[k]!r})" for k in now if k in before and now[k] != before[k]]
+        binding = [name for name in now if name in before and name != "test"]  # A test set changes no weight.
+        changes = [f"{k} {now[k]!r} (it was {before[k]!r})" for k in binding if now[k] != before[k]]
         others = {"data": "other data", "model": "another model"}
         other = [text for key, text in others.items() if key in given and given[key] != stored.get(key)]
         # Other settings may explain other data, and another model explains its layers' settings.
@@ -126,7 +129,13 @@ class Folder:
     def claimed(self, description: Mapping[str, Any]) -> Iterator[None]:
         """Lock the folder, and begin the work in it or check that it is the work already there."""
         with ExitStack() as held:
-            self._claim(held, description)
+            self._claim(self._claims or held, description)
+            yield
+
+    @contextmanager
+    def keeping_claim(self) -> Iterator[None]:
+        """A claim that is made in this block lasts to its end."""
+        with ExitStack() as claims, changed(self, _claims=claims):
             yield
 
     @on_first_rank
@@ -154,7 +163,8 @@ class RunFolder(Folder):
     """The checkpoint is all that a resume reads besides the description, so one rename commits it."""
 
     kind = "run"
-    files = ("run.json", "checkpoint.safetensors", "model.safetensors", "history.csv", "curves.png")
+    files: ClassVar[tuple[str, ...]] = ("run.json", "checkpoint.safetensors", "model.safetensors", "history.csv", "curves.png")
+    files += ("intervals.json", "report.html")
     scratch = tuple(f".{name}.*.partial" for name in files)
 
     @on_first_rank
@@ -173,6 +183,20 @@ class RunFolder(Folder):
         if not (self.path / "model.safetensors").exists():
             raise DataError(f"{self.path} has no model.safetensors. If its training was cut short, resume it.")
         return load(self.path / "model.safetensors")
+
+    def intervals(self) -> Any:
+        return read_json(path)["targets"] if (path := self.path / "intervals.json").exists() else None
+
+    @on_first_rank
+    def keep_intervals(self, intervals: Sequence[Mapping[str, Any]]) -> None:
+        if intervals:
+            write_json(self.path / "intervals.json", {"targets": intervals})
+
+    @on_first_rank
+    def keep_report(self, compose: Callable[[], str]) -> None:
+        page = compose()
+        with replacing(self.path / "report.html") as partial:
+            partial.write_text(page, encoding="utf-8", errors="backslashreplace")
 
     @on_first_rank
     def save(self, state: Mapping[str, Any]) -> None:

@@ -41,7 +41,11 @@ class DataOptions(Format):
     numeric: Annotated[tuple[str, ...], "A column to read as numbers.", "COL"] = ()
     augment: Annotated[bool | None, "Mirror and shift training images at random."] = None
     image_size: Annotated[str | None, "The size that images are fitted to: a side, or WIDTHxHEIGHT.", "PIXELS"] = None
+    folds: Annotated[int | None, "The folds of a table, each with a network that is blind to it.", "N"] = None
+    group: Annotated[str | None, "A column, such as a customer, whose rows stay in one fold.", "COL"] = None
+    time: Annotated[str | None, "The column that tells which rows are the latest. '' for none.", "COL"] = None
     validation: Annotated[float | None, "The share of rows to set aside for validation.", "SHARE"] = None
+    test: Annotated[str | None, "Labelled data to score the finished model on.", "FILE"] = None
     seed: Annotated[int, "Decides the split, the first weights, the order of rows and dropout. By default 0.", "N"] = 0
 
 

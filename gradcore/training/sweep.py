@@ -277,9 +277,9 @@ def _train(plan: RunPlan, trial: Trial, sweep: Path, where: device) -> Result:
 
 
 def _with_inputs(plan: RunPlan, change: Callable[[str, Any], Any]) -> RunPlan:
-    parts = {name: rows for name in ("train", "validation", "test") if (rows := getattr(plan.data, name))}
+    parts = {name: rows for name in ("train", "validation", "scored", "test") if (rows := getattr(plan.data, name))}
     changed: dict[str, Any] = {name: replace(rows, inputs=change(name, rows.inputs)) for name, rows in parts.items()}
-    return replace(plan, data=replace(plan.data, **changed))
+    return replace(plan, data=replace(plan.data, cite=None, **changed))
 
 
 _workers_plan: RunPlan | None = None

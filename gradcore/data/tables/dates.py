@@ -66,7 +66,9 @@ def read_dates(table: Table, column: Column, trained: Trained | None = None) -> 
             f"Column {quoted(column.name)} has the month {quoted(moments.doubtful_month)}, which is not the same month "
             "in every language, and the other dates do not show the language. Write dates as 2024-01-31."
         )
-    order = _order(table, column, moments, trained and trained.order)
+    order = _order(table, column, moments, table.settled.get(column.name) or (trained and trained.order))
+    if order:
+        table.settle(column, order, "--dates")
     written = moments.days[order or "day-first"] + np.nan_to_num(moments.clock)
     days, offsets = _in_one_zone(table, column, moments, written, trained)
     return Dates(Quantities.of(column, days), order, offsets)

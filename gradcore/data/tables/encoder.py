@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,12 @@ class Encoder:
     @property
     def cardinalities(self) -> list[int]:
         return [len(feature.levels) + 1 for feature in self.features if isinstance(feature, Category)]
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """Where each column lies in an encoded row."""
+        ends = accumulate((feature.width for feature in self.features), initial=0)
+        return {name: slice(*span) for name, span in zip(self.names, pairwise(ends), strict=True)}
 
     def encode(self, table: Table) -> HostArray:
         """A float32 row for each of the table's, with columns matched by name."""

@@ -62,6 +62,8 @@ class Expected:
     habits: Habits = field(default_factory=Habits)
     #: An empty row among the data is a row of gaps.
     keeps_gaps: bool = False
+    #: A long file may come some rows at a time.
+    in_pieces: bool = False
 
 
 class Origin(NamedTuple):

@@ -6,6 +6,7 @@ import importlib.util
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def _column(name: str, series: pd.Series[Any]) -> Column:
     return Column(name, texts.codes[codes], texts.values)
 
 
-def parquet_table(file: IO[bytes], name: str, format: Format) -> Table:
+def parquet_tables(file: IO[bytes], name: str, format: Format, expected: Expected) -> Iterator[Table]:
     if importlib.util.find_spec("pyarrow") is None:
         raise DataError(f"Reading {name} needs pyarrow: pip install 'gradcore[parquet]'.")
     arrow, parquet = importlib.import_module("pyarrow"), importlib.import_module("pyarrow.parquet")
@@ -61,11 +62,17 @@ def parquet_table(file: IO[bytes], name: str, format: Format) -> Table:
         limits.require_size(stored.metadata.num_rows, stored.metadata.num_columns)
         groups = map(stored.metadata.row_group, range(stored.num_row_groups))
         limits.require_at_most(limits.BYTES, sum(group.total_byte_size for group in groups), "bytes")
-        frame = stored.read().flatten().to_pandas(ignore_metadata=True)
+        size, start, settled = limits.CELLS_AT_A_TIME // max(stored.metadata.num_columns, 1), 0, dict[str, str]()
+        is_divided = expected.in_pieces and stored.metadata.num_rows > size
+        size = -(-stored.metadata.num_rows // (stored.metadata.num_rows // size)) if is_divided else size
+        for batch in stored.iter_batches(size) if is_divided else [stored.read()]:
+            frame = arrow.table(batch).flatten().to_pandas(ignore_metadata=True)
+            # pandas stores an unnamed index, as a filtered table has, under such a name.
+            table = frame_table(frame.rename(columns=lambda n: "" if n.startswith("__index_level_") else n), format)
+            yield replace(table, row_numbers=table.row_numbers + start, settled=settled, is_piece=is_divided)
+            start += len(table)
     except (arrow.ArrowException, OSError, OverflowError) as error:
         raise DataError(f"{name} is not a Parquet file that can be read ({error}).") from None
-    # pandas stores an unnamed index, as a filtered table has, under such a name.
-    return frame_table(frame.rename(columns=lambda name: "" if name.startswith("__index_level_") else name), format)
 
 
 def json_table(file: IO[bytes], name: str, format: Format, expected: Expected) -> Table:
@@ -84,7 +91,7 @@ def json_table(file: IO[bytes], name: str, format: Format, expected: Expected) -
 
 
 def _records(text: Text, name: str) -> Iterator[dict[str, Any]]:
-    is_array = b"[" in text.data[:256].partition(b"{")[0]
+    is_array = "[" in next(filter(str.strip, text.lines()), "")[:256].partition("{")[0]
     for number, line in enumerate(["".join(text.lines())] if is_array else text.lines(), 1):
         try:
             value = json.loads(line) if line.strip() else []

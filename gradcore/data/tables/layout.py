@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -20,17 +21,42 @@ from gradcore.data.tables.table import Column, Table
 from gradcore.data.tables.totals import summary_rows
 from gradcore.data.tables.words import counted, fold, listed, name_key, quoted
 
-_CELLS_AT_A_TIME = 1_000_000
 _FOOTER_ROWS = 20
 
 
-def table_below(header: Header, expected: Expected) -> Table:
+def tables_below(header: Header, expected: Expected) -> Iterator[Table]:
+    """The whole table, or its pieces if those are expected."""
     levels = {name_key(name): set(map(level_key, found)) - {""} for name, found in expected.levels.items()}
     names, origin = header.names(levels), header.sheet.origin
-    columns, widths = _columns(chain(header.taken[names.end :], header.sheet.rows), names, origin)
-    numbers = np.arange(len(widths)) + names.end + 1
-    table = Table(columns, numbers, header.format, origin, [*header.sheet.notes, *names.notes], names.end + 1)
-    table.habits = expected.habits
+    rows = chain(header.taken[names.end :], header.sheet.rows)
+    whole = Table([], np.arange(0), header.format, origin, first_row=names.end + 1, habits=expected.habits)
+    start = whole.first_row
+    for piece, is_last in _pieces(rows, len(names.own)) if expected.in_pieces else [(rows, True)]:
+        columns, widths = _columns(piece, start, names, origin)
+        notes, is_piece = [*header.sheet.notes, *names.notes], start > whole.first_row or not is_last
+        table = replace(whole, columns=columns, row_numbers=np.arange(len(widths)) + start, notes=notes, is_piece=is_piece)
+        start += len(widths)
+        yield _data_rows(table, widths, header, names, levels, expected)
+
+
+def _pieces(rows: Iterator[list[Any]], width: int) -> Iterator[tuple[Iterator[list[Any]], bool]]:
+    """Each with whether it is the last. All are large enough to show how they are written, and end in a filled row."""
+    size = max(limits.CELLS_AT_A_TIME // (2 * width), 10 * _FOOTER_ROWS) | 1  # Odd, for double spacing.
+    piece = list(islice(rows, size))
+    while len(ahead := list(islice(rows, size))) == size:
+        filled = (at for at in range(size - 1, -1, -1) if any(str(cell).strip() for cell in ahead[at]))
+        if next(filled, 0) >= size // 2 and any(str(cell).strip() for cell in piece[-1]):
+            yield iter(piece), False
+            piece = ahead
+        else:
+            piece += ahead
+    yield chain(piece, ahead), True
+
+
+def _data_rows(
+    table: Table, widths: HostArray, header: Header, names: Names, levels: Mapping[str, set[str]], expected: Expected
+) -> Table:
+    columns, numbers, origin = table.columns, table.row_numbers, table.origin
     named = max(at for at, name in enumerate(names.own, 1) if name)
     known = [levels.get(name_key(name), set()) for name in names.own]
 
@@ -55,8 +81,8 @@ def table_below(header: Header, expected: Expected) -> Table:
     return table
 
 
-def _columns(rows: Iterator[list[Any]], names: Names, origin: Origin) -> tuple[list[Column], HostArray]:
-    """The columns, and how many cells each row had."""
+def _columns(rows: Iterator[list[Any]], start: int, names: Names, origin: Origin) -> tuple[list[Column], HostArray]:
+    """The columns, and how many cells each row had. `start` is the first row's number."""
     width, parts, widths = len(names.own), [], list[HostArray]()
     cells: list[Any] = []
     done = 0
@@ -65,12 +91,12 @@ def _columns(rows: Iterator[list[Any]], names: Names, origin: Origin) -> tuple[l
         widths.append(np.fromiter(map(len, batch), np.int32, len(batch)))
         for at in np.flatnonzero(widths[-1] != width).tolist():
             if "".join(batch[at][width:]).strip():
-                raise _ragged(names.end + done + at + 1, len(batch[at]), width, origin)
+                raise _ragged(start + done + at, len(batch[at]), width, origin)
             batch[at] = (batch[at] + [""] * width)[:width]
         done += len(batch)
         limits.require_size(done, width)
         cells += chain.from_iterable(batch)
-        if len(cells) >= _CELLS_AT_A_TIME or not batch:
+        if len(cells) >= limits.CELLS_AT_A_TIME or not batch:
             grid = np.fromiter(cells, object, len(cells)).reshape(-1, width)
             convert = Column.of_cells if origin.is_workbook else Column.of_text
             parts.append(list(map(convert, names.own, grid.T)))
@@ -186,11 +212,13 @@ def fill_groups(table: Table, columns: Sequence[Column]) -> None:
     if wanted is False or not table.origin.is_sheet or table.habits.first_format:
         return
     for column in columns:
-        if not column.is_text or (filled := ~column.is_blank[column.codes]).all() or not filled[0]:
+        if column.name in table.last_labels and column.is_blank[column.codes[0]]:
+            column.put(0, table.last_labels[column.name])
+        if not column.is_text or not (filled := ~column.is_blank[column.codes])[0] or filled.all():
             continue
         starts = np.flatnonzero(filled)
         sizes = np.diff(starts, append=len(table))
-        if column.name not in table.habits.grouped and not _label_groups(column, starts, sizes):
+        if column.name not in (*table.habits.grouped, *table.last_labels) and not _label_groups(column, starts, sizes):
             continue
         if not wanted:
             raise DataError(
@@ -199,4 +227,5 @@ def fill_groups(table: Table, columns: Sequence[Column]) -> None:
             )
         column.codes = np.repeat(column.codes[starts], sizes)
         table.grouped.append(column.name)
+        table.last_labels[column.name] = column.values[column.codes[-1]]
         table.note(f"Filled the blanks in {quoted(column.name)} with the label above them.")

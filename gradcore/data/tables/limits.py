@@ -17,6 +17,8 @@ CLASSES = 1_000
 LEVELS = 10_000
 #: The header is among this many rows at the top.
 TITLE_ROWS = 100
+#: Not a limit: about this many cells are interpreted together.
+CELLS_AT_A_TIME = 1_000_000
 
 
 def require_at_most(limit: int, count: int, what: str) -> None:

@@ -36,6 +36,8 @@ class Quantities(NamedTuple):
 def read_numbers(table: Table, column: Column) -> Quantities:
     point, comma, _ = numerals = column.numerals
     mark = _decimal_mark(table, column) if numerals.ambiguous.any() else "."
+    if not table.format.decimal and (numerals.ambiguous.any() or len(numerals.marks) == 1):
+        table.settle(column, mark if numerals.ambiguous.any() else min(numerals.marks), "--decimal")
     first, second = (point, comma) if mark == "." else (comma, point)
     if mark == "," or ("," in numerals.marks and "." not in numerals.marks):
         table.note("Numbers have decimal commas: 1,5 is one and a half.")
@@ -48,9 +50,8 @@ def _decimal_mark(table: Table, column: Column) -> str:
         return table.format.decimal
     ambiguous = column.numerals.ambiguous
     has_commas = bool((np.strings.find(column.values[ambiguous], ",") >= 0).any())
-    marks = (
-        column.numerals.marks or table.decimal_marks or set(table.habits.decimal or _custom(table, column, has_commas))
-    )
+    marks = column.numerals.marks or set(table.settled.get(column.name, "")) or table.decimal_marks
+    marks = marks or set(table.habits.decimal or _custom(table, column, has_commas))
     example = table.cite(column, ambiguous[column.codes])
     if len(marks) != 1 or (not column.numerals.marks and _groups_thousands(column, min(marks))):
         raise DataError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,7 +16,7 @@ from gradcore.data import downloads
 from gradcore.data.tables import files, frames, workbooks
 from gradcore.data.tables.format import Expected, Format
 from gradcore.data.tables.header import Header
-from gradcore.data.tables.layout import table_below
+from gradcore.data.tables.layout import tables_below
 from gradcore.data.tables.table import Sheet, Table
 from gradcore.data.tables.text import text_sheet
 from gradcore.data.tables.words import counted, listed
@@ -47,35 +47,42 @@ def digest(source: Source, table: Table) -> bytes:
 
 def read_table(source: Source, expected: Expected | Sequence[str], format: Format) -> Table:
     """The table whose header holds the most of the `expected` names."""
-    expected = expected if isinstance(expected, Expected) else Expected(expected)
-    if isinstance(source, pd.DataFrame):
-        table = frames.frame_table(source, format)
-    else:
-        table = _from_file(Path(source), expected, format)
-    table.habits = expected.habits
-    for marker in format.missing:
-        table.columns = [column.without(marker) for column in table.columns]
+    (table,) = read_tables(source, expected if isinstance(expected, Expected) else Expected(expected), format)
     return table
 
 
-def _from_file(path: Path, expected: Expected, format: Format) -> Table:
+def read_tables(source: Source, expected: Expected, format: Format) -> Iterator[Table]:
+    """The same, or with `in_pieces` its pieces in order."""
+    if isinstance(source, pd.DataFrame):
+        tables: Iterable[Table] = [frames.frame_table(source, format)]
+    else:
+        tables = _from_file(Path(source), expected, format)
+    for table in tables:
+        table.habits = expected.habits
+        for marker in format.missing:
+            table.columns = [column.without(marker) for column in table.columns]
+        yield table
+
+
+def _from_file(path: Path, expected: Expected, format: Format) -> Iterator[Table]:
     name = "Standard input" if path == files.STANDARD_INPUT else str(path)
     with files.opened(path, format.sheet) as file:
         start = file.read(256)
         file.seek(0)
         if start.startswith(workbooks.SIGNATURES):
             sheets = workbooks.workbook_sheets(file, path, format, expected)
+            yield from tables_below(_best_header(sheets, name, expected, format), expected)
         elif format.sheet is not None and path.suffix.lower() != ".zip":
             raise ArgumentError(f"--sheet is for workbooks and zip archives, and {path} is neither. Leave it out.")
         elif start.startswith(frames.PARQUET):
-            return frames.parquet_table(file, name, format)
+            yield from frames.parquet_tables(file, name, format, expected)
         elif frames.JSON.match(start) or (start and path.suffix.lower() in (".json", ".jsonl", ".ndjson")):
-            return frames.json_table(file, name, format, expected)
+            yield frames.json_table(file, name, format, expected)
         elif start.lstrip().lower().startswith((b"<html", b"<!doctype", b"<table", b"<?xml")):
             raise DataError(f"{name} is a web page or XML. Open it in a spreadsheet, and save it as .xlsx or .csv.")
         else:
             sheets = [text_sheet(file, name, format, expected)]
-        return table_below(_best_header(sheets, name, expected, format), expected)
+            yield from tables_below(_best_header(sheets, name, expected, format), expected)
 
 
 def _best_header(sheets: Sequence[Sheet], name: str, expected: Expected, format: Format) -> Header:

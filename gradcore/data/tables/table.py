@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
@@ -75,6 +75,11 @@ class Column:
         point, comma, units = self.numerals
         taken.numerals = Numerals(point[used], comma[used], {int(places[at]): units[at] for at in units if used[at]})
         return taken
+
+    def put(self, row: int, text: str) -> None:
+        self.codes[row], self.values = len(self.values), np.append(self.values, np.array([text], TEXT))
+        for cached in vars(self).keys() - {field.name for field in fields(self)}:
+            delattr(self, cached)
 
     @property
     def is_text(self) -> bool:
@@ -163,6 +168,11 @@ class Table:
     settled_marks: set[str] = field(default_factory=set)
     #: The columns whose labels were filled down.
     grouped: list[str] = field(default_factory=list)
+    #: The pieces of a file share these, by column: its decimal mark or order of dates, and its last label.
+    settled: dict[str, str] = field(default_factory=dict)
+    last_labels: dict[str, str] = field(default_factory=dict)
+    #: Whether it is one piece of several.
+    is_piece: bool = False
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -172,6 +182,20 @@ class Table:
         if rows.all():
             return self
         return replace(self, columns=[column.take(rows) for column in self.columns], row_numbers=self.row_numbers[rows])
+
+    @property
+    def filled_width(self) -> int:
+        """The number of columns up to the last that is not blank."""
+        numbered = reversed(list(enumerate(self.columns, 1)))
+        return next((width for width, column in numbered if not column.is_text or (column.values != "").any()), 0)
+
+    def settle(self, column: Column, choice: str, flag: str) -> None:
+        """Hold the later pieces of a file to the way that this one's column is read."""
+        if self.is_piece and (earlier := self.settled.setdefault(column.name, choice)) != choice:
+            raise DataError(
+                f"From row {self.row_numbers[0]:,} on, column {quoted(column.name)} needs {flag} {choice}, and the "
+                f"rows above were read as with {flag} {earlier}. Pass the one that is right."
+            )
 
     @cached_property
     def decimal_marks(self) -> set[str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,10 @@ class Quantity:
     name: str
     mean: float
     deviation: float
+    #: No prediction is below it. It is 0 for a target that was never negative.
+    floor: float | None = None
+    #: The model gives the logarithms of the scaled amounts.
+    logarithmic: bool = False
 
     @classmethod
     def fit(cls, name: str, values: HostArray) -> Quantity:
@@ -30,13 +36,19 @@ class Quantity:
             mean, deviation = float(values.mean()), float(values.std())
         if not np.isfinite(deviation):
             raise DataError(f"The numbers in the target {quoted(name)} are too large to scale. Use a larger unit.")
-        return cls(name, mean, deviation or 1.0)
+        return cls(name, mean, deviation or 1.0, 0.0 if values.min() >= 0 else None)
 
     def encode(self, values: HostArray) -> HostArray:
         return ((values - self.mean) / self.deviation).astype(np.float32)
 
+    def unscaled(self, encoded: HostArray) -> HostArray:
+        return encoded.astype(np.float64) * self.deviation + self.mean
+
+    def floored(self, amounts: HostArray) -> HostArray:
+        return amounts if self.floor is None else np.maximum(amounts, self.floor)
+
     def decode(self, outputs: HostArray) -> HostArray:
-        return outputs.astype(np.float64) * self.deviation + self.mean
+        return self.floored(self.unscaled(np.exp(outputs) if self.logarithmic else outputs))
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ class Label:
 
     @classmethod
     def fit(cls, table: Table, column: Column) -> Label:
-        labelled, na = ~_has_no_label(column), na_level(table, column, is_target=True)
+        labelled, na = ~has_no_label(column), na_level(table, column, is_target=True)
         table.require_sure_letters(column, labelled)
         if na:
             labelled |= (column.values == na)[column.codes]
@@ -64,6 +76,13 @@ class Label:
         report_merged(table, column, merged)
         return cls(column.name, sorted(counts, key=_numbers_first))
 
+    def typed(self) -> dict[str, Any]:
+        """Each class as a whole number or a truth, if all are written as Python writes those."""
+        if set(self.classes) == {"False", "True"}:
+            return {"False": False, "True": True}
+        are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in self.classes)
+        return {text: int(text) for text in self.classes} if are_whole else {}
+
     def read(self, column: Column) -> HostArray:
         """Each row's class, or NaN."""
         codes = level_codes(column, self.classes)
@@ -74,7 +93,7 @@ def _numbers_first(label: str) -> tuple[float, str]:
     return float(np.nan_to_num(np.fmin(*read_numeral(label)[:2]), nan=np.inf)), level_key(label) or label.lower()
 
 
-def _has_no_label(column: Column) -> HostArray:
+def has_no_label(column: Column) -> HostArray:
     """`None` is a class among words, and a gap among numbers."""
     gaps = column.among(MISSING_QUANTITY)
     numeric = column.numerals.valid.any() and (gaps | column.numerals.valid).all()
@@ -96,7 +115,7 @@ def is_classification(table: Table, columns: Sequence[Column], task: str | None)
     if task not in (None, "regression", "classification"):
         raise ArgumentError(f"--task is regression or classification, not {task!r}.")
     for column in columns:
-        if _has_no_label(column).all():
+        if has_no_label(column).all():
             raise DataError(f"The target {quoted(column.name)} has no values.")
     if task is not None:
         return task == "classification"
@@ -115,7 +134,7 @@ def _mostly_numbers(column: Column, rows: HostArray) -> bool:
     """A stray word among a few numbers must not become a class unnoticed, so it counts as numbers, and is refused."""
     bare = column.numerals.valid
     bare[list(column.numerals.units)] = False
-    share = bare[column.codes][~_has_no_label(column)].mean()
+    share = bare[column.codes][~has_no_label(column)].mean()
     return (
         bool(duration_unit(column))
         or holds_numbers(column, rows)

@@ -28,19 +28,26 @@ _ROWS_AT_A_TIME = 200
 
 
 class Text(NamedTuple):
-    data: bytes
+    file: IO[bytes]
     origin: Origin
     notes: list[str]
 
     def lines(self) -> Iterator[str]:
-        file = io.TextIOWrapper(io.BytesIO(self.data), self.origin.encoding, "backslashreplace", newline="")
-        lines = chain([file.readline().removeprefix("\ufeff")], file)
-        # Exports of fixed width pad their cells with NULs.
-        return (line.replace("\0", "") for line in lines) if b"\0" in self.data else lines
+        return chain.from_iterable(self._blocks_of_lines())
+
+    def _blocks_of_lines(self) -> Iterator[list[str]]:
+        self.file.seek(0)
+        rest = None
+        for text in codecs.iterdecode(files.blocks(self.file), self.origin.encoding or "utf-8", "backslashreplace"):
+            # Exports of fixed width pad their cells with NULs.
+            text = (text.removeprefix("\ufeff") if rest is None else rest + text).replace("\0", "")
+            *lines, rest = io.StringIO(text, newline="").readlines() or [""]
+            yield lines
+        yield [rest] if rest else []
 
 
 def text_sheet(file: IO[bytes], name: str, format: Format, expected: Expected) -> Sheet:
-    head = _decoded(file.read(_SAMPLE_BYTES), name, format, expected)
+    head = _decoded(io.BytesIO(file.read(_SAMPLE_BYTES)), name, format, expected)
     lines = [line[: limits.CELL_CHARACTERS] for line in islice(head.lines(), 60)]
     if 20 * len(re.findall(r"[\1-\7\x0e-\x19]", sample := "".join(lines))) > len(sample):
         raise DataError(f"{name} does not look like text. If it is, name its encoding with --encoding.")
@@ -57,18 +64,20 @@ def read_text(file: IO[bytes], name: str, format: Format, expected: Expected, wi
     file.seek(0)
     _require_within_limits(files.blocks(file), width)
     file.seek(0)
-    return _decoded(file.read(), name, format, expected)
+    return _decoded(file, name, format, expected)
 
 
-def _decoded(data: bytes, name: str, format: Format, expected: Expected) -> Text:
+def _decoded(file: IO[bytes], name: str, format: Format, expected: Expected) -> Text:
     if format.encoding is None:
-        return Text(data, *encoding_of(data, expected))
+        return Text(file, *encoding_of(file, expected))
     encoding = codecs.lookup(format.encoding).name
+    decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        codecs.getincrementaldecoder(encoding)().decode(data)  # A sample may end within a letter.
+        for block in files.blocks(file):
+            decoder.decode(block)  # A sample may end within a letter.
     except UnicodeError as error:
         raise DataError(f"{name} is not {format.encoding} text: {error}. Name another --encoding.") from None
-    return Text(data, Origin(f"encoding {encoding}" * (encoding != "utf-8"), encoding=encoding), [])
+    return Text(file, Origin(f"encoding {encoding}" * (encoding != "utf-8"), encoding=encoding), [])
 
 
 def _require_within_limits(blocks: Iterable[bytes], width: int) -> None:

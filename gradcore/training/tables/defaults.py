@@ -5,13 +5,31 @@ from __future__ import annotations
 import numpy as np
 
 from gradcore.core.backend import HostArray
+from gradcore.models.bag import Roles
 from gradcore.models.tabular import Bends
 from gradcore.training.settings import TrainingRecipe
 
 VALIDATION = 0.15
-#: The networks in an ensemble.
-MEMBERS = 4
-LR, WEIGHT_DECAY, DROPOUT = 5e-3, 0.1, 0.1
+LR, WEIGHT_DECAY, DROPOUT, ACTIVATION = 5e-3, 0.1, 0.1, "silu"
+#: The most rows that are predicted after each epoch.
+_MOST_WATCHED = 6000
+
+
+def default_roles(rows: int, groups: int) -> Roles:
+    """Few members can afford a large table. Then there are more folds than members, so that each sees more of it."""
+    if rows < 30_000 or groups < 100:
+        return Roles(min(5, groups), min(5, groups))
+    return Roles(8, 3) if rows < 100_000 else Roles(10, 2)
+
+
+def copies_for(model: str, roles: Roles | None) -> int:
+    """The networks for each fold, or in all if validation rows are kept apart."""
+    return 1 if model == "mlp" else 2 if roles and roles.crossed else 4
+
+
+def watched(rows: HostArray) -> HostArray:
+    """Evenly spaced ones, if there are many."""
+    return rows if len(rows) <= _MOST_WATCHED else rows[np.arange(_MOST_WATCHED) * len(rows) // _MOST_WATCHED]
 
 
 def default_recipe(rows: int, *, loss: str = "mse", batch_size: int | None = None) -> TrainingRecipe:
@@ -44,6 +62,6 @@ def default_bends(quantities: HostArray, rows: HostArray) -> Bends:
     return Bends(padded, min(len(rows) ** 0.5 / 10, 12))
 
 
-def boost_for(optimizer: str) -> float:
+def boost_for(optimizer: str, *, bagged: bool) -> float:
     """Plain gradient steps would grow by the square of a boost, and diverge."""
-    return 1 if optimizer.startswith("sgd") else 4
+    return 1 if optimizer.startswith("sgd") else 20 if bagged else 4

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,22 +14,29 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ArgumentError, DataError
-from gradcore.data.splits import split_rows
+from gradcore.core.random import Generator
+from gradcore.data import folds
+from gradcore.data.samplers import shuffled
 from gradcore.data.tables.encoder import Encoder
 from gradcore.data.tables.format import Expected, Format, Habits
 from gradcore.data.tables.layout import fill_groups
+from gradcore.data.tables.leaks import giveaways
 from gradcore.data.tables.reading import Source, digest, located, read_table
 from gradcore.data.tables.table import Column, Table
-from gradcore.data.tables.targets import Label, Quantity, is_classification, read_quantity
+from gradcore.data.tables.targets import Label, Quantity, has_no_label, is_classification, read_quantity
 from gradcore.data.tables.words import counted, listed, quoted
-from gradcore.models import mlp
-from gradcore.models.tabular import Bends, Ensemble, JointClasses, RowEmbedding
+from gradcore.models.bag import Bag, Roles, seated
+from gradcore.models.tabular import Bends, Ensemble, JointClasses
 from gradcore.nn import Module, Sequential
 from gradcore.training import metrics
-from gradcore.training.examples import Rows
-from gradcore.training.problem import Columns, Data, Problem, Queries, fingerprint
+from gradcore.training.examples import Inputs, Rows
+from gradcore.training.problem import Columns, Data, Note, Problem, Queries, fingerprint
 from gradcore.training.settings import DataOptions, TrainingRecipe
-from gradcore.training.tables.defaults import MEMBERS, VALIDATION, boost_for, default_bends, default_recipe
+from gradcore.training.tables import defaults
+from gradcore.training.tables.calibration import Intervals, calibrate
+from gradcore.training.tables.division import Divider, Seats, split_once
+from gradcore.training.tables.networks import Blueprint
+from gradcore.training.tables.queries import Reader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +46,8 @@ class TableProblem(Problem):
     #: The targets. One of the two is empty.
     quantities: Sequence[Quantity]
     labels: Sequence[Label]
+    #: None for a single network.
+    roles: Roles | None = None
 
     #: The training file's columns, for a later file that has no header.
     names: Sequence[str]
@@ -64,12 +74,30 @@ class TableProblem(Problem):
         fill_groups(table, [column for column in table.columns if column not in dropped and column.name])
         labels = learned.labels if learned else _labels(table, columns, options.task)
         values = _target_values(table, columns, labels)
+        usable = _with_targets(table, values)
 
-        train, validation = _split(table, values, options, stratified=bool(labels))
+        def encoded(table: Table, rows: HostArray) -> tuple[Encoder, HostArray]:
+            encoder = learned.encoder if learned else _encoder(table, columns, dropped, rows, values, options)
+            inputs = encoder.encode(table)
+            return encoder, inputs if len(usable) == len(table) else inputs[usable]
 
-        encoder = learned.encoder if learned else _encoder(table, columns, dropped, train, values, options)
-        inputs = encoder.encode(table)
-        bends = default_bends(inputs[:, : encoder.quantities], train)
+        if first_format:
+            division = split_once(table, values[usable, 0] if labels else None, len(usable), options)
+            (encoder, inputs), leaks = encoded(table, usable), []
+        else:
+            divider = Divider(table, usable, columns, options)
+            dropped |= {divider.group} if divider.group else set()
+            # Validation rows have no say in the encoding, but it takes an encoding to tell which rows are copies.
+            is_split = options.validation is not None
+            encoder, inputs = encoded(replace(table, notes=[]) if is_split else table, usable)
+            copies = folds.copies(inputs)
+            division = divider.divide(copies, folds.strata_of(values[usable], bool(labels)), bool(labels))
+            leaks = _leaks(encoder, inputs, copies, columns, values[usable], bool(labels))
+            if is_split:
+                encoder, inputs = encoded(table, usable[division.train.rows])
+
+        train, values = division.train.rows, values[usable]
+        bends = defaults.default_bends(inputs[:, : encoder.quantities], train)
         if learned and first_format and not math.isclose(bends.rise, learned.bends.rise):
             table.note("The version that began this run took other rows for data, so it will not end as it would have.")
         problem = learned or cls(
@@ -77,21 +105,36 @@ class TableProblem(Problem):
             bends=bends,
             quantities=[] if labels else [Quantity.fit(c.name, values[train, at]) for at, c in enumerate(columns)],
             labels=labels,
-            names=[column.name for column in table.columns[: _filled_width(table)]],
+            roles=division.roles,
+            names=[column.name for column in table.columns[: table.filled_width]],
             habits=_habits(table),
         )
+
+        def rows_of(part: Seats) -> Rows:
+            chosen = inputs[part.rows]
+            return Rows(chosen if part.seats is None else seated(chosen, part.seats), problem._encoded(values[part.rows]))
+
         return Data(
             problem=problem,
-            train=Rows(inputs[train], problem._encoded(values[train])),
-            validation=Rows(inputs[validation], problem._encoded(values[validation])),
-            recipe=default_recipe(len(train), loss="cross-entropy" if labels else "mse"),
+            train=rows_of(division.train),
+            validation=rows_of(division.validation),
+            scored=None if division.scored is division.validation else rows_of(division.scored),
+            parts=division.parts,
+            scored_on=division.scored_on,
+            cite=functools.partial(_cited, table, usable[division.scored.rows], [*encoder.ids, *encoder.names]),
+            recipe=defaults.default_recipe(len(train), loss="cross-entropy" if labels else "mse"),
             fingerprint=fingerprint(digest(source, table)),
-            notes=[*table.notes, problem._described()],
+            notes=[*table.notes, problem._described(), *leaks],
+            warnings=leaks,
         )
 
     @property
     def _target_names(self) -> list[str]:
         return [target.name for target in self.quantities] or [label.name for label in self.labels]
+
+    @property
+    def _suffixes(self) -> list[str]:
+        return [f"_{name}" for name in self._target_names] if len(self._target_names) > 1 else [""]
 
     @property
     def _words(self) -> dict[str, Sequence[str]]:
@@ -112,49 +155,40 @@ class TableProblem(Problem):
         numbered = all(text.isdecimal() for label in self.labels for text in label.classes)
         return f"Predicting the class in {names}.{' For a quantity, pass --task regression.' * numbered}"
 
-    def read_queries(self, source: Source, options: DataOptions) -> Queries:
-        habits = self.habits
-        header = habits.header and options.header
-        format = replace(options, header=header, missing=(*habits.missing, *options.missing))
-        expected = Expected(self.encoder.names, self.encoder.levels, habits, keeps_gaps=True)
-        table = read_table(located(source)[0], expected, format)
-        if not header:
-            self._name_by_position(table)
-        table.number_twins([name for name in self.names if f"{name} (2)" in self.names])
-        whole = [name for name, levels in self.encoder.levels.items() if "" not in levels]
-        fill_groups(table, [table[name] for name in dict.fromkeys([*whole, *habits.grouped]) if name in table])
-        inputs = self.encoder.encode(table)
-        ids = {name: table[name] for name in self.encoder.ids if name in table}
-        for column in ids.values():
-            table.require_sure_letters(column, np.ones(len(table), bool))
-        places = table.row_numbers - table.first_row if header else table.row_numbers - table.row_numbers[0]
-        if places[-1] >= len(table):
-            table.note(
-                "A row that is not data gets an empty line, so that the predictions line up with the file's rows."
-            )
-        names = {name: column.cells().tolist() for name, column in ids.items()}
-        return Queries(inputs, names, table.notes, places)
+    # Later files
 
-    def _name_by_position(self, table: Table) -> None:
-        targets = self._target_names
-        layouts = {
-            len(names): names for names in (list(self.names), [name for name in self.names if name not in targets])
-        }
-        # An empty last column may be a gap in every row, or only a separator at the end of each line.
-        fitting = [names for width, names in layouts.items() if _filled_width(table) <= width <= len(table.columns)]
-        if not fitting or fitting[0][: len(fitting[-1])] != fitting[-1]:
-            raise DataError(
-                f"The table has no header and {counted(len(table.columns), 'column')}"
-                f"{', of which the last is empty' if fitting else ''}. The training table had {max(layouts)}, or "
-                f"{min(layouts)} without the target. Give the same columns in the same order, and write a gap as NA."
-            )
-        del table.columns[len(fitting[0]) :]
-        for column, name in zip(table.columns, fitting[0], strict=True):
-            column.name = name
-        table.number_twins(())
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self.encoder, self.habits, self.names, self._target_names)
+
+    def read_queries(self, source: Source, options: DataOptions) -> Queries:
+        return self._reader.queries(self._reader.table(source, options))
+
+    def query_pieces(self, source: Source, options: DataOptions) -> Iterator[Queries]:
+        return self._reader.query_pieces(source, options)
+
+    def read_labelled(self, source: Source, options: DataOptions, note: Note) -> Rows:
+        table = self._reader.table(source, options, labelled=True)
+        columns = [table[name] for name in self._target_names]
+        values = _target_values(table, columns, self.labels)
+        for column, codes in zip(columns, values.T, strict=True) if self.labels else ():
+            if (unknown := np.isnan(codes) & ~has_no_label(column)).any():
+                codes[unknown] = metrics.UNKNOWN_CLASS
+                table.note(
+                    f"The target has a class that training did not in {counted(int(unknown.sum()), 'row')}, such as "
+                    f"{table.cite(column, unknown)}. These count as mistakes, and have no log loss."
+                )
+        usable = _with_targets(table, values)
+        rows = Rows(self.encoder.encode(table)[usable], self._encoded(values[usable]))
+        for line in table.notes:
+            note(line)
+        return rows
+
+    # Storing
 
     def state(self) -> dict[str, Any]:
-        return {**asdict(self), "encoder": self.encoder.state(), "bends": self.bends._asdict()}
+        parts = {"encoder": self.encoder.state(), "bends": self.bends._asdict()}
+        return {**asdict(self), **parts, "roles": self.roles and self.roles._asdict()}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
@@ -168,51 +202,102 @@ class TableProblem(Problem):
             "bends": Bends(**state["bends"]),
             "quantities": [Quantity(**target) for target in state["quantities"]],
             "labels": [Label(**target) for target in state["labels"]],
+            "roles": state.get("roles") and Roles(**state["roles"]),
         }
         return cls(**{**state, **parts})
 
-    def build_model(self, recipe: TrainingRecipe) -> Module:
-        if recipe.model == "ensemble":
-            return Ensemble([self._network(recipe) for _ in range(MEMBERS)])
-        if recipe.model != "mlp":
-            raise ArgumentError(f"A table is trained with --model mlp or ensemble, not {recipe.model!r}.")
-        return self._network(recipe)
+    # The model
 
-    def _network(self, recipe: TrainingRecipe) -> Module:
+    def build_model(self, recipe: TrainingRecipe) -> Module:
+        if recipe.model not in ("mlp", "ensemble"):
+            raise ArgumentError(f"A table is trained with --model mlp or ensemble, not {recipe.model!r}.")
         counts = [len(label.classes) for label in self.labels]
-        outputs = len(self.quantities) or max(counts) * len(counts)
-        first = RowEmbedding(
-            self.encoder.quantities, self.encoder.cardinalities, self.bends, boost_for(recipe.optimizer)
+        blueprint = Blueprint(
+            *(self.encoder.quantities, self.encoder.cardinalities, self.bends),
+            outputs=len(self.quantities) or max(counts) * len(counts),
+            classes=counts[0] if len(counts) == 1 else 0,
+            hidden=recipe.hidden,
+            activation=defaults.ACTIVATION if self.roles else "relu",
+            dropout=recipe.dropout,
+            boost=defaults.boost_for(recipe.optimizer, bagged=bool(self.roles)),
         )
-        network = Sequential(first, *mlp(first.out_features, outputs, recipe.hidden, dropout=recipe.dropout))
-        return network.append(JointClasses(counts)) if len(counts) > 1 else network
+        copies = defaults.copies_for(recipe.model, self.roles)
+        if self.roles:
+            bag = blueprint.bag(self.roles, copies)
+            return Sequential(bag, JointClasses(counts)) if len(counts) > 1 else bag
+        networks = [blueprint.single() for _ in range(copies)]
+        for network in networks if len(counts) > 1 else ():
+            network.append(JointClasses(counts))
+        return Ensemble(networks) if copies > 1 else networks[0]
+
+    def prepare(self, model: Module, train: Rows) -> None:
+        for part in model.modules():
+            if isinstance(part, Bag):
+                part.count(train.inputs, train.targets)
+
+    def calibrate(self, model: Module, predict: Callable[[Inputs], HostArray], validation: Rows) -> bool:
+        if isinstance(model, Bag):
+            calibrate(model, predict(validation.inputs), validation.targets)
+        return isinstance(model, Bag)
+
+    # Its outputs
 
     def _logits(self, outputs: HostArray) -> list[HostArray]:
         outputs = outputs.reshape(*outputs.shape[:2], -1)
         return [outputs[:, : len(label.classes), at] for at, label in enumerate(self.labels)]
 
-    def _amounts(self, outputs: HostArray) -> HostArray:
-        return np.stack([target.decode(outputs[:, at]) for at, target in enumerate(self.quantities)], axis=1)
+    def _amounts(self, outputs: HostArray) -> list[HostArray]:
+        return [target.decode(part) for target, part in zip(self.quantities, outputs.T, strict=True)]
 
     def decode(self, outputs: HostArray, probabilities: bool) -> Columns:
-        suffixes = [f"_{name}" for name in self._target_names] if len(self._target_names) > 1 else [""]
         if self.quantities:
             if probabilities:
                 raise ArgumentError("This model predicts a quantity, so it has no class probabilities.")
-            return {f"prediction{end}": part for end, part in zip(suffixes, self._amounts(outputs).T, strict=True)}
+            return {f"prediction{end}": part for end, part in zip(self._suffixes, self._amounts(outputs), strict=True)}
         columns: dict[str, Any] = {}
-        for suffix, label, logits in zip(suffixes, self.labels, self._logits(outputs), strict=True):
+        for suffix, label, logits in zip(self._suffixes, self.labels, self._logits(outputs), strict=True):
             columns[f"prediction{suffix}"] = [label.classes[code] for code in logits.argmax(axis=1).tolist()]
             if probabilities:
                 shares = zip(label.classes, np.exp(metrics.log_softmax(logits)).T, strict=True)
                 columns |= {f"probability{suffix}_{name}": share for name, share in shares}
         return columns
 
-    def metrics(self, outputs: HostArray, targets: HostArray) -> dict[str, float]:
+    def typed_classes(self) -> Mapping[str, Mapping[str, Any]]:
+        typed = ((suffix, label.typed()) for suffix, label in zip(self._suffixes, self.labels, strict=False))
+        return {f"prediction{suffix}": values for suffix, values in typed if values}
+
+    def outcomes(self, outputs: HostArray, targets: HostArray) -> list[metrics.Outcome]:
+        actual = targets.reshape(len(targets), -1).T
         if self.quantities:
-            return metrics.regression(self._amounts(outputs), self._amounts(targets))
-        each = list(map(metrics.classification, self._logits(outputs), targets.reshape(len(targets), -1).T))
-        return {name: float(np.mean([scores[name] for scores in each])) for name in each[0]}
+            each = zip(self.quantities, self._amounts(outputs), actual, strict=True)
+            return [metrics.Outcome(target.name, (), amounts, target.unscaled(true)) for target, amounts, true in each]
+        pairs = zip(self._logits(outputs), actual, strict=True)
+        return [metrics.Outcome(label.name, label.classes, *pair) for label, pair in zip(self.labels, pairs, strict=True)]
+
+    def spans(self) -> Mapping[str, slice]:
+        return self.encoder.spans
+
+    def intervals(self, rows: Rows, outputs: HostArray) -> list[dict[str, Any]]:
+        some = defaults.watched(np.arange(len(rows)))
+        outcomes = self.outcomes(outputs[some], rows.targets[some]) if self.quantities else []
+        clues = rows.inputs[some, : -1 if self.roles else None], self.encoder.cardinalities
+        return [asdict(Intervals.fit(*clues, outcome.predicted, outcome.actual)) for outcome in outcomes]
+
+    def bounds(self, inputs: Inputs, outputs: HostArray, intervals: Any, coverage: float) -> Columns:
+        if not self.quantities:
+            return super().bounds(inputs, outputs, intervals, coverage)
+        if intervals is None:
+            raise DataError(
+                "This run has no intervals.json. gradcore train writes it at its end, also with --resume, and an "
+                "estimator that was fitted in folds saves it."
+            )
+        columns = {}
+        for end, target, amounts, own in zip(
+            self._suffixes, self.quantities, self._amounts(outputs), intervals, strict=True
+        ):
+            half = Intervals(**own).half_widths(inputs, amounts, coverage)
+            columns |= {f"lower{end}": target.floored(amounts - half), f"upper{end}": amounts + half}
+        return columns
 
 
 def _habits(table: Table) -> Habits:
@@ -230,10 +315,10 @@ def _habits(table: Table) -> Habits:
     )
 
 
-def _filled_width(table: Table) -> int:
-    """The number of columns up to the last that is not blank."""
-    numbered = reversed(list(enumerate(table.columns, 1)))
-    return next((width for width, column in numbered if not column.is_text or (column.values != "").any()), 0)
+def _cited(table: Table, scored: HostArray, names: Sequence[str], positions: HostArray) -> Columns:
+    rows = scored[positions]
+    cells = {name: table[name].cells(rows).tolist() for name in names if name in table}
+    return {"row" if "row" not in cells else "": table.row_numbers[rows].tolist(), **cells}
 
 
 def _target_columns(table: Table, names: Sequence[str]) -> list[Column]:
@@ -265,14 +350,26 @@ def _report_marked_gaps(table: Table, columns: Sequence[Column], codes: HostArra
             )
 
 
-def _split(table: Table, values: HostArray, options: DataOptions, *, stratified: bool) -> tuple[HostArray, HostArray]:
-    """The training and validation rows, among those that have every target."""
+def _with_targets(table: Table, values: HostArray) -> HostArray:
     usable = np.flatnonzero(~np.isnan(values).any(axis=1))
-    share = VALIDATION if options.validation is None else options.validation
-    train, validation = split_rows(len(usable), share, options.seed, values[usable, 0] if stratified else None)
-    unusable = f" Set aside {counted(len(table) - len(usable), 'row')} with no target." * (len(usable) < len(table))
-    table.note(f"Training on {counted(len(train), 'row')} and validating on {len(validation):,}.{unusable}")
-    return usable[train], usable[validation]
+    if not len(usable):
+        raise DataError("No row has a value for every target.")
+    if len(usable) < len(table):
+        table.note(f"Set aside {counted(len(table) - len(usable), 'row')} with no target.")
+    return usable
+
+
+def _leaks(
+    encoder: Encoder, inputs: HostArray, copies: HostArray, targets: Sequence[Column], values: HostArray, classes: bool
+) -> list[str]:
+    rows = defaults.watched(np.unique(copies, return_index=True)[1])
+    rows = rows[shuffled(len(rows), Generator().manual_seed(0))]
+    return [
+        f"{'Column' if len(names) == 1 else 'Each of'} {listed(map(quoted, names))} alone gives "
+        f"{quoted(target.name)} away. If it is not known when you predict, leave it out with --drop."
+        for target, own in zip(targets, values[rows].T, strict=True)
+        if (names := giveaways(encoder, inputs[rows], own, classes))
+    ]
 
 
 def _encoder(
