@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from gradcore.compiler import symbols
+from gradcore.compiler import recurrence, symbols
 from gradcore.compiler.expressions import ELEMENTWISE
 from gradcore.compiler.graph import Node, Ref
 from gradcore.compiler.symbols import Symbol, constant, densified, elementwise, whole
+from gradcore.core import dtypes
 from gradcore.core.backend import CannotCompile
 from gradcore.core.layout import Key, Layout, Shape
+from gradcore.core.primitives import Formula, Primitives, Recurred
 
 Axes = int | Sequence[int] | None
 
 _ALIASES = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
-_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "uint32", "int64", "float32", "float64")
+_DTYPES = {*dtypes.DTYPES, "uint32"}
 #: A compiled sort takes quadratic time.
 _LONGEST_SORT = 2048
 
@@ -48,7 +50,7 @@ class Symbolic:
 
     def __getattr__(self, name: str) -> Any:
         if name in _DTYPES:
-            return np.dtype(name)
+            return dtypes.DTYPES[name].numpy if name in dtypes.DTYPES else np.dtype(name)
         if _ALIASES.get(name, name) in ELEMENTWISE:
             return partial(elementwise, _ALIASES.get(name, name))
         raise AttributeError(f"xp.{name} cannot be compiled. Compose it from the functions in compiler/namespace.py.")
@@ -166,6 +168,19 @@ class Symbolic:
 
     def contract(self, a: Symbol, b: Symbol, batch: int, depth: int) -> Symbol:
         return symbols.contract(a, b, batch, depth)
+
+    def recur(
+        self,
+        step: Formula,
+        initial: Sequence[Symbol],
+        sequences: Sequence[Any],
+        shared: Sequence[Any] = (),
+        reverse: bool = False,
+    ) -> Recurred:
+        # A single step is better off fused with what is around it, and an empty state takes no work.
+        repeats = sequences[0].shape[0] > 1 and all(x.size for x in initial)
+        recur: Formula = recurrence.recur if repeats else Primitives.recur
+        return recur(self, step, initial, sequences, shared, reverse)  # type: ignore[no-any-return]
 
     # Putting pieces together
 

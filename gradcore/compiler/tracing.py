@@ -16,6 +16,7 @@ from gradcore.core import dtypes
 from gradcore.core.backend import Backend, CannotCompile
 from gradcore.core.form import Form, form_of
 from gradcore.core.layout import Layout, dense
+from gradcore.core.precision import formula_for
 from gradcore.core.steps import Bounds, Operand, Operation, Outline, Step
 from gradcore.core.views import read_through
 
@@ -81,16 +82,23 @@ class _Trace:
         self.slots: dict[int, _Slot] = {}
         self.number_count = 0
         self._permanent = permanent
+        self._widened: dict[Ref, Symbol] = {}
         self._numbers = Node("buffer", "float64", (0,), detail=Buffer("scalars", "float64", ()))
 
     def _slot(self, where: int, form: Form) -> _Slot:
         if where not in self.slots:
             whole, index = form.whole, ~where
             stays = index < len(self._permanent) and self._permanent[index]
-            dtype, shape = whole.dtype.name, tuple(whole.shape)
+            dtype, shape = whole.dtype.numpy.name, tuple(whole.shape)
             node = Node("buffer", dtype, shape, detail=Buffer("state" if stays else "argument", dtype, shape, index))
             self.slots[where] = _Slot(Symbol(node, whole.layout).seen(whole.layout))
         return self.slots[where]
+
+    def _widen(self, x: Symbol) -> Symbol:
+        """Once for all its readers, so that a half-precision value that is not a result is never stored as one."""
+        if x.ref not in self._widened:
+            self._widened[x.ref] = astype(x, "float32")
+        return self._widened[x.ref]
 
     def arguments(self, operation: Operation, operands: Sequence[Operand]) -> list[Any]:
         arguments: list[Any] = []
@@ -109,7 +117,7 @@ class _Trace:
         self, operation: Operation, operands: Sequence[Operand], arguments: list[Any], options: Mapping[str, Any]
     ) -> Sequence[Any]:
         """The formula's values, which have been written to their targets if it has any."""
-        value = operation.forward(self.xp, *arguments, **options)
+        value = formula_for(operation, arguments, options, self._widen)(self.xp, *arguments, **options)
         values = value if isinstance(value, tuple) else (value,)
         for position, value in zip(operation.writes, values, strict=bool(operation.writes)):
             slot = self._slot(*operands[position])
@@ -135,19 +143,29 @@ def outline(
         return None
     xp = trace.xp
     roots = [*(x.node for x in values if isinstance(x, Symbol)), *xp.checks, *xp.externals]
-    work = [node for node in needed_for(roots) if node.op not in FREE | MEMORY]
-    elements = sum([node.inputs[0].layout.size for node in work if node.in_loop])
-    products = [_multiply_adds(node) for node in work if node.op == "contract"]
-    elements += sum(products) // _MULTIPLY_ADDS_PER_ELEMENT
-    saving = _SAVING_PER_PRIMITIVE * (len(work) + 1) + _SAVING_PER_ELEMENT * elements
-    saving += _SAVING_PER_THREADED_PRODUCT * sum([size >= _THREADED_PRODUCT for size in products])
+    primitives, saving = _weigh(roots)
     bounds = [
         Bounds(position, *limits)
         for index, limits in xp.bounds
         for position, argument in enumerate(arguments)
         if argument is index
     ]
-    return Outline(tuple(results), len(work) + 1, saving, len(xp.checks), tuple(bounds), bool(xp.externals))
+    return Outline(tuple(results), primitives, saving, len(xp.checks), tuple(bounds), bool(xp.externals))
+
+
+def _weigh(roots: Sequence[Node]) -> tuple[int, float]:
+    """The primitives that there are to compile, and the microseconds that doing so would save at each run."""
+    work = [node for node in needed_for(roots) if node.op not in FREE | MEMORY]
+    elements = sum([node.inputs[0].layout.size for node in work if node.in_loop])
+    products = [_multiply_adds(node) for node in work if node.op == "contract"]
+    elements += sum(products) // _MULTIPLY_ADDS_PER_ELEMENT
+    primitives = len(work) + 1
+    saving = _SAVING_PER_PRIMITIVE * primitives + _SAVING_PER_ELEMENT * elements
+    saving += _SAVING_PER_THREADED_PRODUCT * sum([size >= _THREADED_PRODUCT for size in products])
+    for body in [node.detail for node in work if node.op == "recur"]:
+        inner, each_round = _weigh([*body.carried, *body.outputs.values()])
+        primitives, saving = primitives + inner, saving + body.rounds * each_round
+    return primitives, saving
 
 
 def _multiply_adds(product: Node) -> int:

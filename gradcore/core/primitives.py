@@ -6,12 +6,12 @@ here use only the standard, so any conforming library can run them; backends ove
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from gradcore.core.errors import OutOfRangeError
+from gradcore.core.errors import DTypeError, OutOfRangeError
 from gradcore.core.layout import Key, Shape
 
 Array: TypeAlias = Any
@@ -30,6 +30,15 @@ def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
     return OutOfRangeError(f"{what} {value} is out of range. {allowed}")
 
 
+class Recurred(NamedTuple):
+    """What `recur` gives. Each array has a row for each row of the sequences, in their order."""
+
+    #: Each part of the state, as each step found it and as it left it. The two may share memory.
+    before: list[Array]
+    after: list[Array]
+    outputs: list[Array]
+
+
 class Primitives:
     #: The elements of an operand that an eager `contract` rearranges at once.
     most_copied = 1 << 21
@@ -39,6 +48,8 @@ class Primitives:
         self._device = device
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("float16", "bfloat16") and not hasattr(self._library, name):
+            raise DTypeError(f"This array library has no {name}. Use float32, or move the tensor to the CPU.")
         value = getattr(self._library, name)
         if name in _CREATORS and self._device is not None:
             value = partial(value, device=self._device)
@@ -119,6 +130,32 @@ class Primitives:
         a = self.reshape(a, (prod(outer), prod(rows), prod(inner)))
         b = self.reshape(b, (prod(outer), prod(inner), prod(columns)))
         return self.reshape(self.matmul(a, b), (*outer, *rows, *columns))
+
+    def recur(
+        self,
+        step: Formula,
+        initial: Sequence[Array],
+        sequences: Sequence[Array],
+        shared: Sequence[Array] = (),
+        reverse: bool = False,
+    ) -> Recurred:
+        """Carry a state along the first axis of `sequences`, or with `reverse` from their last rows to their first.
+
+        `step(xp, state, rows, *shared)` gives the next state and some outputs, and may use no array but those. Any
+        sequence but the first, and anything shared, may be None. A program holds the step once, whatever the length.
+        """
+        order = slice(None, None, -1 if reverse else 1)
+        state, before, after, outputs = initial, [], [], []
+        for at in range(sequences[0].shape[0])[order]:
+            before.append(state)
+            state, made = step(self, state, [None if x is None else x[at, ...] for x in sequences], *shared)
+            after.append(state)
+            outputs.append(made)
+
+        def stacked(rows: Sequence[Array]) -> Array:
+            return self.stack(rows[order]) if len(rows) > 1 else self.copy(rows[0])[None, ...]
+
+        return Recurred(*[list(map(stacked, zip(*found, strict=True))) for found in (before, after, outputs)])
 
     def external(self, function: Callable[[Array, Array], None], x: Array, shape: Shape) -> Array:
         """A new array that `function(x, result)` fills, such as by talking to other processes. Both are dense.

@@ -15,6 +15,8 @@ from gradcore.core.checks import broadcast_shapes, checked_axis
 from gradcore.core.devices import backend_for
 from gradcore.core.dtypes import Scalar
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
+from gradcore.core.op import from_array, op
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, move
 
@@ -37,6 +39,11 @@ def numpy_names(function: F) -> F:
         return function(*args, **options)
 
     return typing.cast(F, renamed)
+
+
+def reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    """The operator that Python calls when the tensor is on the right."""
+    return lambda self, other: function(other, self)
 
 
 def require_tensor(name: str, *values: object) -> None:
@@ -83,9 +90,16 @@ def as_floating(name: str, x: Tensor) -> Tensor:
     return x if x.dtype.is_floating_point else cast(x, dtypes.get_default_dtype())
 
 
+def _on_host(values: HostArray) -> Tensor:
+    host = backend_for("cpu")
+    return from_array(host.from_host(values), host)
+
+
 def as_operand(name: str, value: Any) -> Operand:
     if isinstance(value, np.generic):
         value = value.item()
+    elif isinstance(value, np.ndarray) and value.dtype.name in dtypes.DTYPES:
+        value = _on_host(value)
     if not isinstance(value, Tensor | int | float):
         raise DTypeError(f"{name} takes tensors and numbers, not {type(value).__name__}. Use gradcore.asarray.")
     return value
@@ -115,7 +129,7 @@ def result_type(operands: Sequence[Operand]) -> dtypes.dtype:
 
 def _gathered(operands: list[Operand]) -> list[Operand]:
     """As in PyTorch, a 0-d tensor on the CPU joins tensors on another device."""
-    host = backend_for(None)
+    host = backend_for("cpu")
     target = next(x._backend for x in operands if isinstance(x, Tensor) and x._backend is not host)
     return [move(x, target) if isinstance(x, Tensor) and x._backend is host and not x.shape else x for x in operands]
 
@@ -135,7 +149,9 @@ def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
     operands = [as_operand(name, value) for value in values]
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:
-        require_tensor(name, *values)
+        if len(values) != 2:
+            require_tensor(name, *values)
+        operands[0] = _on_host(np.asarray(first, dtypes.of_scalar(first).numpy))
     if len(tensors) > 1:
         broadcast_shapes(name, *[x.shape for x in tensors])
         if len({x._backend for x in tensors}) > 1:
@@ -162,6 +178,13 @@ def numeric(name: str, *values: Operand) -> list[Any]:
     return operands
 
 
+def require_matrices(name: str, *tensors: Tensor, square: bool = False) -> None:
+    require_tensor(name, *tensors)
+    for x in tensors:
+        if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+            raise ShapeError(f"{name} takes a {'square ' * square}matrix or a batch of them, not shape {x.shape}.")
+
+
 def existing_axis(name: str, x: Tensor, dim: int) -> int:
     """`checked_axis`, for an op that has no meaning on a 0-d tensor."""
     require_tensor(name, x)
@@ -170,9 +193,23 @@ def existing_axis(name: str, x: Tensor, dim: int) -> int:
     return checked_axis(name, dim, x.ndim)
 
 
+def check_all(xp: Namespace, holds: Array, message: str) -> None:
+    """Within a formula: fail with `message`, which is whole sentences, unless `holds` is true everywhere."""
+    xp.check_index(xp.astype(holds, xp.int32), 1, 2, message)
+
+
+@op()
+def _check(xp: Namespace, holds: Array, *, message: str) -> Array:
+    check_all(xp, holds, message)
+    return xp.zeros((0,), dtype=xp.bool)
+
+
+_check.name = "a check"
+
+
 def require_all(holds: Tensor, message: str) -> None:
-    if failures := (~holds).sum().item():
-        raise ArgumentError(f"{message} {failures} of {holds.numel()} are not.")
+    """Fail when the tape runs, unless `holds` is true everywhere. Reading it now would split a compiled step."""
+    _check(holds, message=message)
 
 
 def host_values(name: str, x: Tensor) -> HostArray:
