@@ -120,9 +120,13 @@ def main(folder):
         ratios.append([errors[0] / errors[1], errors[2] / errors[1], seconds[0] / seconds[1]])
         cells = [f"{value:,.0f}" if value >= 1e4 else f"{value:#.4g}" for value in errors]
         cells += [f"{ratios[-1][0]:.3f}", f"{seconds[0]:.1f}", f"{seconds[1]:.1f}"]
-        print(f"| {name} | {len(frame):,} | {'log loss' if case.classes else 'RMSE'} | {' | '.join(cells)} |", flush=True)
+        print(
+            f"| {name} | {len(frame):,} | {'log loss' if case.classes else 'RMSE'} | {' | '.join(cells)} |", flush=True
+        )
     ours, lightgbm, time = np.exp(np.log(ratios).mean(axis=0))
-    print(f"\nGeometric means, as times CatBoost's: error {ours:.3f}, time {time:.2f}; LightGBM's error {lightgbm:.3f}.")
+    print(
+        f"\nGeometric means, as times CatBoost's: error {ours:.3f}, time {time:.2f}; LightGBM's error {lightgbm:.3f}."
+    )
     return int(ours > 0.98 or time > 2)
 
 

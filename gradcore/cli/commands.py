@@ -104,7 +104,8 @@ def train(
         own = HEADINGS[report["scored_on"]]
         lines = [
             f"Trained for {epochs} on {report['device']}, {how}, in {report['seconds']:.1f} s.",
-            *[f"{own}: {output.scores({n: report['validation'][n] for n in report['metrics']})}"] * bool(report["test"]),
+            *[f"{own}: {output.scores({n: report['validation'][n] for n in report['metrics']})}"]
+            * bool(report["test"]),
             *output.assessment(HEADINGS["test"] if report["test"] else own, report),
             f"Report: {path / 'report.html'}",
             f"Predict with: {options.command_line(['gradcore', 'predict', str(path), 'DATA'], {})}",

@@ -97,5 +97,8 @@ def command_line(words: list[str], values: Mapping[str, Any]) -> str:
         elif name in DATA and isinstance(value, tuple):
             words += [word for item in value for word in (_flag(name), item)]
         else:
-            words += [_flag(name), ",".join(map(str, value)) if isinstance(value, tuple) else str(0 if value is None else value)]
+            words += [
+                _flag(name),
+                ",".join(map(str, value)) if isinstance(value, tuple) else str(0 if value is None else value),
+            ]
     return shlex.join(words)

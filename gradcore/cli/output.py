@@ -40,7 +40,9 @@ def result(report: Mapping[str, Any], lines: list[str], as_json: bool) -> None:
 
 
 def scores(values: Mapping[str, float], spread: Mapping[str, float] | None = None) -> str:
-    return ", ".join(f"{name} {with_spread(value, (spread or {}).get(name, math.nan))}" for name, value in values.items())
+    return ", ".join(
+        f"{name} {with_spread(value, (spread or {}).get(name, math.nan))}" for name, value in values.items()
+    )
 
 
 def assessment(heading: str, report: Mapping[str, Any]) -> list[str]:

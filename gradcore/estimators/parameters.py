@@ -89,7 +89,9 @@ class Parameters:
     @property
     def _wants_bag(self) -> bool:
         """Whether no parameter asks for one particular network, or one particular split."""
-        own_network = self.hidden_layer_sizes is not None or self.embed_numbers is False or self.batch_norm or self.alpha
+        own_network = (
+            self.hidden_layer_sizes is not None or self.embed_numbers is False or self.batch_norm or self.alpha
+        )
         return not own_network and self.early_stopping == "auto" and not self.warm_start
 
     def _blueprint(

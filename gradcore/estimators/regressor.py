@@ -91,7 +91,9 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
         if self._logarithmic != (self.loss == "poisson"):
             raise DataError("Training cannot go on after a change to or from the Poisson loss. Fit anew.")
         # Later rows may show that a target can be negative after all.
-        self._targets = [replace(t, floor=None) if low < 0 else t for t, low in zip(self._targets, y.min(0), strict=True)]
+        self._targets = [
+            replace(t, floor=None) if low < 0 else t for t, low in zip(self._targets, y.min(0), strict=True)
+        ]
         return np.stack([target.encode(column) for target, column in zip(self._targets, y.T, strict=True)], axis=1)
 
     def _linked(self, outputs: HostArray) -> HostArray:

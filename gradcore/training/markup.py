@@ -91,7 +91,9 @@ class _Axis:
 
     def labels(self) -> list[str]:
         size = np.abs(self.ticks).max()
-        unit, suffix = (1e9, "G") if size >= 1e9 else (1e6, "M") if size >= 1e6 else (1e3, "k") if size >= 1e4 else (1, "")
+        unit, suffix = (
+            (1e9, "G") if size >= 1e9 else (1e6, "M") if size >= 1e6 else (1e3, "k") if size >= 1e4 else (1, "")
+        )
         return [f"{tick / unit:.6g}{suffix}" if tick else "0" for tick in self.ticks]
 
 

@@ -45,7 +45,9 @@ class Review:
     def page(self, source: str, options: Mapping[str, Any]) -> str:
         """`options` are those that differ from the defaults. No folder's name is shown, since the page may be shared."""
         names = ", ".join(outcome.name for outcome in self._outcomes)
-        title = f"Predicting {markup.shortened(names)} in {'standard input' if source == '-' else PurePath(source).name}"
+        title = (
+            f"Predicting {markup.shortened(names)} in {'standard input' if source == '-' else PurePath(source).name}"
+        )
         header = tag("header", tag("h1", title), (tag("p", line, class_="warning") for line in self._data.warnings))
         shown = {name: PurePath(value).name if name == "test" else value for name, value in options.items()}
         lines = [*self._data.notes, *(f"Option --{name.replace('_', '-')}: {_plain(x)}" for name, x in shown.items())]

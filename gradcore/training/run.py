@@ -99,10 +99,14 @@ class RunPlan:
             folder.require_same(stored, {"data": data.fingerprint})
         if options.test is not None:
             if data.test is not None:
-                raise ArgumentError(f"{source} comes with its own test set. Score {options.test} with gradcore evaluate.")
+                raise ArgumentError(
+                    f"{source} comes with its own test set. Score {options.test} with gradcore evaluate."
+                )
             notes = list(data.notes)
             with needing_memory(f"reading {options.test}", LESS_DATA):
-                rows = data.problem.read_labelled(options.test, DataOptions(), lambda line: notes.append(f"Test: {line}"))
+                rows = data.problem.read_labelled(
+                    options.test, DataOptions(), lambda line: notes.append(f"Test: {line}")
+                )
             data = replace(data, test=rows, notes=notes)
         for line in data.notes:
             note(line)

@@ -163,7 +163,13 @@ class RunFolder(Folder):
     """The checkpoint is all that a resume reads besides the description, so one rename commits it."""
 
     kind = "run"
-    files: ClassVar[tuple[str, ...]] = ("run.json", "checkpoint.safetensors", "model.safetensors", "history.csv", "curves.png")
+    files: ClassVar[tuple[str, ...]] = (
+        "run.json",
+        "checkpoint.safetensors",
+        "model.safetensors",
+        "history.csv",
+        "curves.png",
+    )
     files += ("intervals.json", "report.html")
     scratch = tuple(f".{name}.*.partial" for name in files)
 

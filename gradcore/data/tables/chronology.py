@@ -42,7 +42,7 @@ def _runs_in_order(times: HostArray) -> bool:
 def time_column(table: Table, columns: Sequence[Column]) -> Column | None:
     """The column that the rows are sorted by, if it tells the time."""
     dated = [column for column in columns if looks_like_dates(column)]
-    named = [c for c in columns if _TIME_WORDS >= set(words(c.name)) and set(words(c.name)) - _MERE_COUNTS]
+    named = [c for c in columns if set(words(c.name)) <= _TIME_WORDS and set(words(c.name)) - _MERE_COUNTS]
     for column in dict.fromkeys([*dated, *named]):
         with suppress(DataError):  # It may be a column that the user has dropped for being unreadable.
             times = moments(table, column)

@@ -34,7 +34,9 @@ def tables_below(header: Header, expected: Expected) -> Iterator[Table]:
     for piece, is_last in _pieces(rows, len(names.own)) if expected.in_pieces else [(rows, True)]:
         columns, widths = _columns(piece, start, names, origin)
         notes, is_piece = [*header.sheet.notes, *names.notes], start > whole.first_row or not is_last
-        table = replace(whole, columns=columns, row_numbers=np.arange(len(widths)) + start, notes=notes, is_piece=is_piece)
+        table = replace(
+            whole, columns=columns, row_numbers=np.arange(len(widths)) + start, notes=notes, is_piece=is_piece
+        )
         start += len(widths)
         yield _data_rows(table, widths, header, names, levels, expected)
 

@@ -112,7 +112,9 @@ class TableProblem(Problem):
 
         def rows_of(part: Seats) -> Rows:
             chosen = inputs[part.rows]
-            return Rows(chosen if part.seats is None else seated(chosen, part.seats), problem._encoded(values[part.rows]))
+            return Rows(
+                chosen if part.seats is None else seated(chosen, part.seats), problem._encoded(values[part.rows])
+            )
 
         return Data(
             problem=problem,
@@ -272,7 +274,9 @@ class TableProblem(Problem):
             each = zip(self.quantities, self._amounts(outputs), actual, strict=True)
             return [metrics.Outcome(target.name, (), amounts, target.unscaled(true)) for target, amounts, true in each]
         pairs = zip(self._logits(outputs), actual, strict=True)
-        return [metrics.Outcome(label.name, label.classes, *pair) for label, pair in zip(self.labels, pairs, strict=True)]
+        return [
+            metrics.Outcome(label.name, label.classes, *pair) for label, pair in zip(self.labels, pairs, strict=True)
+        ]
 
     def spans(self) -> Mapping[str, slice]:
         return self.encoder.spans

@@ -42,7 +42,9 @@ class Reader:
             if table.is_piece:
                 gists = {re.sub(r"\d[\d,]*|such as .*|\(.*", "", line): line for line in queries.notes[1:]}
                 rows = f"In rows {table.row_numbers[0]:,} to {table.row_numbers[-1]:,}"
-                queries = replace(queries, notes=[f"{rows}: {line}" for gist, line in gists.items() if gist not in said])
+                queries = replace(
+                    queries, notes=[f"{rows}: {line}" for gist, line in gists.items() if gist not in said]
+                )
                 said |= gists.keys()
             yield queries
 
