@@ -73,3 +73,15 @@ def torch():
 @pytest.fixture
 def compiler():
     needs.compiler()
+
+
+@pytest.fixture
+def eagerly(monkeypatch):
+    monkeypatch.setenv("GRADCORE_COMPILE", "0")
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing takes longer than these small runs do."""
+    for name in ("curves", "heatmap"):
+        monkeypatch.setattr(f"gradcore.training.report.{name}", lambda *_: None)

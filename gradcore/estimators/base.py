@@ -189,7 +189,8 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
     def _fit(self, rows: Rows, held_out: Rows | None, home: devices.device, fresh: bool) -> None:
         train, aside = np.flatnonzero(rows.weights), None
         if fresh and held_out is None and self._wants_bag and len(train) >= _ENOUGH_FOR_A_TRIAL:
-            return self._fit_bag(rows, train, home)
+            self._fit_bag(rows, train, home)
+            return
         if held_out is None and self._sets_rows_aside(len(train)):
             # The seed is the same at every warm start, so that no validation row has been trained on.
             parts = split_rows(len(train), self.validation_fraction, self._seed, self._strata(rows.targets[train]))

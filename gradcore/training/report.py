@@ -21,8 +21,8 @@ import numpy as np
 from gradcore.core.backend import HostArray
 from gradcore.core.files import replacing
 
-#: Some rows' columns, and their lines below the header, from 0. Other lines are empty, and readers of CSV pass them over.
-Piece: TypeAlias = tuple[Mapping[str, Any], HostArray | None]
+#: Some rows' columns, and their lines below the header, from 0. Other lines are empty, which readers of CSV skip.
+Piece: TypeAlias = "tuple[Mapping[str, Any], HostArray | None]"
 
 #: The rows behind a score, as a heading.
 HEADINGS = {"folds": "Out of fold", "latest": "Latest rows", "validation": "Validation", "test": "Test"}

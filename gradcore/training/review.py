@@ -43,7 +43,7 @@ class Review:
             self.assessments["test"] = metrics.assess(outcomes)
 
     def page(self, source: str, options: Mapping[str, Any]) -> str:
-        """`options` are those that differ from the defaults. No folder's name is shown, since the page may be shared."""
+        """`options` are those that differ from the defaults. No folder is named, since the page may be shared."""
         names = ", ".join(outcome.name for outcome in self._outcomes)
         title = (
             f"Predicting {markup.shortened(names)} in {'standard input' if source == '-' else PurePath(source).name}"

@@ -78,7 +78,7 @@ class Column:
 
     def put(self, row: int, text: str) -> None:
         self.codes[row], self.values = len(self.values), np.append(self.values, np.array([text], TEXT))
-        for cached in vars(self).keys() - {field.name for field in fields(self)}:
+        for cached in vars(self).keys() - {own.name for own in fields(self)}:
             delattr(self, cached)
 
     @property

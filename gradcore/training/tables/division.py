@@ -122,9 +122,10 @@ class Divider:
                 raise DataError(f"Column {name} has only one time, so no rows are later than others.")
             return None
         first = self._usable[np.nanargmin(np.where(late, times, np.nan))]
+        start = self._table.cite(self._time, np.arange(len(self._table)) == first)
         self._table.note(
             f"The rows are {'ordered by' if self._options.time else 'in the order of'} {name}, so the score is for the "
-            f"latest {int(late.sum()):,}, from {self._table.cite(self._time, np.arange(len(self._table)) == first)} on, "
+            f"latest {int(late.sum()):,}, from {start} on, "
             "by a network that has not seen them. To score rows of any time, pass --time ''."
         )
         return late
