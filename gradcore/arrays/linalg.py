@@ -84,7 +84,8 @@ def vecdot(a: Any, b: Any, *, axis: int = -1) -> Tensor:
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     dims = axes if isinstance(axes, int) else [[each] if isinstance(each, int) else list(each) for each in axes]
-    return ops.tensordot(*tensors(a, b), dims=dims)
+    a, b = tensors(a, b)
+    return ops.tensordot(a, b, dims=dims)
 
 
 def matrix_transpose(x: Any) -> Tensor:

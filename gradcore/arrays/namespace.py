@@ -10,7 +10,6 @@ import functools
 import math
 from collections import namedtuple
 from collections.abc import Callable, Sequence
-from math import e, inf, nan, pi  # noqa: F401
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ from gradcore.core.errors import ArgumentError
 from gradcore.ops import Tensor
 
 __array_api_version__ = "2024.12"
-newaxis = None
+e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
 globals().update(dtypes.DTYPES)
 
 # Element by element

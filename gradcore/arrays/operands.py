@@ -75,4 +75,4 @@ def rearranged(function: Callable[..., Any], x: Any, *args: Any, **options: Any)
     """A NumPy function that only picks elements. It is run on their positions, which are then looked up."""
     x = as_tensor(x)
     positions = np.asarray(function(np.arange(x.numel()).reshape(x.shape), *args, **options))
-    return x.flatten()[ops.tensor(positions.ravel(), device=x.device)].reshape(positions.shape)
+    return ops.take(x, ops.tensor(positions, device=x.device))

@@ -99,7 +99,7 @@ class Linearized:
         """For each input, the product of vectors like the outputs with the Jacobian; None where that is zero."""
         if cotangents is not None:
             self._require_alike("cotangent", cotangents, self.outputs)
-        given = cotangents or [None] * len(self.outputs)
+        given: Sequence[Tensor | None] = cotangents or [None] * len(self.outputs)
         seeds = [(y, vector) for y, vector in zip(self.outputs, given, strict=True) if y.requires_grad]
         create_graph = self._makes_graph(given)
         return gradients(seeds, self.inputs, retain_graph or create_graph, create_graph)
@@ -141,7 +141,7 @@ class Linearized:
         stacks = vmap(for_one_element, 0, -1 if forward_mode else 0, "same", chunk_size=chunk_size)(numbers)
 
         def block(output: int, input: int) -> Tensor:
-            found = stacks[output][..., slice(*spans[input])] if forward_mode else stacks[input][slice(*spans[output])]
+            found: Tensor = stacks[output][..., slice(*spans[input])] if forward_mode else stacks[input][slice(*spans[output])]
             return found.clone().reshape((*self.outputs[output].shape, *self.inputs[input].shape))
 
         return [[block(output, input) for input in range(len(self.inputs))] for output in range(len(self.outputs))]

@@ -187,13 +187,14 @@ def backward_in_full(
     owners = {} if inputs is None else dict(zip(input_edges("backward", inputs), inputs, strict=True))
     through = None if inputs is None else leading_to(owners, [edge for edge, _ in seeds])
     retain_graph = create_graph if retain_graph is None else retain_graph
-    grads = []
+    grads: list[tuple[Any, Tensor]] = []
     for edge, grad in propagate(seeds, retain_graph, owners, through, create_graph=create_graph).items():
         x: Any = owners.get(edge, edge)
-        if x is edge:
-            grads += [(x, hooked(x, grad, create_graph))] if x._requires_grad and (not owners or x in owners) else []
-        elif not x._hooks:  # Or else `retain_grad` has stored it.
-            grads.append((x, grad))
+        if not x.is_leaf:
+            if not x._hooks:  # Or else `retain_grad` has stored it.
+                grads.append((x, grad))
+        elif x._requires_grad and (not owners or x in owners):
+            grads.append((x, hooked(x, grad, create_graph)))
     if create_graph:
         for owner, grad in grads:
             store_with_history(owner, grad)

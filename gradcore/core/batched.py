@@ -196,7 +196,7 @@ def record(
     options: Mapping[str, Any],
     summed: Sequence[Collection[Level]] = (),
     levels: Levels = (),
-) -> tuple[None, list[Any], list[Any]]:
+) -> tuple[None, list[Any], Sequence[Any]]:
     """`Tape.record` for every sample. `summed` has for each result the levels whose samples it is to add up."""
     levels = levels or levels_among(operands)
     _, reals, wholes = tape.record(_lifted(operation, operands, levels, summed), list(map(_real, operands)), options)

@@ -40,7 +40,7 @@ class _Product(Sample):
         self._each, self._total = each, total
 
     @cached_property
-    def array(self) -> Array:  # type: ignore[override]
+    def array(self) -> Array:
         return self._each()
 
     def total(self) -> Array:

@@ -106,8 +106,10 @@ def _described(
     nodes = []
     for node, step in made:
         detail: Any
-        if type(node) is ViewNode or type(node) is ResultNode:
-            detail = node.form if type(node) is ViewNode else node.position
+        if type(node) is ViewNode:
+            detail = node.form
+        elif type(node) is ResultNode:
+            detail = node.position
         elif type(node) is OpNode and not node.plan.saved_results:
             places = [step.operands[at] for at in node.plan.held_inputs]
             detail = [place if place.kind is None else saved.get(place, place) for place in places]

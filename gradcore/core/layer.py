@@ -97,7 +97,7 @@ class Wrapped:
     __lshift__, __rshift__ = _operator("bitwise_left_shift"), _operator("bitwise_right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_invert")
 
 

@@ -91,7 +91,7 @@ class Pullback(Layer):
             return self.constant(value)
         return self._follow(ops_by_name[name, len(inputs)], [value], inputs, options)[0]
 
-    def _follow(self, op: Op, values: Sequence[Array], inputs: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
+    def _follow(self, op: Op, values: Sequence[Array], inputs: Sequence[Any], options: Mapping[str, Any]) -> list[Traced]:
         results = [Traced(self, x, self._is_floating(x)) for x in values]
         plan = op.plan(tuple(map(_is_tracked, inputs)), tuple([getattr(x, "shape", ()) for x in inputs]), ())
         saved = [*[below(inputs[at]) for at in plan.saved_inputs], *[values[at] for at in plan.saved_results]]
@@ -202,7 +202,7 @@ class Pullback(Layer):
             if size > _MOST_TAPS and dilation == 1:
                 return Windows(axis, size, step).gradient(xp, grad, x.shape)
             reach, before = (grad.shape[axis] - 1) * step + 1, [slice(None)] * axis
-            keys = [(*before, slice(tap * dilation, tap * dilation + reach, step), ...) for tap in range(size)]
+            keys: list[Any] = [(*before, slice(tap * dilation, tap * dilation + reach, step), ...) for tap in range(size)]
             first, *rest = [_placed(xp, grad[..., tap], key, x.shape) for tap, key in enumerate(keys)]
             return sum(rest, first)
 

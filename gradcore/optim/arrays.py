@@ -118,23 +118,23 @@ def with_gradients(parameters: Sequence[Tensor], grads: Any) -> Iterator[None]:
     if len(grads := list(grads)) != len(parameters):
         raise ArgumentError(f"step got {len(grads)} gradients for {len(parameters)} parameters. Give None to skip one.")
     bare = [p for p in parameters if isinstance(p, ArrayParameter)]
-    for p in bare:
-        _require_writable(p.source)
-        p._backend.accept(p.source)
+    for each in bare:
+        _require_writable(each.source)
+        each._backend.accept(each.source)
     owners = {_owner(p.source) for p in bare}
     given = [None if x is None else _gradient(n, parameters[n], x, owners) for n, x in enumerate(grads)]
     before = [p._grad for p in parameters]
     try:
         for p, grad in zip(parameters, given, strict=True):
             p._grad = grad
-        for p in bare:  # Nobody else can look before the block ends, so the update can be compiled like any other.
-            p._storage.foreign = not p.is_dense
+        for each in bare:  # Nobody else can look before the block ends, so the update can be compiled like any other.
+            each._storage.foreign = not each.is_dense
         yield
     finally:
         for p, grad in zip(parameters, before, strict=True):
             p._grad = grad
-        for p in bare:
-            p._storage.lend(None)
+        for each in bare:
+            each._storage.lend(None)
         for backend, p in {p._backend: p for p in parameters}.items():
             tapes.on[backend].run()
             if not backend.synchronous:

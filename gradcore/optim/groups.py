@@ -36,7 +36,7 @@ def members(given: Any, taken: Sequence[Tensor], takes_arrays: bool) -> dict[str
     """A new group's "params", checked, with "param_names" if they came as named_parameters()."""
     if isinstance(given, set) or not isinstance(given, Iterable):
         raise DTypeError(f"An optimizer takes model.parameters() or a list, not a {type(given).__name__}.")
-    params = [given] if isinstance(given, Tensor) or is_bare(given) else list(given)
+    params: list[Any] = [given] if isinstance(given, Tensor) or is_bare(given) else list(given)
     found = {"params": params}
     if params and all(isinstance(item, tuple) and len(item) == 2 for item in params):
         found = {"params": [p for _, p in params], "param_names": [name for name, _ in params]}

@@ -27,7 +27,8 @@ EXPRESSIONS = [
         for name in ("inv", "det", "slogdet", "cholesky", "eigvalsh", "svdvals", "pinv", "norm")
     ),
     *"""
-    A @ x, x @ V, V * x, x - V, V / x, np.float64(2) ** x, np.maximum(0, x - 0.5), np.power(2, x), np.add(x, [1, 2, 3, 4])
+    A @ x, x @ V, V * x, x - V, V / x, np.float64(2) ** x, np.maximum(0, x - 0.5), np.power(2, x)
+    np.add(x, [1, 2, 3, 4]), np.cross(x[:, :3], A[0]), np.full_like(x, x[0, 0])
     np.dot(A, x), np.dot(x, V), np.dot(x, 2.0), np.dot(x, np.ones((2, 4, 3))), np.vdot(x, x), np.tensordot(A, x, (1, 0))
     np.sum(x, 0), np.mean(x, axis=(0, 1), keepdims=True), np.max(x, axis=-1), np.sum(x, axis=())
     np.std(x, 1, ddof=1), np.median(x, 1), np.quantile(x, [0.2, 0.7], 0), np.percentile(x, 30), np.cumsum(x, 1)
@@ -41,9 +42,9 @@ EXPRESSIONS = [
     np.swapaxes(x, 0, 1), np.broadcast_to(x, (2, 3, 4)), np.tile(x, 2), np.repeat(x, [1, 0, 2], axis=0), np.roll(x, 1)
     np.roll(x, 1, (0, 1)), np.take(x, [[0, -1]], axis=1), np.take_along_axis(x, np.argsort(X), 1), np.delete(x, 1, 0)
     np.pad(x, 1), np.pad(x, ((0, 1), (2, 0)), constant_values=3), np.pad(x, 2, mode="reflect"), np.diag(x[0], k=1)
-    np.diff(x, 2), np.diff(x, axis=0, prepend=0), np.trapezoid(x, V), np.gradient(x, 0.5, axis=1), np.cross(x[:, :3], A[0])
+    np.diff(x, 2), np.diff(x, axis=0, prepend=0), np.trapezoid(x, V), np.gradient(x, 0.5, axis=1)
     np.polyval(x[0], V), np.polyval([1, 2, 3], x), np.interp(x, np.sort(V), x[0]), np.linspace(x[0], 2, 5, False)
-    np.convolve(x[0], V[:2]), np.convolve(V[:2], x[0], "same"), np.convolve(x[0], V[:3], "valid"), np.full_like(x, x[0, 0])
+    np.convolve(x[0], V[:2]), np.convolve(V[:2], x[0], "same"), np.convolve(x[0], V[:3], "valid")
     np.einsum("ij,ki->kj", x, A), np.linalg.norm(x, axis=1), np.linalg.norm(x[0], 1), np.linalg.norm(x, 1)
     np.linalg.solve(x[:, :3], A[0]), np.linalg.solve(A[:3], x), np.linalg.matrix_power(x[:, :3], 3)
     np.abs(np.linalg.eigh(x @ x.T).eigenvectors), np.linalg.svd(x, False).S, np.abs(np.linalg.qr(x.T).R)
