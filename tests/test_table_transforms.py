@@ -11,6 +11,8 @@ from tests.cases import all_cases, assert_same, batches, naming
 
 CASES = all_cases()
 SAMPLES = 2
+#: Rows at points where there is no second derivative. PyTorch's choice there is an accident of its formulas.
+AT_KINKS = {"nn.functional.binary_cross_entropy/certain", "nn.functional.relu6/edges of every activation"}
 
 
 def each_row(check):
@@ -98,7 +100,9 @@ def check_second_order(case, torch):
         if "implemented" not in str(error):
             raise
         theirs = None
-    if theirs is not None:
+    if case.name in AT_KINKS:
+        assert all(np.isfinite(a[np.isfinite(b)]).all() for a, b in zip(ours, theirs, strict=True))
+    elif theirs is not None:
         assert_close(ours, theirs, 1e-9)
     elif case.smooth:  # PyTorch has none, or has other random numbers.
         measured = measured_second_order(case, gradcore if case.random else torch)

@@ -141,7 +141,7 @@ def average(a: Any, axis: int | None = None, weights: Any = None, *, keepdims: b
         if not isinstance(axis, int) or weights.shape != (a.shape[axis],):
             raise Lacking
         weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
-    return (a * weights).sum(axis, keepdims) / weights.sum(axis - a.ndim if axis and axis > 0 else axis, keepdims)
+    return ops.div(sum(a * weights, axis, keepdims=keepdims), sum(weights.expand(a.shape), axis, keepdims=keepdims))
 
 
 def quantile(a: Any, q: Any, axis: int | None = None, *, keepdims: builtins.bool = False) -> Tensor:
@@ -188,13 +188,13 @@ def trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Tensor:
 
 
 def gradient(f: Any, *spacing: Any, axis: Axes = None) -> Any:
-    f = as_tensor(f)
-    axes = [axis] if isinstance(axis, int) else range(f.ndim) if axis is None else axis
+    values = as_tensor(f)
+    axes = [axis] if isinstance(axis, int) else range(values.ndim) if axis is None else axis
     if builtins.any(map(np.ndim, spacing)):
         raise Lacking
 
     def along(axis: int, step: Any) -> Tensor:
-        x = f.movedim(axis, 0)
+        x = values.movedim(axis, 0)
         return (ops.cat([x[1:2] - x[:1], (x[2:] - x[:-2]) / 2, x[-1:] - x[-2:-1]]) / step).movedim(0, axis)
 
     slopes = tuple(map(along, axes, spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes)))
@@ -282,8 +282,8 @@ def size(a: Tensor, axis: int | None = None) -> int:
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: builtins.bool | None = None) -> Tensor:
     if order != "C":
         return rearranged(np.reshape, a, shape, order=order)
-    a = as_tensor(a)
-    return a.view(shape) if copy is False else (a.clone() if copy else a).reshape(shape)
+    x = as_tensor(a)
+    return x.view(shape) if copy is False else (x.clone() if copy else x).reshape(shape)
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
@@ -302,16 +302,15 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
 
 
 def expand_dims(a: Any, axis: int | Sequence[int] = 0) -> Tensor:
-    a = as_tensor(a)
-    axes = checked_axes("expand_dims", axis, a.ndim + (1 if isinstance(axis, int) else len(axis)))
-    return functools.reduce(ops.unsqueeze, builtins.sorted(axes), a)
+    axes = checked_axes("expand_dims", axis, np.ndim(a) + (1 if isinstance(axis, int) else len(axis)))
+    return functools.reduce(ops.unsqueeze, axes, as_tensor(a))
 
 
 def squeeze(a: Any, axis: Axes = None) -> Tensor:
     a = as_tensor(a)
     if axis is not None and builtins.any(a.shape[n] != 1 for n in checked_axes("squeeze", axis, a.ndim, False)):
         raise ArgumentError(f"squeeze cannot drop axis {axis} of shape {a.shape}. Its size must be 1.")
-    return a.squeeze(axis)
+    return ops.squeeze(a, axis)
 
 
 def broadcast_to(array: Any, shape: Any) -> Tensor:
@@ -331,7 +330,7 @@ def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Tensor]:
 
 def flip(m: Any, axis: Axes = None) -> Tensor:
     m = as_tensor(m)
-    return m.flip(tuple(range(m.ndim)) if axis is None else axis)
+    return ops.flip(m, tuple(range(m.ndim)) if axis is None else axis)
 
 
 def roll(a: Any, shift: Any, axis: Axes = None) -> Tensor:

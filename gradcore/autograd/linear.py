@@ -63,8 +63,9 @@ class Linearized:
                 raise DTypeError(f"{name} differentiates by floating-point tensors, not {found}. Convert the argument.")
         self.name = name
         self.inputs = [_started(x, edge_of(x) if tracks else None) for x in primals]
-        with changed(context, grad_enabled=True):
+        with changed(context, grad_enabled=True, met_no_grad=False):
             self.outputs, self.extra = function(list(map(_alias, self.inputs)))
+            self.met_no_grad = context.met_no_grad
         for y in self.outputs:
             if not isinstance(y, Tensor):
                 raise DTypeError(f"{name} needs a function that returns tensors, not {type(y).__name__}.")

@@ -32,6 +32,8 @@ class Context(threading.local):
     detects_anomalies = False
     #: Whether the backward pass that is running will be transposed, to give a derivative in forward mode.
     transposing = False
+    #: Set by each `no_grad` block, for forward mode to see.
+    met_no_grad = False
     #: Under `vmap`: what becomes of the key of each random draw.
     draws: Callable[[tuple[int, int]], tuple[Any, Any]] | None = None
 

@@ -25,6 +25,7 @@ class _GradMode:
     def __enter__(self) -> None:
         self._before.append(context.grad_enabled)
         context.grad_enabled = self._enabled
+        context.met_no_grad |= not self._enabled
 
     def __exit__(self, *exception: object) -> None:
         context.grad_enabled = self._before.pop()

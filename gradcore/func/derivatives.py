@@ -47,6 +47,14 @@ class _Call(Linearized):
         #: What goes after the transform's own results.
         self.aux = (rebuilt(self.extra, map(self.released, leaves(self.extra))),) if has_aux else ()
 
+    def transposed(self) -> Callable[[Sequence[Tensor]], list[Tensor | None]]:
+        if self.met_no_grad and not all(y.requires_grad for y in self.outputs if y.is_floating_point()):
+            raise AutogradError(
+                f"{self.name} cannot follow its function through no_grad(), and an output would get zeros. "
+                f"Put no_grad() around the call of {self.name} instead."
+            )
+        return super().transposed()
+
     def value(self) -> Any:
         return rebuilt(self.returned, self.values())
 

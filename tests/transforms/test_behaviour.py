@@ -132,6 +132,7 @@ BATCH_NORM, LINEAR = nn.BatchNorm1d(1), nn.Linear(3, 1)
         (lambda x: func.jvp(gradcore.exp, (x,), (x.T,)), "tangent of shape"),
         (lambda x: func.jvp(gradcore.exp, (x,), (x, x)), "same keys and lengths"),
         (lambda x: func.jvp(gradcore.zeros_like, (x,), (x,), strict=True), "does not depend"),
+        (lambda x: func.jacfwd(gradcore.no_grad(gradcore.exp))(x), "around the call of jacfwd"),
         (lambda x: func.functional_call(LINEAR, {"weight": x}, x, strict=True), "Missing: .'bias'"),
         (lambda x: func.stack_module_state([LINEAR, BATCH_NORM]), "one class"),
         (lambda x: gradcore.autograd.functional.hessian(gradcore.exp, x), "one element"),
