@@ -176,11 +176,12 @@ class Symbolic:
         sequences: Sequence[Any],
         shared: Sequence[Any] = (),
         reverse: bool = False,
+        totals: int = 0,
     ) -> Recurred:
         # A single step is better off fused with what is around it, and an empty state takes no work.
         repeats = sequences[0].shape[0] > 1 and all(x.size for x in initial)
         recur: Formula = recurrence.recur if repeats else Primitives.recur
-        return recur(self, step, initial, sequences, shared, reverse)  # type: ignore[no-any-return]
+        return recur(self, step, initial, sequences, shared, reverse, totals)  # type: ignore[no-any-return]
 
     # Putting pieces together
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gradcore.compiler.graph import Node, Ref
 from gradcore.compiler.program import Buffer, Kind
-from gradcore.compiler.symbols import Symbol, in_memory, store, whole
+from gradcore.compiler.symbols import Symbol, constant, in_memory, store, whole
 from gradcore.core.layout import Layout, dense
 from gradcore.core.primitives import Formula, Namespace, Recurred
 
@@ -38,6 +38,7 @@ def recur(
     sequences: Sequence[Any],
     shared: Sequence[Any],
     reverse: bool,
+    totals: int,
 ) -> Recurred:
     rounds = sequences[0].shape[0]
     first, direction = (rounds - 1, -1) if reverse else (0, 1)
@@ -73,9 +74,14 @@ def recur(
     )
     for x, history in zip(state, histories, strict=True):
         body.carried.append(store(x, row_of(history, start + direction, "result").ref))
-    for x in outputs:
+    for x in outputs[: len(outputs) - totals]:
         stack = Node("assemble", x.node.dtype, (rounds, *x.shape))
         body.outputs[stack] = store(x, row_of(stack, first, "result").ref)
+    for x in outputs[len(outputs) - totals :]:
+        total = Node("assemble", x.node.dtype, x.shape)
+        loop.after.append(store(constant(0, x.dtype), whole(total).ref))
+        so_far = inside(Port(total, 0, 0), dense(x.shape))
+        body.outputs[total] = store(so_far + x, so_far.ref)
     loop.place_last()
     for stack in (*histories, *body.outputs):
         stack.after = [loop]

@@ -31,7 +31,7 @@ def out_of_range(what: str, value: int, low: int, high: int) -> OutOfRangeError:
 
 
 class Recurred(NamedTuple):
-    """What `recur` gives. Each array has a row for each row of the sequences, in their order."""
+    """What `recur` gives. Each array but a total has a row for each row of the sequences, in their order."""
 
     #: Each part of the state, as each step found it and as it left it. The two may share memory.
     before: list[Array]
@@ -138,24 +138,30 @@ class Primitives:
         sequences: Sequence[Array],
         shared: Sequence[Array] = (),
         reverse: bool = False,
+        totals: int = 0,
     ) -> Recurred:
         """Carry a state along the first axis of `sequences`, or with `reverse` from their last rows to their first.
 
         `step(xp, state, rows, *shared)` gives the next state and some outputs, and may use no array but those. Any
         sequence but the first, and anything shared, may be None. A program holds the step once, whatever the length.
+        The last `totals` of the outputs are added up over the steps, and not stacked.
         """
         order = slice(None, None, -1 if reverse else 1)
         state, before, after, outputs = initial, [], [], []
+        sums: Sequence[Array] = []
         for at in range(sequences[0].shape[0])[order]:
             before.append(state)
             state, made = step(self, state, [None if x is None else x[at, ...] for x in sequences], *shared)
             after.append(state)
-            outputs.append(made)
+            outputs.append(made[: len(made) - totals])
+            terms = made[len(made) - totals :]
+            sums = [a + b for a, b in zip(sums, terms, strict=True)] if sums else terms
 
         def stacked(rows: Sequence[Array]) -> Array:
             return self.stack(rows[order]) if len(rows) > 1 else self.copy(rows[0])[None, ...]
 
-        return Recurred(*[list(map(stacked, zip(*found, strict=True))) for found in (before, after, outputs)])
+        stacks = [list(map(stacked, zip(*found, strict=True))) for found in (before, after, outputs)]
+        return Recurred(stacks[0], stacks[1], [*stacks[2], *sums])
 
     def external(self, function: Callable[[Array, Array], None], x: Array, shape: Shape) -> Array:
         """A new array that `function(x, result)` fills, such as by talking to other processes. Both are dense.
