@@ -52,6 +52,9 @@ class Op(Operation):
     public = True
     #: Whether its gradients come from differentiating `forward`, in place of formulas.
     derived = False
+    #: Whether it is a product of its first two inputs, to which the others only add. Its second derivatives are then
+    #: its own formulas again, which for a convolution is much less work than transposing them.
+    bilinear = False
     #: How many of its first inputs it is linear in, taken together.
     linear_inputs = 0
 

@@ -7,10 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gradcore.core.errors import AutogradError
-from gradcore.core.layer import Unsupported, listed
+from gradcore.core.layer import Unsupported, below, listed
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Namespace
-from gradcore.core.pullback import pull_back
+from gradcore.core.pullback import Pullback, pull_back
 from gradcore.core.steps import Operation
 from gradcore.core.views import sum_to_shape
 
@@ -71,12 +71,29 @@ class ByFormulas(Plan):
         if count > 1:
             known["out"] = saved[len(self.saved_inputs) :][:count]
         for inputs, formula, needs in self.gradients:
-            values = formula(xp, grad, *[known[name] for name in needs])
+            if self.op.bilinear and isinstance(xp, Pullback) and inputs in ((0,), (1,)):
+                values = self._of_a_factor(xp, inputs[0], grad, known, options)
+            else:
+                values = formula(xp, grad, *[known[name] for name in needs])
             for position, value in zip(inputs, values if len(inputs) > 1 else (values,), strict=True):
                 if position in self.targets:
                     shape = tuple(self.shapes[position])
                     grads.append(value if value.shape == shape else sum_to_shape(xp, value, shape))
         return tuple(grads)
+
+    def _of_a_factor(self, xp: Pullback, at: int, grad: Any, known: dict[str, Any], options: dict[str, Any]) -> Array:
+        """The gradient of one factor of a product, with the op's own formulas as its two transposes."""
+        op, inner, other = self.op, xp.inner, known[self.op.inputs[1 - at]]
+
+        def gradient(of: int, **more: Array) -> Array:
+            _, formula, needs = next(g for g in op.gradients if g.inputs == (of,))
+            return formula(inner, grad.array, *[below((known | more)[name]) for name in needs])
+
+        def product(factor: Array) -> Array:
+            factors = (other.array, factor) if at else (factor, other.array)
+            return op.forward(inner, *factors, *[None] * (len(self.shapes) - 2), **options)
+
+        return xp.linear(gradient(at), (grad, product), (other, lambda x: gradient(1 - at, **{op.inputs[at]: x})))
 
     def from_inputs(self, xp: Namespace, /, *operands: Any, **options: Any) -> tuple[Array, ...]:
         """`forward`, given the gradients, every input and the saved outputs. It computes the intermediates again."""

@@ -72,7 +72,7 @@ class Pullback(Layer):
     def _is_floating(self, array: Array) -> bool:
         return bool(self.inner.isdtype(array.dtype, "real floating"))
 
-    def _linear(self, value: Array, *operands: tuple[Any, Callable[[Array], Array]]) -> Traced:
+    def linear(self, value: Array, *operands: tuple[Any, Callable[[Array], Array]]) -> Traced:
         """A value, from each operand with its transpose."""
         tracked = [(x, transpose) for x, transpose in operands if _is_tracked(x)]
         result = Traced(self, value, bool(tracked) and self._is_floating(value))
@@ -155,31 +155,31 @@ class Pullback(Layer):
     # What is linear
 
     def astype(self, x: Traced, dtype: Any) -> Traced:
-        return self._linear(self.inner.astype(x.array, dtype), (x, lambda grad: self.inner.astype(grad, x.dtype)))
+        return self.linear(self.inner.astype(x.array, dtype), (x, lambda grad: self.inner.astype(grad, x.dtype)))
 
     def copy(self, x: Traced) -> Traced:
-        return self._linear(self.inner.copy(x.array), (x, lambda grad: grad))
+        return self.linear(self.inner.copy(x.array), (x, lambda grad: grad))
 
     def reshape(self, x: Traced, shape: Shape) -> Traced:
-        return self._linear(self.inner.reshape(x.array, shape), (x, lambda grad: self.inner.reshape(grad, x.shape)))
+        return self.linear(self.inner.reshape(x.array, shape), (x, lambda grad: self.inner.reshape(grad, x.shape)))
 
     def broadcast_to(self, x: Traced, shape: Shape) -> Traced:
-        return self._linear(self.inner.broadcast_to(x.array, shape), (x, lambda grad: grad))
+        return self.linear(self.inner.broadcast_to(x.array, shape), (x, lambda grad: grad))
 
     def permute_dims(self, x: Traced, axes: Sequence[int]) -> Traced:
         xp, view = self.inner, Permute(tuple(axes))
-        return self._linear(view.read(xp, x.array), (x, lambda grad: view.inverse().read(xp, grad)))
+        return self.linear(view.read(xp, x.array), (x, lambda grad: view.inverse().read(xp, grad)))
 
     def diagonal(self, x: Traced) -> Traced:
         xp = self.inner
-        return self._linear(xp.diagonal(x.array), (x, lambda grad: Diagonal().gradient(xp, grad, x.shape)))
+        return self.linear(xp.diagonal(x.array), (x, lambda grad: Diagonal().gradient(xp, grad, x.shape)))
 
     def index(self, x: Traced, key: Key) -> Traced:
-        return self._linear(x.array[key], (x, lambda grad: _placed(self.inner, grad, key, x.shape)))
+        return self.linear(x.array[key], (x, lambda grad: _placed(self.inner, grad, key, x.shape)))
 
     def update(self, x: Traced, key: Key, value: Any) -> Traced:
         xp = self.inner
-        return self._linear(
+        return self.linear(
             xp.update(x.array, key, below(value)),
             (x, lambda grad: xp.update(grad, key, xp.zeros((), dtype=grad.dtype))),
             (value, lambda grad: grad[key]),
@@ -193,7 +193,7 @@ class Pullback(Layer):
 
         parts = [part(*span) for span in pairwise(accumulate([x.shape[axis] for x in arrays], initial=0))]
         joined = self.inner.concat([x.array for x in arrays], axis=axis)
-        return self._linear(joined, *[(x, each) for x, each in zip(arrays, parts, strict=True) if x.size])
+        return self.linear(joined, *[(x, each) for x, each in zip(arrays, parts, strict=True) if x.size])
 
     def windows(self, x: Traced, axis: int, size: int, step: int = 1, dilation: int = 1) -> Traced:
         xp = self.inner
@@ -206,11 +206,11 @@ class Pullback(Layer):
             first, *rest = [_placed(xp, grad[..., tap], key, x.shape) for tap, key in enumerate(keys)]
             return sum(rest, first)
 
-        return self._linear(xp.windows(x.array, axis, size, step, dilation), (x, overlaid))
+        return self.linear(xp.windows(x.array, axis, size, step, dilation), (x, overlaid))
 
     def take(self, x: Traced, index: Traced, *, axis: int = 0) -> Traced:
         xp, axis = self.inner, axis % x.ndim
-        return self._linear(
+        return self.linear(
             xp.take(x.array, index.array, axis=axis),
             (x, lambda grad: moved(xp, xp.scatter(index.array, moved(xp, grad, axis, 0), x.shape[axis]), 0, axis)),
         )
@@ -220,7 +220,7 @@ class Pullback(Layer):
         if combine != "add" and values.tracked:
             raise Unsupported(f"a scatter by {combine}")
         value = xp.scatter(index.array, values.array, rows, combine)
-        return self._linear(value, (values, lambda grad: xp.take(grad, index.array, axis=0)))
+        return self.linear(value, (values, lambda grad: xp.take(grad, index.array, axis=0)))
 
     def contract(self, a: Traced, b: Traced, batch: int, depth: int) -> Traced:
         xp, rows, columns = self.inner, a.ndim - batch - depth, b.ndim - batch - depth
@@ -230,7 +230,7 @@ class Pullback(Layer):
                 x.array, (*range(batch), *range(batch + leading, x.ndim), *range(batch, batch + leading))
             )
 
-        return self._linear(
+        return self.linear(
             xp.contract(a.array, b.array, batch, depth),
             (a, lambda grad: xp.contract(grad, transposed(b, depth), batch, columns)),
             (b, lambda grad: xp.contract(transposed(a, rows), grad, batch, rows)),
