@@ -20,11 +20,10 @@ from gradcore.data.images.sets import describe
 from gradcore.data.splits import split_rows
 from gradcore.data.tables.format import Format
 from gradcore.models.preparation import PrepareImages
-from gradcore.training import report
+from gradcore.training import metrics, report
 from gradcore.training.examples import Rows
 from gradcore.training.images.defaults import VALIDATION, default_recipe
-from gradcore.training.metrics import log_softmax
-from gradcore.training.problem import Columns, Data, Problem, Queries, fingerprint
+from gradcore.training.problem import Columns, Data, Note, Problem, Queries, fingerprint
 from gradcore.training.settings import DataOptions, TrainingRecipe
 
 _LONGEST_SIDE = 4096
@@ -124,6 +123,23 @@ class ImageProblem(Problem):
     def read_queries(self, source: str, options: DataOptions) -> Queries:
         _refuse_table_options(options)
         pixels, files, notes = read_unlabelled(source, self._fitting, _tracked)
+        what = f"images of {source}" + (f", such as {files[0]}," if files and len(files) > 1 else "")
+        return Queries(self._converted(pixels, what, notes), {"file": files} if files else {}, notes)
+
+    def read_labelled(self, source: str, options: DataOptions, note: Note) -> Rows:
+        sets = read_sets(source, self._fitting, _tracked, None, options)
+        parts, notes = list(sets.parts.values()) if sets.test is None else [sets.test], list(sets.notes)
+        pixels = self._converted(np.concatenate([part.pixels for part in parts]), f"images of {source}", notes)
+        # One folder's names may all be numbers where another's are not.
+        positions = {str(label): position for position, label in enumerate(self.classes)}
+        labels = [str(label) for part in parts for label in part.labels.tolist()]
+        if unknown := sorted(set(labels) - positions.keys()):
+            notes.append(f"Training had no class {_listed(unknown)}. Its images count as mistakes, with no log loss.")
+        for line in notes:
+            note(line)
+        return Rows(pixels, np.array([positions.get(label, metrics.UNKNOWN_CLASS) for label in labels], np.int64))
+
+    def _converted(self, pixels: HostArray, what: str, notes: list[str]) -> HostArray:
         converted = resized(with_channels(pixels, self.shape[0]), self._fitting.size)
         if converted.shape[2:] != pixels.shape[2:]:
             notes.append(
@@ -131,8 +147,7 @@ class ImageProblem(Problem):
             )
         if converted.shape[1] < pixels.shape[1]:
             notes.append("The model learned from grey images, so these were turned grey.")
-        what = f"images of {source}" + (f", such as {files[0]}," if files and len(files) > 1 else "")
-        return Queries(self._checked(converted, what), {"file": files} if files else {}, notes)
+        return self._checked(converted, what)
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
@@ -170,9 +185,12 @@ class ImageProblem(Problem):
     def decode(self, outputs: HostArray, probabilities: bool) -> Columns:
         columns = {"prediction": np.array(self.classes)[outputs.argmax(axis=1)]}
         if probabilities:
-            shares = np.exp(log_softmax(outputs))
+            shares = np.exp(metrics.log_softmax(outputs))
             columns |= {f"probability_{label}": shares[:, n] for n, label in enumerate(self.classes)}
         return columns
+
+    def outcomes(self, outputs: HostArray, targets: HostArray) -> list[metrics.Outcome]:
+        return [metrics.Outcome("class", [str(label) for label in self.classes], outputs, targets)]
 
 
 def _size(text: str | None) -> tuple[int, int] | None:
@@ -196,7 +214,7 @@ def _tracked(images: Iterable[HostArray | None], total: int) -> Iterator[HostArr
 
 
 def _refuse_table_options(options: DataOptions, *excepted: str) -> None:
-    kept = ("validation", "seed", "augment", "image_size", *excepted)
+    kept = ("validation", "seed", "augment", "image_size", "test", *excepted)
     allowed = DataOptions(**{name: getattr(options, name) for name in kept})
     for field in fields(options):
         value = getattr(options, field.name)
