@@ -63,8 +63,9 @@ class Linearized:
                 raise DTypeError(f"{name} differentiates by floating-point tensors, not {found}. Convert the argument.")
         self.name = name
         self.inputs = [_started(x, edge_of(x) if tracks else None) for x in primals]
-        with changed(context, grad_enabled=True):
+        with changed(context, grad_enabled=True, met_no_grad=False):
             self.outputs, self.extra = function(list(map(_alias, self.inputs)))
+            self.met_no_grad = context.met_no_grad
         for y in self.outputs:
             if not isinstance(y, Tensor):
                 raise DTypeError(f"{name} needs a function that returns tensors, not {type(y).__name__}.")
@@ -99,7 +100,7 @@ class Linearized:
         """For each input, the product of vectors like the outputs with the Jacobian; None where that is zero."""
         if cotangents is not None:
             self._require_alike("cotangent", cotangents, self.outputs)
-        given = cotangents or [None] * len(self.outputs)
+        given: Sequence[Tensor | None] = cotangents or [None] * len(self.outputs)
         seeds = [(y, vector) for y, vector in zip(self.outputs, given, strict=True) if y.requires_grad]
         create_graph = self._makes_graph(given)
         return gradients(seeds, self.inputs, retain_graph or create_graph, create_graph)
@@ -141,7 +142,7 @@ class Linearized:
         stacks = vmap(for_one_element, 0, -1 if forward_mode else 0, "same", chunk_size=chunk_size)(numbers)
 
         def block(output: int, input: int) -> Tensor:
-            found = stacks[output][..., slice(*spans[input])] if forward_mode else stacks[input][slice(*spans[output])]
+            found: Tensor = stacks[output][..., slice(*spans[input])] if forward_mode else stacks[input][slice(*spans[output])]
             return found.clone().reshape((*self.outputs[output].shape, *self.inputs[input].shape))
 
         return [[block(output, input) for input in range(len(self.inputs))] for output in range(len(self.outputs))]
