@@ -6,7 +6,9 @@ The program is not changed. A loss is what it calls `backward` on, and it is sto
 sooner. To compare losses, both runs get PyTorch's starting weights and one stream of random numbers and shuffles.
 Dropout inside a recurrent or attention layer cannot be given that stream, so it is switched off in both.
 
-With --time, nothing is replaced, and gradcore runs twice: with an empty cache of kernels, and then with a full one.
+With --time, no numbers are replaced. Three runs take turns: gradcore with an empty cache of kernels, PyTorch, and
+gradcore with a full cache. Each is charged its processor time, with the C compiler's, so set OMP_NUM_THREADS=1.
+Loaders start no workers, whose time would be missed.
 """
 
 import argparse
@@ -135,6 +137,15 @@ def share_draws(torch, draws):
     )
 
 
+def without_workers(torch):
+    make_loader = torch.utils.data.DataLoader.__init__
+
+    def loader(self, *args, num_workers=0, persistent_workers=False, prefetch_factor=None, **options):
+        make_loader(self, *args, **options)
+
+    torch.utils.data.DataLoader.__init__ = loader
+
+
 def share_data(torch, draws):
     data, make_loader = torch.utils.data, torch.utils.data.DataLoader.__init__
 
@@ -144,8 +155,7 @@ def share_data(torch, draws):
             return (int(order.integers(count)) for _ in range(sampler.num_samples))
         return iter(order.permutation(count).tolist())
 
-    def loader(self, dataset, batch_size=1, shuffle=None, sampler=None, num_workers=0, **options):
-        options.pop("persistent_workers", None)
+    def loader(self, dataset, batch_size=1, shuffle=None, sampler=None, **options):
         make_loader(self, dataset, batch_size, sampler=data.RandomSampler(dataset) if shuffle else sampler, **options)
 
     data.RandomSampler.__iter__, data.DataLoader.__init__ = rows, loader
@@ -186,7 +196,7 @@ def observe(folder, library, steps, timed, script, *arguments):
 
     def noted(loss, *args, **options):
         backward(loss, *args, **options)
-        found["moments"].append(time.perf_counter())
+        found["moments"].append(time.process_time())
         last = len(found["moments"]) == int(steps)
         if last or not timed:  # Reading every loss would be work that the program may not do.
             found["losses"].append(loss.detach().sum().item())
@@ -198,6 +208,7 @@ def observe(folder, library, steps, timed, script, *arguments):
     atexit.register(write)
     torch.manual_seed(0)
     seed_the_rest()
+    without_workers(torch)
     if not timed:
         share_weights(torch, folder / "weights", library == "pytorch")
         share_draws(torch, draws := Draws())
@@ -209,11 +220,15 @@ def observe(folder, library, steps, timed, script, *arguments):
 # Outside
 
 
+def children_time():
+    return os.times().children_user + os.times().children_system
+
+
 def launch(folder, library, options):
     runner = [sys.executable] if library == "pytorch" else [sys.executable, "-m", "gradcore", "run"]
     settings = [folder, library, str(options.steps), "timed" * options.time]
     cache = {"GRADCORE_CACHE": f"{folder}/kernels"} if options.time else {}
-    start = time.perf_counter()
+    start = children_time()
     ended = subprocess.run(
         [*runner, __file__, "--observe", *settings, options.script, *options.arguments],
         env=os.environ | cache | {"PYTHONHASHSEED": "0"},
@@ -227,7 +242,7 @@ def launch(folder, library, options):
     found = json.loads(Path(folder, f"{library}.json").read_text())
     if len(found["moments"]) < 3:
         sys.exit(f"{options.script} called backward only {len(found['moments'])} times on {library}.")
-    return found | {"seconds": time.perf_counter() - start}
+    return found | {"seconds": children_time() - start}
 
 
 def compare_losses(folder, options):
@@ -249,7 +264,7 @@ def compare_losses(folder, options):
 
 
 def compare_times(folder, options):
-    theirs, cold, warm = (launch(folder, library, options) for library in ("pytorch", "gradcore", "gradcore"))
+    cold, theirs, warm = (launch(folder, library, options) for library in ("gradcore", "pytorch", "gradcore"))
 
     def step(run):
         later = run["moments"][len(run["moments"]) // 2 :]
