@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gradcore.core.checks import broadcast_shapes
 from gradcore.core.layer import Layer, Wrapped, axes_of, below, is_array, listed, moved
 from gradcore.core.layout import Key, Shape
-from gradcore.core.primitives import Array, Combine, Namespace
+from gradcore.core.primitives import Array, Combine, Formula, Namespace, Recurred
 
 if TYPE_CHECKING:
     from gradcore.core.steps import Operation
@@ -206,3 +206,39 @@ class Batching(Layer):
             return xp.contract(*[x.total() if x.varies else x.array for x in (a, b)], batch, depth)
 
         return _Product(a, (*a.shape[:columns_from], *b.shape[batch + depth :]), each, total)
+
+    # Loops
+
+    def recur(
+        self,
+        step: Formula,
+        initial: Sequence[Sample],
+        sequences: Sequence[Any],
+        shared: Sequence[Any] = (),
+        reverse: bool = False,
+        totals: int = 0,
+    ) -> Recurred:
+        """One loop for all the samples, whose axis goes after that of the steps."""
+        xp, given = self.inner, [*sequences, *shared]
+        if not any(map(_varies, (*initial, *given))):
+            found = xp.recur(
+                step, *[list(map(below, group)) for group in (initial, sequences, shared)], reverse, totals
+            )
+            return Recurred(*[list(map(self.constant, group)) for group in found])
+        if sequences[0].shape[0] == 1:
+            return super().recur(step, initial, sequences, shared, reverse, totals)
+
+        def step_all(xp: Namespace, state: Sequence[Array], rows: Sequence[Any], *others: Any) -> Any:
+            layer = Batching(xp, self.count)
+            pairs = zip([*rows, *others], given, strict=True)
+            samples = [None if x is None else Sample(layer, x, like.varies) for x, like in pairs]
+            made = step(layer, [Sample(layer, x, True) for x in state], samples[: len(rows)], *samples[len(rows) :])
+            return [[x.each() for x in group] for group in made]
+
+        by_step = [moved(xp, x.array, 0, 1) if _varies(x) else below(x) for x in sequences]
+        found = xp.recur(step_all, [x.each() for x in initial], by_step, list(map(below, shared)), reverse, totals)
+        stacked = len(found.outputs) - totals
+        before, after, outputs = (
+            [Sample(self, moved(xp, x, 1, 0), True) for x in group] for group in (*found[:2], found.outputs[:stacked])
+        )
+        return Recurred(before, after, [*outputs, *[Sample(self, x, True) for x in found.outputs[stacked:]]])

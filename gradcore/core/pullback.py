@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradcore.core.layer import Layer, Unsupported, Wrapped, axes_of, below, is_array, listed, moved
 from gradcore.core.layout import Key, Shape
-from gradcore.core.primitives import Array, Combine, Formula, Namespace
+from gradcore.core.primitives import Array, Combine, Formula, Namespace, Recurred
 from gradcore.core.views import Diagonal, Permute, Windows, sum_to_shape
 
 if TYPE_CHECKING:
@@ -91,7 +91,9 @@ class Pullback(Layer):
             return self.constant(value)
         return self._follow(ops_by_name[name, len(inputs)], [value], inputs, options)[0]
 
-    def _follow(self, op: Op, values: Sequence[Array], inputs: Sequence[Any], options: Mapping[str, Any]) -> list[Traced]:
+    def _follow(
+        self, op: Op, values: Sequence[Array], inputs: Sequence[Any], options: Mapping[str, Any]
+    ) -> list[Traced]:
         results = [Traced(self, x, self._is_floating(x)) for x in values]
         plan = op.plan(tuple(map(_is_tracked, inputs)), tuple([getattr(x, "shape", ()) for x in inputs]), ())
         saved = [*[below(inputs[at]) for at in plan.saved_inputs], *[values[at] for at in plan.saved_results]]
@@ -202,7 +204,9 @@ class Pullback(Layer):
             if size > _MOST_TAPS and dilation == 1:
                 return Windows(axis, size, step).gradient(xp, grad, x.shape)
             reach, before = (grad.shape[axis] - 1) * step + 1, [slice(None)] * axis
-            keys: list[Any] = [(*before, slice(tap * dilation, tap * dilation + reach, step), ...) for tap in range(size)]
+            keys: list[Any] = [
+                (*before, slice(tap * dilation, tap * dilation + reach, step), ...) for tap in range(size)
+            ]
             first, *rest = [_placed(xp, grad[..., tap], key, x.shape) for tap, key in enumerate(keys)]
             return sum(rest, first)
 
@@ -235,6 +239,61 @@ class Pullback(Layer):
             (a, lambda grad: xp.contract(grad, transposed(b, depth), batch, columns)),
             (b, lambda grad: xp.contract(transposed(a, rows), grad, batch, rows)),
         )
+
+    # Loops
+
+    def recur(
+        self,
+        step: Formula,
+        initial: Sequence[Traced],
+        sequences: Sequence[Any],
+        shared: Sequence[Any] = (),
+        reverse: bool = False,
+        totals: int = 0,
+    ) -> Recurred:
+        """The way back is a loop too, in the other direction. It takes each step again, from its saved state."""
+        if sequences[0].shape[0] == 1:
+            return super().recur(step, initial, sequences, shared, reverse, totals)
+        xp, parts, given = self.inner, len(initial), [*sequences, *shared]
+        arrays = [list(map(below, group)) for group in (initial, sequences, shared)]
+        found = xp.recur(step, *arrays, reverse, totals)
+        is_tracked = any(map(_is_tracked, (*initial, *given)))
+        results = [[Traced(self, x, is_tracked and self._is_floating(x)) for x in group] for group in found]
+        wanted = [at for at, x in enumerate(given) if _is_tracked(x)]
+        width = parts + len(sequences)
+
+        def flat_step(xp: Namespace, *operands: Any) -> tuple[Any, ...]:
+            state, outputs = step(xp, operands[:parts], operands[parts:width], *operands[width:])
+            return *state, *outputs
+
+        def step_back(xp: Namespace, carried: Sequence[Array], rows: Sequence[Any], *others: Any) -> Any:
+            operands, arriving = [*rows[:width], *others[: len(shared)]], [*rows[width:], *others[len(shared) :]]
+            grads = [*map(_plus, carried, arriving[parts:]), *arriving[2 * parts :]]
+            pulled = pull_back(xp, flat_step, operands, [*range(parts), *[parts + at for at in wanted]], grads)
+            return list(map(_plus, pulled[:parts], arriving)), pulled[parts:]
+
+        def pull(*grads: Array) -> None:
+            stacked = len(grads) - totals
+            back = xp.recur(
+                step_back,
+                [xp.zeros(x.shape, dtype=x.dtype) for x in initial],
+                [*found.before, *arrays[1], *grads[:stacked]],
+                [*arrays[2], *grads[stacked:]],
+                not reverse,
+                sum([at >= len(sequences) for at in wanted]),
+            )
+            for x, carried in zip(initial, back.after, strict=True):
+                x.receive(carried[-1 if reverse else 0, ...])
+            for at, grad in zip(wanted, back.outputs, strict=True):
+                given[at].receive(grad)
+
+        if is_tracked:
+            self._trail.append(_Entry([x for group in results for x in group], pull))
+        return Recurred(*results)
+
+
+def _plus(x: Array, more: Array | None) -> Array:
+    return x if more is None else x + more
 
 
 def _placed(xp: Namespace, values: Array, key: Key, shape: Shape) -> Array:
