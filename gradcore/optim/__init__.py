@@ -4,8 +4,8 @@
 out of range raises when it is given, or at the next step if it was written into a group. A parameter whose `grad` is
 None is left alone; any other is stepped, even if it is frozen or its gradient is zero.
 
-"L2" means that `weight_decay * w` joins the gradient. All but Muon and LBFGS ignore `foreach`, `fused` and
-`capturable`.
+"L2" means that `weight_decay * w` joins the gradient. `foreach`, `fused` and `capturable` are speed hints, and
+are ignored.
 
 To resume a run, build the optimizer and its schedule, and then load their `state_dict`s, in either order. It goes on
 with the same bits if its step is under `gradcore.compile`. To copy a model and its optimizer, give both to one call of
@@ -24,34 +24,42 @@ PyTorch ignores `fully_decoupled`. To keep the same decay there, divide `weight_
 - A parameter that is listed twice raises.
 - So does an `initial_accumulator_value` in one of Adagrad's groups, which PyTorch passes over.
 - SGD with momentum has a `state[p]["step"]` too, and Adagrad makes its state at the first update.
-- There is less rounding in four places. `step` is float64. Muon iterates in the parameter's dtype, not bfloat16.
-  Centered RMSprop's variance cannot round below 0. `CosineAnnealingWarmRestarts.step(epoch)` takes no logarithm,
-  which can round to the wrong side of a restart.
+- There is less rounding in four places. `step` and other 0-d state are float64. Muon iterates in the parameter's
+  dtype, not bfloat16. Centered RMSprop's variance cannot round below 0. `CosineAnnealingWarmRestarts.step(epoch)` takes
+  no logarithm, which can round to the wrong side of a restart.
 - Classes are imported from `gradcore.optim` itself: there is no `optim.adamw`.
-- Not offered: `differentiable=True`, hooks, `swa_utils`, and other optimizers and schedules. Subclass `Optimizer`, or
-  use `LambdaLR`. In place of `ChainedScheduler`, step each schedule.
+- Not offered: `differentiable=True`, and hooks.
 """
 
-from gradcore.optim import lr_scheduler
-from gradcore.optim.adam import Adam, AdamW
-from gradcore.optim.adaptive import Adagrad, RMSprop
+from gradcore.optim import lr_scheduler, swa_utils
+from gradcore.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam, SparseAdam
+from gradcore.optim.adaptive import Adadelta, Adafactor, Adagrad, RMSprop, Rprop
 from gradcore.optim.decay import decay_groups, normalized_weight_decay
 from gradcore.optim.lbfgs import LBFGS
 from gradcore.optim.muon import Muon
 from gradcore.optim.optimizer import Optimizer
-from gradcore.optim.sgd import SGD, SGDW
+from gradcore.optim.sgd import ASGD, SGD, SGDW
 
 __all__ = [
+    "ASGD",
     "LBFGS",
     "SGD",
     "SGDW",
+    "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
+    "Adamax",
     "Muon",
+    "NAdam",
     "Optimizer",
+    "RAdam",
     "RMSprop",
+    "Rprop",
+    "SparseAdam",
     "decay_groups",
     "lr_scheduler",
     "normalized_weight_decay",
+    "swa_utils",
 ]

@@ -6,7 +6,9 @@ from typing import Any, Unpack
 
 from gradcore.core.arena import Arena
 from gradcore.core.checks import require_fraction
+from gradcore.core.dtypes import dtype
 from gradcore.core.errors import ArgumentError
+from gradcore.core.layout import Shape
 from gradcore.core.tensor import Tensor
 from gradcore.optim import rules
 from gradcore.optim.checks import Hints, require_nonnegative
@@ -109,3 +111,48 @@ class SGDW(SGD):
 
     def _decay(self, group: Group) -> dict[str, float]:
         return {"decay": decay_per_step(group)}
+
+
+class ASGD(RuleOptimizer):
+    """SGD at the falling rate `lr / (1 + lambd * lr * t) ** alpha`, which times `lambd` also shrinks the weights.
+
+    `state[p]["ax"]` is the average of a parameter from step `t0` on. `weight_decay` is L2.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        arena: Arena | None = None,
+        **hints: Unpack[Hints],
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "lambd": lambd,
+            "alpha": alpha,
+            "t0": t0,
+            "weight_decay": weight_decay,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults, arena, hints)
+
+    def _validate(self, group: Group) -> None:
+        require_nonnegative(type(self).__name__, group, "lr", "lambd", "alpha", "t0", "weight_decay")
+
+    def _recipe(self, group: Group) -> Recipe:
+        return Recipe(rules.asgd, ("step", "eta", "mu", "ax"), maximize=bool(group["maximize"]))
+
+    def _numbers(self, group: Group) -> dict[str, float]:
+        return {name: group[name] for name in ("lr", "lambd", "alpha", "t0")} | {"l2": group["weight_decay"]}
+
+    def _state_form(self, p: Tensor, name: str) -> tuple[Shape, dtype]:
+        return super()._state_form(p, "step" if name in ("eta", "mu") else name)
+
+    def _initial_value(self, group: Group, name: str) -> float:
+        return float(group["lr"] if name == "eta" else name == "mu")

@@ -24,8 +24,10 @@ def build(name, lib=gradcore, **options):
 
 
 def advance(schedule):
-    on_plateau = type(schedule).__name__ == "ReduceLROnPlateau"
-    schedule.step(*[2 + math.sin(schedule.last_epoch * 2) - schedule.last_epoch / 200] * on_plateau)
+    if type(schedule).__name__ == "ReduceLROnPlateau":
+        schedule.step(2 + math.sin(schedule.last_epoch * 2) - schedule.last_epoch / 200)
+    else:
+        schedule.step()
 
 
 def follow(schedule, count):
@@ -135,7 +137,8 @@ def test_a_copy_goes_on_alike(name):
 def test_can_be_stepped_in_a_compiled_function(name):
     schedule = build(name)
     gradcore.compile(lambda: advance(schedule))()
-    assert schedule.last_epoch == 1
+    advance(twin := build(name))
+    np.testing.assert_array_equal(follow(schedule, 5), follow(twin, 5))
 
 
 def test_two_schedules_on_one_optimizer_multiply(torch):

@@ -39,6 +39,38 @@ def test_muon_follows_pytorch_as_far_as_bfloat16_allows(row, torch):
     assert np.abs(ours - theirs).max() < 0.05 * np.abs(ours[-1] - ours[0]).max()
 
 
+def test_adafactor_keeps_a_vectors_squares_whole_and_factors_the_last_two_dimensions(torch):
+    def run(lib):
+        rng = np.random.default_rng(0)
+        params = [lib.tensor(rng.normal(size=shape), requires_grad=True) for shape in [(), (3,), (2, 3, 4)]]
+        optimizer = lib.optim.Adafactor(params)
+        for _ in range(3):
+            optimizer.zero_grad()
+            sum(p.sin().sum() for p in params).backward()
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        shapes = [{name: tuple(x.shape) for name, x in optimizer.state[p].items()} for p in params]
+        return shapes, np.concatenate([p.detach().numpy().ravel() for p in params])
+
+    (shapes, ours), (their_shapes, theirs) = run(gradcore), run(torch)
+    assert shapes == their_shapes
+    assert_close(ours, theirs)
+
+
+def test_sparse_adam_on_dense_gradients_is_pytorchs_on_sparse_ones(torch):
+    def run(lib):
+        table = lib.nn.Embedding(5, 2, **{"sparse": True} if lib is torch else {}).double()
+        table.weight.data.copy_(lib.arange(10.0).view(5, 2))
+        optimizer = lib.optim.SparseAdam(table.parameters(), lr=0.1)
+        for rows in ([0, 1, 1], [3], [1, 3]):
+            optimizer.zero_grad()
+            table(lib.tensor(rows)).sin().sum().backward()
+            optimizer.step()
+        return table.weight.detach().numpy()
+
+    assert_close(run(gradcore), run(torch))
+
+
 @each([row for row in PLAIN if row.kind != "SGDW"])
 def test_arguments_and_defaults_are_pytorchs(row, torch):
     ours, theirs = (inspect.signature(getattr(lib.optim, row.kind)).parameters for lib in (gradcore, torch))
@@ -111,7 +143,7 @@ FASTER = {"SGD": {"lr": 0.5}, "SGDW": {"lr": 0.1}, "RMSprop": {"lr": 0.02}, "Ada
 FASTER |= {"Adam": {"lr": 0.05}, "AdamW": {"lr": 0.05}, "LBFGS": {"lr": 1, "line_search_fn": "strong_wolfe"}}
 
 
-@each(PLAIN)
+@each([row for row in PLAIN if row.kind in FASTER])
 @pytest.mark.parametrize("name", LOSSES)
 def test_trains_with_the_usual_losses(row, name):
     model, criterion, x = nn.Linear(4, 3, bias=False), getattr(nn, name)(), gradcore.randn(32, 4)

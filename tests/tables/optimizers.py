@@ -1,6 +1,7 @@
 """The optimizers and schedules that tests/optim checks, and the small problem that each optimizer is run on."""
 
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +22,13 @@ def adamw_loop(w, g, state, lr, weight_decay=0.01, fully_decoupled=False, first_
     m = state["m"] = 0.9 * state.get("m", 0) + 0.1 * g
     v = state["v"] = 0.999 * state.get("v", 0) + 0.001 * g**2
     return w - lr * (m / (1 - 0.9**t)) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+
+
+def sparse_adam_loop(w, g, state, lr, first_lr=None):
+    t = state["t"] = state.get("t", 0) + 1
+    m = state["m"] = 0.9 * state.get("m", 0) + 0.1 * g
+    v = state["v"] = 0.999 * state.get("v", 0) + 0.001 * g**2
+    return w - lr * np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (np.sqrt(v) + 1e-8)
 
 
 def muon_loop(w, g, state, lr, weight_decay=0.1, nesterov=True, adjust_lr_fn=None, first_lr=None):
@@ -81,6 +89,18 @@ ROWS = [
         "Adagrad/decay",
         {"lr": 0.1, "lr_decay": 0.01, "weight_decay": 0.1, "initial_accumulator_value": 0.5, "maximize": True},
     ),
+    Row("Adadelta"),
+    Row("Adadelta/l2", {"lr": 3.0, "rho": 0.8, "eps": 1e-4, "weight_decay": 0.1, "maximize": True}),
+    Row("Adafactor", {"lr": 0.02}),
+    Row("Adafactor/decay", {"lr": 0.2, "beta2_decay": -0.5, "eps": (1e-3, 1.0), "d": 1.5, "weight_decay": 0.1}),
+    Row("Adamax", {"lr": 0.02, "betas": (0.8, 0.9), "weight_decay": 0.1, "maximize": True}),
+    Row("ASGD", {"lr": 0.05, "lambd": 0.1, "t0": 3, "weight_decay": 0.1, "maximize": True}),
+    Row("NAdam", {"lr": 0.02, "weight_decay": 0.1, "momentum_decay": 0.05, "maximize": True}),
+    Row("NAdam/decoupled", {"lr": 0.02, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    Row("RAdam", {"lr": 0.02, "weight_decay": 0.1, "maximize": True}),
+    Row("RAdam/decoupled", {"lr": 0.02, "betas": (0.8, 0.9), "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    Row("Rprop", {"etas": (0.6, 1.5), "step_sizes": (1e-3, 0.05), "maximize": True}),
+    Row("SparseAdam", {"lr": 0.02}, sparse_adam_loop),
     Row("Muon", {"lr": 0.02}, muon_loop),
     Row(
         "Muon/match_rms",
@@ -117,6 +137,12 @@ SCHEDULES = {
     "SequentialLR/restarts": lambda m, o: m.SequentialLR(
         o, [m.ConstantLR(o, 0.1, 4), m.CosineAnnealingWarmRestarts(o, 9, 2)], [4]
     ),
+    "PolynomialLR": lambda m, o: m.PolynomialLR(o, 60, 2.0),
+    "MultiplicativeLR": lambda m, o: m.MultiplicativeLR(o, [lambda n: 0.99, lambda n: n / (n + 1)]),
+    "CyclicLR": lambda m, o: m.CyclicLR(o, 0.01, [0.1, 0.3], 7, 12, "triangular2"),
+    "CyclicLR/fading": lambda m, o: m.CyclicLR(o, [0.01, 0.02], 0.1, 8, mode="exp_range", gamma=0.98),
+    "CyclicLR/own": lambda m, o: m.CyclicLR(o, 0.01, 0.1, 8, scale_fn=lambda n: 1 / n, cycle_momentum=False),
+    "ChainedScheduler": lambda m, o: m.ChainedScheduler([m.ConstantLR(o, 0.1, 4), m.ExponentialLR(o, 0.97)]),
     "ReduceLROnPlateau": lambda m, o: m.ReduceLROnPlateau(o, factor=0.5, patience=2, cooldown=1, min_lr=[1e-3, 0]),
     "ReduceLROnPlateau/max": lambda m, o: m.ReduceLROnPlateau(
         o, "max", patience=3, threshold=0.1, threshold_mode="abs"
@@ -161,12 +187,22 @@ class Run:
     def one_step(self, *targets):
         return self.optimizer.step(lambda: self.closure(targets))
 
+    @contextmanager
+    def scalars(self):
+        """PyTorch keeps its 0-d state in the default dtype."""
+        self.lib.set_default_dtype(getattr(self.lib, self.dtype))
+        try:
+            yield
+        finally:
+            self.lib.set_default_dtype(self.lib.float32)
+
     def steps(self, stop, start=0):
         """The weights after each step."""
         path = []
         for step in range(start, stop):
             self.optimizer.param_groups[0]["lr"] = self.rate(step)
-            self.update(*map(self.tensor, self.draw(step + 1 if self.moving else 1)))
+            with self.scalars():
+                self.update(*map(self.tensor, self.draw(step + 1 if self.moving else 1)))
             path.append(np.concatenate([p.detach().numpy().ravel() for p in self.params]))
         return np.array(path)
 

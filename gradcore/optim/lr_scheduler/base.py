@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import types
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.optim.optimizer import Optimizer
 
 
-def checked_optimizer(owner: object, optimizer: Optimizer) -> Optimizer:
+def checked_optimizer(owner: object, optimizer: object) -> Optimizer:
     if not isinstance(optimizer, Optimizer):
         raise DTypeError(f"{type(owner).__name__} takes a gradcore optimizer first, not {type(optimizer).__name__}.")
     return optimizer
@@ -26,6 +27,29 @@ def per_group(owner: object, name: str, value: Any, optimizer: Optimizer) -> lis
     if len(value) != count:
         raise ArgumentError(f"{type(owner).__name__} got {len(value)} values of {name} for {count} parameter groups.")
     return list(value)
+
+
+def attributes_of(function: object) -> dict[str, Any] | None:
+    """What can be saved of a user's callable: nothing of a function, and the attributes of an object."""
+    is_plain = function is None or isinstance(function, types.FunctionType | types.MethodType)
+    return None if is_plain else dict(getattr(function, "__dict__", {}))
+
+
+def cycles_beta1(owner: object, optimizer: Optimizer, cycle_momentum: bool) -> bool:
+    """Whether a schedule that moves the momentum finds it in `betas`."""
+    if cycle_momentum and not {"betas", "momentum"} & optimizer.defaults.keys():
+        raise ArgumentError(
+            f"{type(optimizer).__name__} has no momentum. Give {type(owner).__name__} cycle_momentum=False."
+        )
+    return "betas" in optimizer.defaults
+
+
+def set_momenta(optimizer: Optimizer, momenta: Sequence[float], use_beta1: bool) -> None:
+    for group, momentum in zip(optimizer.param_groups, momenta, strict=True):
+        if use_beta1:
+            group["betas"] = (momentum, *group["betas"][1:])
+        else:
+            group["momentum"] = momentum
 
 
 class LRScheduler:

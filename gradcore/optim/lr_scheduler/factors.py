@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from gradcore.core.checks import require_count, require_fraction, require_positive, require_range
 from gradcore.core.errors import DTypeError
-from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
+from gradcore.optim.lr_scheduler.base import LRScheduler, attributes_of, per_group
 from gradcore.optim.optimizer import Optimizer
 
 
@@ -128,9 +127,23 @@ class LinearLR(_FactorLR):
         return 1.0 if self._is_initial else super()._change(epoch)
 
 
-class LambdaLR(LRScheduler):
-    """The initial rate times `lr_lambda(steps so far)`. It takes one function, or one for each group."""
+class PolynomialLR(_FactorLR):
+    """Lowers the rate to 0 over `total_iters` steps, as the share of them that is left raised to `power`."""
 
+    def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
+        require_positive("PolynomialLR", "total_iters", total_iters)
+        require_range("PolynomialLR", "power", power)
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return float(max(1 - epoch / self.total_iters, 0) ** self.power)
+
+    def _change(self, epoch: int) -> float:
+        return 1.0 if self._is_initial else super()._change(epoch)
+
+
+class _ByFunctions(LRScheduler):
     def __init__(
         self,
         optimizer: Optimizer,
@@ -139,20 +152,32 @@ class LambdaLR(LRScheduler):
     ) -> None:
         self.lr_lambdas = per_group(self, "lr_lambda", lr_lambda, optimizer)
         if not all(map(callable, self.lr_lambdas)):
-            raise DTypeError(f"LambdaLR takes a function of the step, not {lr_lambda!r}.")
+            raise DTypeError(f"{type(self).__name__} takes a function of the step, not {lr_lambda!r}.")
         super().__init__(optimizer, last_epoch)
-
-    def get_lr(self) -> list[float]:
-        return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas, strict=True)]
 
     def state_dict(self) -> dict[str, Any]:
         """Functions are left out. A callable object's attributes are kept."""
-        functions = types.FunctionType | types.MethodType
-        kept = [None if isinstance(f, functions) else dict(getattr(f, "__dict__", {})) for f in self.lr_lambdas]
-        return super().state_dict() | {"lr_lambdas": kept}
+        return super().state_dict() | {"lr_lambdas": list(map(attributes_of, self.lr_lambdas))}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         super()._restore({**state, "lr_lambdas": self.lr_lambdas})
         for function, attributes in zip(self.lr_lambdas, state["lr_lambdas"], strict=True):
             if attributes:
                 vars(function).update(attributes)
+
+
+class LambdaLR(_ByFunctions):
+    """The initial rate times `lr_lambda(steps so far)`. It takes one function, or one for each group."""
+
+    def get_lr(self) -> list[float]:
+        return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas, strict=True)]
+
+
+class MultiplicativeLR(_ByFunctions):
+    """Multiplies the rate by `lr_lambda(steps so far)` at every step. It takes one function, or one for each group."""
+
+    def get_lr(self) -> list[float]:
+        if self._is_initial or not self.last_epoch:
+            return self._rates()
+        self._require_groups(len(self.lr_lambdas))
+        return [rate * factor(self.last_epoch) for rate, factor in zip(self._rates(), self.lr_lambdas, strict=True)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from gradcore.core.checks import require_choice, require_count, require_fraction, require_positive, require_range
 from gradcore.core.errors import ArgumentError
-from gradcore.optim.lr_scheduler.base import LRScheduler, per_group
+from gradcore.optim.lr_scheduler.base import LRScheduler, cycles_beta1, per_group, set_momenta
 from gradcore.optim.lr_scheduler.cosine import cosine
 from gradcore.optim.optimizer import Optimizer
 
@@ -67,9 +67,7 @@ class OneCycleLR(LRScheduler):
             require_positive("OneCycleLR", "max_lr", peak)
             require_range("OneCycleLR", "base_momentum", low, below=1)
             require_range("OneCycleLR", "max_momentum", high, below=1)
-        self.cycle_momentum, self.use_beta1 = cycle_momentum, "betas" in optimizer.defaults
-        if cycle_momentum and not self.use_beta1 and "momentum" not in optimizer.defaults:
-            raise ArgumentError(f"{type(optimizer).__name__} has no momentum. Give OneCycleLR cycle_momentum=False.")
+        self.cycle_momentum, self.use_beta1 = cycle_momentum, cycles_beta1(self, optimizer, cycle_momentum)
 
         self._anneal_func_type = anneal_strategy
         rise = pct_start * self.total_steps
@@ -112,11 +110,7 @@ class OneCycleLR(LRScheduler):
 
     def _set_others(self) -> None:
         if self.cycle_momentum:
-            for group, momentum in zip(self.optimizer.param_groups, self._values("momentum"), strict=True):
-                if self.use_beta1:
-                    group["betas"] = (momentum, *group["betas"][1:])
-                else:
-                    group["momentum"] = momentum
+            set_momenta(self.optimizer, self._values("momentum"), self.use_beta1)
 
     def state_dict(self) -> dict[str, Any]:
         bounds = [{key: group[key] for key in _BOUNDS if key in group} for group in self.optimizer.param_groups]

@@ -1,4 +1,4 @@
-"""One schedule after another."""
+"""Schedules that are made of others."""
 
 from __future__ import annotations
 
@@ -13,7 +13,34 @@ from gradcore.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from gradcore.optim.optimizer import Optimizer
 
 
-class SequentialLR(LRScheduler):
+class _OfSeveral(LRScheduler):
+    _schedulers: list[LRScheduler]
+
+    def _check_schedulers(self) -> None:
+        owner = type(self).__name__
+        for scheduler in self._schedulers:
+            if isinstance(scheduler, ReduceLROnPlateau):
+                raise ArgumentError(f"{owner} has no metric to give ReduceLROnPlateau. Step that one yourself.")
+            if getattr(scheduler, "optimizer", None) is not self.optimizer:
+                raise ArgumentError(f"{owner} takes schedulers of its own optimizer, not {scheduler!r}.")
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
+
+    def _check_state(self, state: Mapping[str, Any]) -> None:
+        super()._check_state(state)
+        if len(state["_schedulers"]) != len(self._schedulers):
+            raise StateError(f"The state has {len(state['_schedulers'])} schedulers, not {len(self._schedulers)}.")
+        for scheduler, saved in zip(self._schedulers, state["_schedulers"], strict=True):
+            scheduler._check_state(saved)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        super()._restore({**state, "_schedulers": self._schedulers})
+        for scheduler, saved in zip(self._schedulers, state["_schedulers"], strict=True):
+            scheduler._restore(saved)
+
+
+class SequentialLR(_OfSeveral):
     """Follows each of the `schedulers` in turn, starting the next from its own step 0 at each of the `milestones`."""
 
     def __init__(
@@ -28,11 +55,7 @@ class SequentialLR(LRScheduler):
             )
         for earlier, milestone in zip([0, *self._milestones], self._milestones, strict=False):
             require_count("SequentialLR", "each milestone, in rising order,", milestone, least=earlier)
-        for scheduler in self._schedulers:
-            if isinstance(scheduler, ReduceLROnPlateau):
-                raise ArgumentError("SequentialLR has no metric to give ReduceLROnPlateau. Step that one yourself.")
-            if getattr(scheduler, "optimizer", None) is not optimizer:
-                raise ArgumentError(f"SequentialLR takes schedulers of its own optimizer, not {scheduler!r}.")
+        self._check_schedulers()
         self.step(last_epoch + 1)
 
     def _current(self) -> tuple[LRScheduler, int]:
@@ -50,17 +73,19 @@ class SequentialLR(LRScheduler):
             scheduler.step(self.last_epoch - start)
         self._last_lr = scheduler.get_last_lr()
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
 
-    def _check_state(self, state: Mapping[str, Any]) -> None:
-        super()._check_state(state)
-        if len(state["_schedulers"]) != len(self._schedulers):
-            raise StateError(f"The state has {len(state['_schedulers'])} schedulers, not {len(self._schedulers)}.")
-        for scheduler, saved in zip(self._schedulers, state["_schedulers"], strict=True):
-            scheduler._check_state(saved)
+class ChainedScheduler(_OfSeveral):
+    """Steps all of the `schedulers` at every step, in their order."""
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        super()._restore({**state, "_schedulers": self._schedulers})
-        for scheduler, saved in zip(self._schedulers, state["_schedulers"], strict=True):
-            scheduler._restore(saved)
+    def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
+        self._schedulers = list(schedulers)
+        if not self._schedulers:
+            raise ArgumentError("ChainedScheduler needs at least one scheduler.")
+        self.optimizer = checked_optimizer(self, optimizer or getattr(self._schedulers[0], "optimizer", None))
+        self._check_schedulers()
+        self._last_lr = self._rates()
+
+    def step(self) -> None:  # type: ignore[override]
+        for scheduler in self._schedulers:
+            scheduler.step()
+        self._last_lr = self._rates()
