@@ -15,6 +15,7 @@ from gradcore.core.checks import Dims, checked_axes, require_choice, require_cou
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.ops import det, factors, matmul, matrix_exp, matrix_power, slogdet
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.create import DTypeLike
 from gradcore.ops.factors import QR, LinAlgError, eigh, pinv, require_real_matrices, svdvals
 from gradcore.ops.operands import (
@@ -115,6 +116,7 @@ def norm(
     return matrix_norm(input, ord, dim if isinstance(dim, tuple | list) else axes, keepdim, dtype=dtype)
 
 
+@autocast_widens
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """The condition number: the `matrix_norm` of a matrix times that of its inverse, by default with `ord=2`."""
     if p not in (None, 2, -2):
@@ -125,6 +127,7 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
 
 
+@autocast_widens
 def matrix_rank(
     A: Tensor,
     tol: Operand | None = None,
@@ -152,6 +155,7 @@ def _is_vectors(a: Tensor, b: Tensor) -> bool:
     return b.ndim == 1 or b.shape == a.shape[:-1]
 
 
+@autocast_widens
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X of `A @ X = B`, or without `left` of `X @ A = B`. `B` may be a vector, or one for each matrix."""
     require_tensor("solve", A, B)
@@ -160,6 +164,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return factors.solved("solve", A, B, left)
 
 
+@autocast_widens
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
     """`solve` for one triangle of `A`, with ones on its diagonal if `unitriangular`. A zero there gives NaN."""
     triangle = factors.triangle("solve_triangular", A, upper, unitriangular)
@@ -173,6 +178,7 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+@autocast_widens
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
     """The smallest X that brings `A @ X` nearest to `B`, as `(solution, residuals, rank, singular_values)`.
 
@@ -194,6 +200,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     )
 
 
+@autocast_widens
 def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     """`inv`, with the first `ind` dimensions as the rows and the others as the columns."""
     require_tensor("tensorinv", A)
@@ -202,6 +209,7 @@ def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     return inv(A.reshape(math.prod(rows), math.prod(columns))).reshape(*columns, *rows)
 
 
+@autocast_widens
 def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tensor:
     """The X of `tensordot(A, X, X.ndim) = B`, once `dims` have been moved to the end of `A`."""
     require_tensor("tensorsolve", A, B)
@@ -223,14 +231,16 @@ class Cholesky(NamedTuple):
     info: Tensor
 
 
+@autocast_widens
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Cholesky:
     """`cholesky` as `(L, info)`. Where it fails, `L` is NaN and `info` is the order of the first bad leading minor."""
     require_matrices("cholesky_ex", A)
     A = A.mT if upper else A
-    lower = factors.lower_factor("cholesky_ex", A, refusing=check_errors)[0]
+    lower = factors.lower_factor("cholesky_ex", A, refusing=check_errors)
     return Cholesky(lower.mT.contiguous() if upper else lower, factors.bad_minors(A, lower))
 
 
+@autocast_widens
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """`(Q, R)`: orthonormal columns and an upper triangle. `mode` "complete" makes Q square, and "r" empty."""
     return factors.qr_factors(A, mode)
@@ -247,6 +257,7 @@ class SVD(NamedTuple):
     Vh: Tensor
 
 
+@autocast_widens
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
     """`(U, S, Vh)`, with `A = U @ diag(S) @ Vh` over as many vectors as `S` has values. `driver` is a speed hint."""
     return SVD(*factors.svd_factors("svd", A, full_matrices))

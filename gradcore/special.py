@@ -23,13 +23,17 @@ from gradcore.ops import (
     softmax,
     xlogy,
 )
+from gradcore.ops import igamma as gammainc
+from gradcore.ops import igammac as gammaincc
 from gradcore.ops import lgamma as gammaln
 from gradcore.ops import mvlgamma as multigammaln
 from gradcore.ops import sigmoid as expit
 from gradcore.ops.create import promoted_tensors
 from gradcore.ops.elementwise.math import (
     complementary_error,
+    inverse_error_function,
     inverse_tail,
+    polynomial,
     real_function,
     scaled_tail,
     weighted_logarithm,
@@ -47,6 +51,8 @@ __all__ = [
     "exp2",
     "expit",
     "expm1",
+    "gammainc",
+    "gammaincc",
     "gammaln",
     "log1p",
     "log_ndtr",
@@ -70,7 +76,10 @@ _ROOT_2, _ROOT_TAU = math.sqrt(2), math.sqrt(math.tau)
 
 
 def _erfcx(xp: Namespace, x: Array) -> Array:
-    return xp.where(x < 0, 2 * xp.exp(xp.minimum(x, 0.0) ** 2) - scaled_tail(xp, x), scaled_tail(xp, x))
+    # `scaled_tail` is fitted only as far as erfc has digits. The asymptotic series goes on from there.
+    far, near = xp.maximum(x, 20.0), scaled_tail(xp, x)
+    series = polynomial(-0.5 / far / far, [1.0, 1.0, 3.0, 15.0, 105.0, 945.0, 10395.0]) / far / math.sqrt(math.pi)
+    return xp.where(x < 0, 2 * xp.exp(xp.minimum(x, 0.0) ** 2) - near, xp.where(x > 20, series, near))
 
 
 def _log_ndtr(xp: Namespace, x: Array) -> Array:
@@ -79,8 +88,7 @@ def _log_ndtr(xp: Namespace, x: Array) -> Array:
 
 
 def _ndtri(xp: Namespace, p: Array) -> Array:
-    z = _ROOT_2 * inverse_tail(xp, 2 * xp.minimum(p, 1 - p))
-    return xp.where(p == 0.5, 0.0, xp.where(p < 0.5, -z, z))
+    return _ROOT_2 * xp.where(p < 0.25, -inverse_tail(xp, 2 * p), inverse_error_function(xp, 2 * p - 1))
 
 
 entr = real_function(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -39,26 +40,33 @@ def generate(
     return apply(op, numbers, options, backend_for(device)).requires_grad_(requires_grad)
 
 
-def _unwrapped(data: Any, floats: set[np.dtype[Any]]) -> Any:
+def _is_float(values: HostArray) -> bool:
+    return values.dtype.kind == "f" or values.dtype.name == "bfloat16"
+
+
+def _unwrapped(data: Any, floats: set[dtypes.dtype]) -> Any:
     """Nested lists with arrays in place of tensors. The floating-point dtypes that it meets are added to `floats`."""
     if isinstance(data, list | tuple | deque):
         kinds = set(map(type, data))
         if not kinds <= {bool, int, float}:
             return [_unwrapped(item, floats) for item in data]
-        floats.update([dtypes.get_default_dtype().numpy] * (float in kinds))
+        floats.update([dtypes.get_default_dtype()] * (float in kinds))
     elif hasattr(data, "__array__"):
         if isinstance(data, Tensor):  # As in PyTorch, one of a single element counts as a number.
             data = np.array(data._host()).reshape(() if data.numel() == 1 else data.shape)
         data = np.asarray(data)
-        floats.update([data.dtype] * (data.dtype.kind == "f"))
+        if _is_float(data):
+            floats.add(dtypes.named(data.dtype.name))
+            # NumPy cannot join the two kinds of half precision with each other, or with Python's floats.
+            data = data.astype(np.float32) if data.itemsize < 4 else data
     elif isinstance(data, float):
-        floats.add(dtypes.get_default_dtype().numpy)
+        floats.add(dtypes.get_default_dtype())
     return data
 
 
 def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
     """Numbers, nested lists and array-likes as an array. Python floats take the default dtype."""
-    floats: set[np.dtype[Any]] = set()
+    floats: set[dtypes.dtype] = set()
     try:
         values = np.asarray(_unwrapped(data, floats))
     except ValueError as error:
@@ -66,7 +74,7 @@ def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
     if values.dtype.kind not in "biuf":
         raise DTypeError(f"Cannot make a tensor from {values.dtype} values. Give it real numbers.")
     if dtype is None and values.dtype.kind == "f":
-        dtype = dtypes.named(np.result_type(*floats).name) if floats else dtypes.get_default_dtype()
+        dtype = reduce(dtypes.promote_types, floats) if floats else dtypes.get_default_dtype()
     elif dtype is not None and dtype.category == 1 and values.size and not hasattr(data, "__array__"):
         for end in (values.min(), values.max()):
             as_number("tensor", np.trunc(end).item(), dtype)
@@ -89,14 +97,15 @@ def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, req
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """Wrap an array without a copy; the tensor computes in that array's library. Anything else is copied.
 
-    A PyTorch tensor or JAX array goes through `from_dlpack`, and PyTorch's 16-bit floats are copied as `float32`.
+    A PyTorch tensor or JAX array goes through `from_dlpack`, but for PyTorch's `bfloat16`, which is copied.
     Writes made directly to the array are not seen by autograd's check for in-place changes.
     """
     if isinstance(obj, Tensor):  # First, since under `gradcore run` it passes for one of PyTorch's.
         return to(obj, device=device, dtype=dtype)
     if is_torch_array(obj):
-        is_narrow = obj.is_floating_point() and obj.element_size() < 4
-        obj = from_dlpack(obj.detach().float() if is_narrow else obj.detach())
+        if str(obj.dtype).endswith("bfloat16"):  # NumPy cannot take it by DLPack.
+            return to(cast(from_dlpack(obj.detach().float()), dtypes.bfloat16), device=device, dtype=dtype)
+        obj = from_dlpack(obj.detach())
     elif is_jax_array(obj):
         obj = from_dlpack(obj)
     if not isinstance(obj, Tensor):
@@ -367,6 +376,8 @@ CharTensor = tensor_type(dtypes.int8)
 ShortTensor = tensor_type(dtypes.int16)
 IntTensor = tensor_type(dtypes.int32)
 LongTensor = tensor_type(dtypes.int64)
+HalfTensor = tensor_type(dtypes.float16)
+BFloat16Tensor = tensor_type(dtypes.bfloat16)
 FloatTensor = tensor_type(dtypes.float32)
 DoubleTensor = tensor_type(dtypes.float64)
 
@@ -436,7 +447,7 @@ class finfo:
         dtype = dtypes.checked(type or dtypes.get_default_dtype())
         if not dtype.is_floating_point:
             raise DTypeError(f"finfo describes floating-point dtypes, not {dtype.name}. Use iinfo for integers.")
-        limits = np.finfo(dtype.numpy)
+        limits = dtypes.float_limits(dtype)
         self.eps, self.tiny, self.min, self.max = map(float, (limits.eps, limits.tiny, limits.min, limits.max))
         self.bits, self.smallest_normal, self.resolution = limits.bits, self.tiny, 10.0**-limits.precision
 

@@ -1,8 +1,7 @@
 """Inverses, determinants and factorizations of matrices, by the array library's own routines.
 
 Leading dimensions are a batch. Each runs at once, so that a singular matrix raises where it is met, and that splits a
-compiled step in two. Their gradients are only products, and are compiled like any others. The signs of eigenvectors
-and singular vectors are the library's, and may not be PyTorch's.
+compiled step in two. The signs of eigenvectors and singular vectors are the library's, and may not be PyTorch's.
 """
 
 from __future__ import annotations
@@ -10,7 +9,6 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +16,10 @@ import numpy as np
 from gradcore.core import dtypes
 from gradcore.core.checks import broadcast_shapes, integers, require_choice
 from gradcore.core.errors import AutogradError, DTypeError, GradcoreError, ShapeError
-from gradcore.core.layout import Shape
-from gradcore.core.op import Op, op
+from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.conversion import cast
 from gradcore.ops.create import asarray, eye, finfo
 from gradcore.ops.inplace import is_tracked
@@ -78,22 +76,8 @@ def _factored(xp: Namespace, name: str, a: Array, routine: Callable[[Array], Seq
         raise LinAlgError(f"{name} could not factor a matrix: {error}.") from None
 
 
-# An op has one result, so several lie end to end in its last axis. Its gradient can then use all of them, to any order.
-
-
-def _packed(xp: Namespace, batch: Shape, parts: Sequence[Array]) -> Array:
-    return xp.concat([xp.reshape(x, (*batch, math.prod(x.shape[len(batch) :]))) for x in parts], axis=-1)
-
-
-def _unpacked(reshape: Callable[..., Array], packed: Array, shapes: Sequence[Shape]) -> list[Array]:
-    spans = pairwise(accumulate(map(math.prod, shapes), initial=0))
-    return [
-        reshape(packed[..., a:b], (*packed.shape[:-1], *shape)) for (a, b), shape in zip(spans, shapes, strict=True)
-    ]
-
-
-def _results(formula: Op, a: Tensor, *shapes: Shape, **options: object) -> list[Tensor]:
-    return _unpacked(lambda x, shape: x.reshape(shape).clone(), formula(a, shapes=shapes, **options), shapes)
+def _all_gradients(xp: Namespace, grad: Sequence[Array | None], out: Sequence[Array]) -> list[Array]:
+    return [xp.zeros_like(y) if along is None else along for along, y in zip(grad, out, strict=True)]
 
 
 def _offsets(xp: Namespace, size: int) -> Array:
@@ -114,7 +98,7 @@ def _reciprocal(xp: Namespace, x: Array) -> Array:
 # Inverses and linear systems
 
 
-@op(defers=False)
+@op(defers=False, stacked=True)
 def _inv(xp: Namespace, a: Array, *, refusing: str | None) -> Array:
     inverse = _or_nan(xp, xp.linalg.inv, a)
     if refusing:
@@ -125,20 +109,15 @@ def _inv(xp: Namespace, a: Array, *, refusing: str | None) -> Array:
 _inv.gradient("a")(lambda xp, grad, out: -(out.mT @ grad @ out.mT))
 
 
-def _inverse_for_gradient(a: Tensor, *others: Tensor) -> Tensor | None:
-    return _inv(a, refusing=None) if is_tracked(a, *others) else None
-
-
+@autocast_widens
 def inverse(input: Tensor) -> Tensor:
     """The inverse of a square matrix."""
     require_real_matrices("inv", input, square=True)
     return _inv(input, refusing="inv")
 
 
-@op(defers=False)
-def _solve(xp: Namespace, a: Array, b: Array, inverse: Array | None, *, refusing: str | None) -> Array:
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+@op(defers=False, stacked=True)
+def _solve(xp: Namespace, a: Array, b: Array, *, refusing: str | None) -> Array:
     x = _or_nan(xp, xp.linalg.solve, a, b)
     if refusing:
         _refuse(xp, _is_finite(xp, a) & _is_finite(xp, b) & ~_is_finite(xp, x), refusing, _SINGULAR)
@@ -146,8 +125,8 @@ def _solve(xp: Namespace, a: Array, b: Array, inverse: Array | None, *, refusing
 
 
 @_solve.gradient("a", "b")
-def _solved_backwards(xp: Namespace, grad: Array, inverse: Array, out: Array) -> tuple[Array, Array]:
-    along_b = inverse.mT @ grad
+def _solved_backwards(xp: Namespace, grad: Array, a: Array, out: Array) -> tuple[Array, Array]:
+    along_b = _solve.within(xp, a.mT, grad, refusing=None)
     return -(along_b @ out.mT), along_b
 
 
@@ -157,10 +136,13 @@ def solved(name: str, a: Tensor, b: Tensor, left: bool = True, refusing: bool = 
     require_matrices(name, a, square=True)
     if a.shape[-1] != b.shape[-2 if left else -1]:
         raise ShapeError(f"{name} got a matrix {a.shape} and a right-hand side {b.shape}, which it cannot multiply.")
-    broadcast_shapes(name, a.shape[:-2], b.shape[:-2])
     if not left:
         return solved(name, a.mT, b.mT, refusing=refusing).mT.contiguous()
-    return _solve(a, b, _inverse_for_gradient(a, b), refusing=name if refusing else None)
+    if a.ndim == 2 < b.ndim:  # One factorization serves all the columns of the batch.
+        columns = b.movedim(-2, 0)
+        return solved(name, a, columns.flatten(1), refusing=refusing).view(columns.shape).movedim(0, -2).contiguous()
+    batch = broadcast_shapes(name, a.shape[:-2], b.shape[:-2])
+    return _solve(*[x.expand(*batch, *x.shape[-2:]) for x in (a, b)], refusing=name if refusing else None)
 
 
 def triangle(name: str, a: Tensor, upper: bool, unitriangular: bool = False) -> Tensor:
@@ -175,6 +157,7 @@ def _with_whole_gradient(part: Tensor, whole: Tensor) -> Tensor:
     return part.detach() + (whole - whole.detach()) if is_tracked(whole) else part
 
 
+@autocast_widens
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The x of `A @ x = input`, from the Cholesky factor `input2` of A."""
     factor = _with_whole_gradient(triangle("cholesky_solve", input2, upper), input2)
@@ -182,6 +165,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return solved("cholesky_solve", lower.mT, solved("cholesky_solve", lower, input, refusing=False), refusing=False)
 
 
+@autocast_widens
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, from its Cholesky factor."""
     factor = _inv(_with_whole_gradient(triangle("cholesky_inverse", input, upper), input), refusing="cholesky_inverse")
@@ -191,30 +175,46 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
 # Determinants
 
 
-@op(defers=False)
-def _det(xp: Namespace, a: Array, inverse: Array | None) -> Array:
+@op(defers=False, stacked=True)
+def _det(xp: Namespace, a: Array) -> Array:
     return xp.asarray(xp.linalg.det(a), dtype=a.dtype)
 
 
-@op(defers=False)
-def _slogdet(xp: Namespace, a: Array, inverse: Array | None) -> Array:
-    return xp.stack([xp.asarray(part, dtype=a.dtype) for part in xp.linalg.slogdet(a)], axis=-1)
+@op(defers=False, stacked=True)
+def _cofactors(xp: Namespace, a: Array) -> Array:
+    """The slope of the determinant. That of a singular matrix comes from its singular values."""
+    cofactors = xp.linalg.det(a)[..., None, None] * _or_nan(xp, xp.linalg.inv, a).mT
+    if xp.all(xp.isfinite(cofactors)) or not xp.all(xp.isfinite(a)):
+        return cofactors
+    u, s, vh = xp.linalg.svd(a)
+    others = xp.prod(xp.where(_offsets(xp, a.shape[-1]) == 0, 1.0, s[..., None, :]), axis=-1)
+    return xp.linalg.det(u @ vh)[..., None, None] * (u * others[..., None, :] @ vh)
 
 
-_det.gradient("a")(lambda xp, grad, inverse, out: (grad * out)[..., None, None] * inverse.mT)
-_slogdet.gradient("a")(lambda xp, grad, inverse: grad[..., 1, None, None] * inverse.mT)
+@_cofactors.gradient("a")
+def _cofactors_backwards(xp: Namespace, grad: Array, a: Array, out: Array) -> Array:
+    inverse = _inv.within(xp, a, refusing=None).mT
+    return xp.sum(grad * out, axis=(-2, -1), keepdims=True) * inverse - inverse @ grad.mT @ out
 
 
+@op(outputs=2, defers=False, stacked=True)
+def _slogdet(xp: Namespace, a: Array) -> tuple[Array, ...]:
+    return tuple([xp.asarray(part, dtype=a.dtype) for part in xp.linalg.slogdet(a)])
+
+
+_det.gradient("a")(lambda xp, grad, a: grad[..., None, None] * _cofactors.within(xp, a))
+_slogdet.gradient("a")(
+    lambda xp, grad, a: (
+        xp.zeros_like(a) if grad[1] is None else grad[1][..., None, None] * _inv.within(xp, a, refusing=None).mT
+    )
+)
+
+
+@autocast_widens
 def det(input: Tensor) -> Tensor:
-    """The determinant."""
+    """The determinant. A singular matrix gets its true gradient, where PyTorch gives zeros."""
     require_real_matrices("det", input, square=True)
-    try:
-        return _det(input, _inv(input, refusing="det") if is_tracked(input) else None)
-    except LinAlgError:
-        # A singular matrix has a gradient too, which its singular values give.
-        u, values, vh = svd_factors("det", input)
-        product = _det((u @ vh).detach(), None) * values.prod(-1)
-        return _det(input.detach(), None) + (product - product.detach())
+    return _det(input)
 
 
 class SignedLogarithm(NamedTuple):
@@ -222,10 +222,11 @@ class SignedLogarithm(NamedTuple):
     logabsdet: Tensor
 
 
+@autocast_widens
 def slogdet(input: Tensor) -> SignedLogarithm:
     """The `(sign, logabsdet)` of the determinant, which may itself be too large or small to hold."""
     require_real_matrices("slogdet", input, square=True)
-    return SignedLogarithm(*[x.clone() for x in _slogdet(input, _inverse_for_gradient(input)).unbind(-1)])
+    return SignedLogarithm(*_slogdet.results(input))
 
 
 def logdet(input: Tensor) -> Tensor:
@@ -234,7 +235,7 @@ def logdet(input: Tensor) -> Tensor:
     return logarithm + sign.detach().log()
 
 
-# Cholesky and QR, whose gradients need the inverse of a triangle. It is one more result, made only if it is asked for.
+# Cholesky and QR
 
 
 def _first_bad_minor(xp: Namespace, a: Array) -> int:
@@ -244,16 +245,16 @@ def _first_bad_minor(xp: Namespace, a: Array) -> int:
     return bisect.bisect_left(range(a.shape[-1] + 1), True, key=fails)
 
 
-@op(defers=False)
-def _cholesky(xp: Namespace, a: Array, *, shapes: tuple[Shape, ...], refusing: str | None) -> Array:
+@op(defers=False, stacked=True)
+def _cholesky(xp: Namespace, a: Array, *, refusing: str | None) -> Array:
     lower = _or_nan(xp, xp.linalg.cholesky, _mirrored(xp, a))
     if refusing:
         problem = "that is not positive definite. If rounding is the cause, add a little to its diagonal."
         _refuse(xp, ~_is_finite(xp, lower), refusing, problem)
-    return _packed(xp, a.shape[:-2], [lower, *[_or_nan(xp, xp.linalg.inv, lower) for _ in shapes[1:]]])
+    return lower
 
 
-@op(defers=False)
+@op(defers=False, stacked=True)
 def bad_minors(xp: Namespace, a: Array, lower: Array) -> Array:
     """For each matrix, the order of the first leading minor that is not positive definite, or 0."""
     count = math.prod(a.shape[:-2])
@@ -265,41 +266,39 @@ def bad_minors(xp: Namespace, a: Array, lower: Array) -> Array:
 
 
 @_cholesky.gradient("a")
-def _cholesky_backwards(xp: Namespace, grad: Array, out: Array, shapes: tuple[Shape, ...]) -> Array:
+def _cholesky_backwards(xp: Namespace, grad: Array, out: Array) -> Array:
     """Murray (2016)."""
-    (lower, inverse), (along, along_inverse) = (_unpacked(xp.reshape, x, shapes) for x in (out, grad))
-    along = along - inverse.mT @ along_inverse @ inverse.mT
-    return inverse.mT @ _mirrored(xp, lower.mT @ along) @ inverse / 2
+    inverse = _inv.within(xp, out, refusing=None)
+    return inverse.mT @ _mirrored(xp, out.mT @ grad) @ inverse / 2
 
 
-def lower_factor(name: str, a: Tensor, *, inverted: bool = False, refusing: bool = True) -> list[Tensor]:
-    """The Cholesky factor from the lower triangle, and with `inverted` the factor's inverse."""
+def lower_factor(name: str, a: Tensor, refusing: bool = True) -> Tensor:
     require_real_matrices(name, a, square=True)
-    shapes = [tuple(a.shape[-2:])] * (1 + (inverted or is_tracked(a)))
-    return _results(_cholesky, a, *shapes, refusing=name if refusing else None)
+    return _cholesky(a, refusing=name if refusing else None)
 
 
+@autocast_widens
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The lower triangle L with `L @ L.mT` equal to a positive-definite matrix, or with `upper` its transpose."""
     require_matrices("cholesky", input)
-    return lower_factor("cholesky", input.mT)[0].mT.contiguous() if upper else lower_factor("cholesky", input)[0]
+    return lower_factor("cholesky", input.mT).mT.contiguous() if upper else lower_factor("cholesky", input)
 
 
-@op(defers=False)
-def _qr(xp: Namespace, a: Array, *, shapes: tuple[Shape, ...], mode: str) -> Array:
-    q, r = xp.linalg.qr(a, mode=mode)
-    return _packed(xp, a.shape[:-2], [q, r, *[_or_nan(xp, xp.linalg.inv, r[..., :k]) for k, _ in shapes[2:]]])
+@op(outputs=2, defers=False, stacked=True)
+def _qr(xp: Namespace, a: Array, *, mode: str) -> tuple[Array, ...]:
+    return tuple(xp.linalg.qr(a, mode=mode))
 
 
 @_qr.gradient("a")
-def _qr_backwards(xp: Namespace, grad: Array, out: Array, shapes: tuple[Shape, ...]) -> Array:
-    """Liao et al. (2019). The columns past a square of a wide matrix are only `q @ r`."""
-    (q, r, inverse), (along_q, along_r, along_inverse) = (_unpacked(xp.reshape, x, shapes) for x in (out, grad))
-    k = q.shape[-1]
-    along_square = along_r[..., :k] - inverse.mT @ along_inverse @ inverse.mT
+def _qr_backwards(xp: Namespace, grad: Sequence[Array], out: Sequence[Array]) -> Array:
+    """Liao et al. (2019). The columns past the square of a wide matrix are only `q @ r`."""
+    (q, r), (along_q, along_r) = out, _all_gradients(xp, grad, out)
+    if (k := q.shape[-1]) > r.shape[-1]:
+        raise AutogradError('qr has no gradient for mode="complete" of a tall matrix. Use "reduced".')
     if is_wide := r.shape[-1] > k:
         along_q = along_q + q @ r[..., k:] @ along_r[..., k:].mT
-    square = (along_q + q @ _mirrored(xp, r[..., :k] @ along_square.mT - along_q.mT @ q)) @ inverse.mT
+    turned = along_q + q @ _mirrored(xp, r[..., :k] @ along_r[..., :k].mT - along_q.mT @ q)
+    square = _solve.within(xp, r[..., :k], turned.mT, refusing=None).mT
     return xp.concat([square, q @ along_r[..., k:]], axis=-1) if is_wide else square
 
 
@@ -311,15 +310,11 @@ class QR(NamedTuple):
 def qr_factors(a: Tensor, mode: str) -> QR:
     require_real_matrices("qr", a)
     require_choice("qr", "mode", mode, "reduced", "complete", "r")
-    rows, columns = a.shape[-2:]
-    k = rows if mode == "complete" else min(rows, columns)
-    if k > columns and is_tracked(a):
-        raise AutogradError('qr has no gradient for mode="complete" of a tall matrix. Use "reduced", or detach it.')
-    shapes = (rows, k), (k, columns), *[(k, k)] * is_tracked(a)
-    q, r, *_ = _results(_qr, a, *shapes, mode="complete" if k > columns else "reduced")
+    q, r = _qr.results(a, mode="reduced" if mode == "r" else mode)
     return QR(q.flatten()[:0].clone() if mode == "r" else q, r)
 
 
+@autocast_widens
 def qr(input: Tensor, some: bool = True) -> QR:
     """`linalg.qr`, where `some=False` is `mode="complete"`."""
     return qr_factors(input, "reduced" if some else "complete")
@@ -328,14 +323,14 @@ def qr(input: Tensor, some: bool = True) -> QR:
 # Eigenvalues and singular values
 
 
-@op(defers=False)
-def _eigh(xp: Namespace, a: Array, *, shapes: tuple[Shape, ...]) -> Array:
-    return _packed(xp, a.shape[:-2], _factored(xp, "eigh", _mirrored(xp, a), xp.linalg.eigh))
+@op(outputs=2, defers=False, stacked=True)
+def _eigh(xp: Namespace, a: Array) -> tuple[Array, ...]:
+    return tuple(_factored(xp, "eigh", _mirrored(xp, a), xp.linalg.eigh))
 
 
 @_eigh.gradient("a")
-def _eigh_backwards(xp: Namespace, grad: Array, out: Array, shapes: tuple[Shape, ...]) -> Array:
-    (values, vectors), (along_values, along_vectors) = (_unpacked(xp.reshape, x, shapes) for x in (out, grad))
+def _eigh_backwards(xp: Namespace, grad: Sequence[Array], out: Sequence[Array]) -> Array:
+    (values, vectors), (along_values, along_vectors) = out, _all_gradients(xp, grad, out)
     turn = vectors.mT @ along_vectors
     turn = (turn - turn.mT) / 2 * _reciprocal(xp, values[..., None, :] - values[..., None])
     return (vectors @ turn + vectors * along_values[..., None, :]) @ vectors.mT
@@ -346,22 +341,23 @@ class Eigenpairs(NamedTuple):
     eigenvectors: Tensor
 
 
+@autocast_widens
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     """The rising `eigenvalues` of a symmetric matrix, and its `eigenvectors` as columns. It reads one triangle."""
     require_real_matrices("eigh", A, square=True)
     require_choice("eigh", "UPLO", UPLO, "L", "U", "l", "u")
-    return Eigenpairs(*_results(_eigh, A if UPLO in "Ll" else A.mT, tuple(A.shape[-1:]), tuple(A.shape[-2:])))
+    return Eigenpairs(*_eigh.results(A if UPLO in "Ll" else A.mT))
 
 
-@op(defers=False)
-def _svd(xp: Namespace, a: Array, *, shapes: tuple[Shape, ...], full: bool) -> Array:
-    return _packed(xp, a.shape[:-2], _factored(xp, "svd", a, lambda a: xp.linalg.svd(a, full_matrices=full)))
+@op(outputs=3, defers=False, stacked=True)
+def _svd(xp: Namespace, a: Array, *, full: bool) -> tuple[Array, ...]:
+    return tuple(_factored(xp, "svd", a, lambda a: xp.linalg.svd(a, full_matrices=full)))
 
 
 @_svd.gradient("a")
-def _svd_backwards(xp: Namespace, grad: Array, out: Array, shapes: tuple[Shape, ...]) -> Array:
+def _svd_backwards(xp: Namespace, grad: Sequence[Array], out: Sequence[Array]) -> Array:
     """Townsend (2016). As in PyTorch, the vectors that only fill out a basis pass on no gradient."""
-    (u, s, vh), (along_u, along_s, along_vh) = (_unpacked(xp.reshape, x, shapes) for x in (out, grad))
+    (u, s, vh), (along_u, along_s, along_vh) = out, _all_gradients(xp, grad, out)
     k, row, column = s.shape[-1], s[..., None, :], s[..., None]
     u, along_u, vh, along_vh = u[..., :k], along_u[..., :k], vh[..., :k, :], along_vh[..., :k, :]
     left, right = u.mT @ along_u, vh @ along_vh.mT
@@ -375,10 +371,10 @@ def _svd_backwards(xp: Namespace, grad: Array, out: Array, shapes: tuple[Shape, 
 
 def svd_factors(name: str, a: Tensor, full: bool = False) -> list[Tensor]:
     require_real_matrices(name, a)
-    (rows, columns), k = a.shape[-2:], min(a.shape[-2:])
-    return _results(_svd, a, (rows, rows if full else k), (k,), (columns if full else k, columns), full=bool(full))
+    return _svd.results(a, full=bool(full))
 
 
+@autocast_widens
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, from the largest. `driver` is a speed hint."""
     return svd_factors("svdvals", A)[1]
@@ -390,6 +386,7 @@ class SVD(NamedTuple):
     V: Tensor
 
 
+@autocast_widens
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SVD:
     """`linalg.svd` as `(U, S, V)`, with V not transposed, and by default not full."""
     u, s, vh = svd_factors("svd", input, full=not (some and compute_uv))
@@ -400,10 +397,11 @@ def tolerances(a: Tensor, atol: Operand | None, rtol: Operand | None) -> tuple[T
     """For each matrix, the size and the share of the largest singular value, up to which one counts as zero."""
     absolute = asarray(0.0 if atol is None else atol, dtype=a.dtype, device=a.device)
     relative = (absolute <= 0).to(a.dtype) * finfo(a.dtype).eps * max(a.shape[-2:]) if rtol is None else rtol
-    return absolute[..., None], asarray(relative, dtype=a.dtype, device=a.device)[..., None]
+    batch = a.shape[:-2]
+    return absolute.expand(batch)[..., None], asarray(relative, dtype=a.dtype, device=a.device).expand(batch)[..., None]
 
 
-@op(defers=False)
+@op(defers=False, stacked=True)
 def _pinv(xp: Namespace, a: Array, absolute: Array, relative: Array, *, hermitian: bool) -> Array:
     if 0 in a.shape:
         return xp.copy(a.mT)
@@ -424,6 +422,7 @@ def _pinv_backwards(xp: Namespace, grad: Array, a: Array, out: Array) -> Array:
     return beside_columns + beside_rows - projected - out.mT @ (grad @ out.mT)
 
 
+@autocast_widens
 def pinv(
     A: Tensor,
     rcond: Operand | None = None,

@@ -132,7 +132,10 @@ def _as_item(x: Tensor, item: Any) -> Any:
         item = tensor(item, device=x.device, dtype=dtypes.int64 if np.shape(item) == (0,) else None)
     if item.dtype is dtypes.uint8:
         item = cast(item, dtypes.bool_)
-    return int(item) if not item.shape and item.dtype.category == 1 else move(item, x._backend)
+    # Under `vmap`, a 0-d index may differ from sample to sample.
+    return (
+        int(item) if not (item.shape or item._storage.levels) and item.dtype.category == 1 else move(item, x._backend)
+    )
 
 
 def _is_mask(item: Any) -> bool:

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from gradcore.core.checks import broadcast_shapes, checked_shape
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
-from gradcore.core.history import MADE_WITHOUT_GRAD, edge_of, rebase
-from gradcore.core.parts import OverwriteNode
+from gradcore.core.history import MADE_WITHOUT_GRAD, edge_of
+from gradcore.core.parts import overwrite
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, clone, move
 from gradcore.ops.create import full
@@ -45,11 +45,7 @@ def assign(name: str, target: Tensor, value: Tensor) -> Tensor:
     if getattr(base, "_base_node", None) is MADE_WITHOUT_GRAD:
         raise AutogradError(f"{name} would lose a gradient through a view made under no_grad(). Make the view outside.")
     value = expand(value, target.shape)
-    edges = [edge_of(base), edge_of(value)]
-    target._write(value)
-    if target.dtype.is_floating_point:
-        rebase(base, OverwriteNode(base, target, edges))
-    edge_of(target)
+    overwrite(base, target, value)
     return target
 
 

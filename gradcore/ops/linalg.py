@@ -18,6 +18,7 @@ from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import Diagonal
+from gradcore.ops.autocasting import autocast_lowers, autocast_widens
 from gradcore.ops.create import DTypeLike, tensor, zeros
 from gradcore.ops.elementwise.arithmetic import times
 from gradcore.ops.inplace import in_place
@@ -36,6 +37,7 @@ from gradcore.ops.operands import (
 _matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp, grad, a: a.mT @ grad, name="matmul")
 
 
+@autocast_lowers
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as a row on the left or a column."""
     if type(input) is np.ndarray or type(other) is np.ndarray:
@@ -87,6 +89,7 @@ def _added(name: str, input: Tensor, product: Tensor, beta: float, alpha: float)
     return product + times(name, input.expand(product.shape), beta) if beta else product
 
 
+@autocast_lowers
 def addmm(input: Tensor, mat1: Any, mat2: Any, *_last: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`. With `beta=0`, a NaN in `input` does not show.
 
@@ -107,11 +110,13 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: f
     return _added("addr", input, outer(vec1, vec2), beta, alpha)
 
 
+@autocast_lowers
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm`, for two batches of matrices."""
     return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
+@autocast_lowers
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm`, for the sum of the products of two batches of matrices."""
     return _added("addbmm", input, bmm(batch1, batch2).sum(0, dtype=batch1.dtype), beta, alpha)
@@ -127,6 +132,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 ger = outer
 
 
+@autocast_lowers
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Any] | Tensor = 2) -> Tensor:
     """Multiply, and sum over the last `dims` dimensions of `a` with the first of `b`, or over two lists of them."""
     require_tensor("tensordot", a, b)
@@ -189,6 +195,7 @@ _linear.gradient("weight")(lambda xp, grad, x: _rows(xp, grad).mT @ _rows(xp, x)
 _linear.gradient("bias")(lambda xp, grad: xp.sum(_rows(xp, grad), axis=0))
 
 
+@autocast_lowers
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last dimension."""
     require_floating("linear", input, weight, bias)
@@ -296,6 +303,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return cat(rows) if rows else zeros(1, 0)
 
 
+@autocast_widens
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     require_ndim("trace", input, 2)
@@ -378,6 +386,7 @@ def _contracted(a: _Term, b: _Term, needed: Collection[Label]) -> _Term:
     return _Term(product.reshape(a.size(batch + rows) + b.size(columns)), batch + rows + columns)
 
 
+@autocast_lowers
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     """Multiply tensors, from left to right, and sum over the labels that the output lacks: `"ij,jk->ik"`.
 

@@ -71,9 +71,11 @@ def _table(values: HostArray) -> str:
 
 
 def describe(self: Tensor) -> str:
+    if self._storage.levels:
+        return f"tensor(<a sample of shape {tuple(self.shape)} under vmap>)"
     if self._storage.array is None and not self._storage.stale:
         return f"tensor(<no value>, shape={self.shape}, dtype={self.dtype})"
-    parts = [_table(self._host())]
+    parts = [_table(self._host().astype(np.float32) if self.dtype.is_half else self._host())]
     if self._backend is not backend_for("cpu"):
         parts.append(f"device='{self.device}'")
     if not self.numel() and self.ndim > 1:

@@ -68,8 +68,14 @@ def floating_dtype(name: str, dtype: DTypeLike) -> dtypes.dtype:
 
 
 @op()
-def uniform_draw(xp: Namespace, *key: Any, shape: Shape, dtype: str) -> Array:
-    return uniform(xp, key, shape, getattr(xp, dtype))
+def uniform_draw(xp: Namespace, *key: Any, shape: Shape, dtype: str, most: float | None = None) -> Array:
+    values = uniform(xp, key, shape, getattr(xp, dtype))
+    return values if most is None else xp.minimum(values, most)
+
+
+def _below_one(dtype: dtypes.dtype) -> dict[str, float]:
+    """The option that keeps a uniform draw from rounding up to 1."""
+    return {"most": 1 - finfo(dtype).eps / 2} if dtype.is_half else {}
 
 
 @op()
@@ -96,7 +102,7 @@ def rand(
 ) -> Tensor:
     """Uniform on [0, 1)."""
     shape, dtype, key = requested_shape("rand", sizes, size), floating_dtype("rand", dtype), next_key(generator)
-    return generate(uniform_draw, key, dtype, device, requires_grad, shape=shape)
+    return generate(uniform_draw, key, dtype, device, requires_grad, shape=shape, **_below_one(dtype))
 
 
 def randn(
@@ -324,11 +330,13 @@ _redrawn = Update(
 )
 
 
-def _redraw(name: str, x: Tensor, draw: Op, keys: tuple[int, ...], scale: float, shift: float) -> Tensor:
+def _redraw(
+    name: str, x: Tensor, draw: Op, keys: tuple[int, ...], scale: float, shift: float, **limits: float
+) -> Tensor:
     """One step that needs no memory besides `x`, which may be most of a model."""
     floating_dtype(name, x.dtype)
     target = empty(x.shape, dtype=x.dtype, device=x.device) if is_tracked(x) else x
-    options = {"draw": draw, "shape": tuple(x.shape), "dtype": x.dtype.name}
+    options = {"draw": draw, "shape": tuple(x.shape), "dtype": x.dtype.name, **limits}
     tapes.on[x._backend].write(_redrawn, [(target,)], (float(scale), float(shift), *keys), options)
     return x if target is x else assign(name, x, target)
 
@@ -340,7 +348,7 @@ def uniform_(
     b = b if to is None else to
     if not a <= b:
         raise ArgumentError(f"uniform_ needs its lower bound first, and got {a} and {b}.")
-    return _redraw("uniform_", self, uniform_draw, next_key(generator), b - a, a)
+    return _redraw("uniform_", self, uniform_draw, next_key(generator), b - a, a, **_below_one(self.dtype))
 
 
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:

@@ -26,6 +26,7 @@ from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import sum_to_shape
+from gradcore.ops.autocasting import autocast_widens, autocast_widens_on_gpus
 from gradcore.ops.conversion import cast, clone
 from gradcore.ops.elementwise.arithmetic import raised
 from gradcore.ops.elementwise.piecewise import abs, maximum, minimum, sign, signum
@@ -103,6 +104,7 @@ def widened(name: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 
 
 @numpy_names
+@autocast_widens_on_gpus
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim`. Integers and booleans add up as int64."""
     input = widened("sum", input, dtype)
@@ -120,6 +122,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
 
 
 @numpy_names
+@autocast_widens
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The product over `dim`."""
     input = widened("prod", input, dtype)
@@ -171,7 +174,9 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dty
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim` of the elements that are not NaN."""
     require_floating("nanmean", input)
-    return nansum(input, dim, keepdim, dtype=dtype) / sum(~input.isnan(), dim, keepdim)
+    dtype = dtype or input.dtype
+    total = nansum(input, dim, keepdim, dtype=dtypes.float32 if dtype.is_half else dtype)
+    return cast(total / sum(~input.isnan(), dim, keepdim), dtype)
 
 
 # Largest and smallest elements, and their positions
@@ -351,10 +356,13 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return _root(_variance("std", input, dim, unbiased, keepdim, correction))
+    require_floating("std", input)
+    wide = cast(input, dtypes.float32) if input.dtype.is_half else input  # The variance may be too large for it.
+    return cast(_root(_variance("std", wide, dim, unbiased, keepdim, correction)), input.dtype)
 
 
 @numpy_names
+@autocast_widens_on_gpus
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -417,6 +425,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return norm(input - other, p)
 
 
+@autocast_widens
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """The p-norm distance from every row of `x1` to every row of `x2`. Leading dimensions broadcast.
 
@@ -466,18 +475,21 @@ def _normalized(formula: Op, x: Tensor, dim: int, dtype: dtypes.dtype | None) ->
 
 
 @numpy_names
+@autocast_widens_on_gpus
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to add up to 1 along `dim`."""
     return _normalized(_softmax, input, dim, dtype)
 
 
 @numpy_names
+@autocast_widens_on_gpus
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     """The logarithm of `softmax`."""
     return _normalized(_log_softmax, input, dim, dtype)
 
 
 @numpy_names
+@autocast_widens_on_gpus
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     input = as_floating("logsumexp", input)

@@ -11,6 +11,7 @@ from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_widens_on_gpus
 from gradcore.ops.conversion import clone
 from gradcore.ops.elementwise.arithmetic import mul
 from gradcore.ops.elementwise.math import logaddexp
@@ -28,6 +29,7 @@ _cumsum = Op(
 
 
 @numpy_names
+@autocast_widens_on_gpus
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sums along `dim`."""
     input = widened("cumsum", input, dtype)
@@ -46,6 +48,7 @@ def _running(name: str, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, 
 
 
 @numpy_names
+@autocast_widens_on_gpus
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running products along `dim`."""
     return _running("cumprod", mul, widened("cumprod", input, dtype), dim)

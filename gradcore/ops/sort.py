@@ -16,6 +16,7 @@ from gradcore.core.errors import OutOfRangeError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.conversion import cast
 from gradcore.ops.create import arange, asarray, tensor
 from gradcore.ops.elementwise.logic import where
@@ -182,6 +183,7 @@ def _quantile(name: str, x: Tensor, q: Operand, dim: int | None, keepdim: bool, 
 
 
 @numpy_names
+@autocast_widens
 def quantile(
     input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
@@ -194,6 +196,7 @@ def quantile(
 
 
 @numpy_names
+@autocast_widens
 def nanquantile(
     input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:

@@ -47,3 +47,19 @@ def test_a_compiled_function_draws_anew_and_checks_at_every_call(target):
     assert draw(even).tolist() != draw(even).tolist()
     with pytest.raises(gradcore.GradcoreError, match="pass logits through softmax"):
         draw(target.tensor([1.0, -0.5, 1])).tolist()
+
+
+@pytest.mark.parametrize(
+    ("fill", "number", "share"),
+    [
+        (lambda x: x.exponential_(2), 0.5, 1 - np.exp(-1)),
+        (lambda x: x.geometric_(0.25), 2, 1 - 0.75**2),
+        (lambda x: x.cauchy_(1, 2), 3, 0.75),
+        (lambda x: x.log_normal_(1, 2), np.exp(3), 0.8413),
+        (lambda x: x.byte().random_(), 63, 0.25),
+        (lambda x: gradcore.rand_like(x.bfloat16()), 0.998, 1),
+    ],
+)
+def test_a_fill_has_its_share_of_values_up_to_a_number(fill, number, share):
+    found = (fill(gradcore.zeros(DRAWS)).double() <= number).double().mean().item()
+    assert found == pytest.approx(share, abs=5 * (share * (1 - share) / DRAWS) ** 0.5)

@@ -8,6 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gradcore
+from tests import needs
+
+pytestmark = pytest.mark.filterwarnings("ignore:indexing with dtype|Using a non-tuple|__array_wrap__ must")
 
 VALUES = np.array([[3.0, 0, -1, 3], [0, 0, 2, -1], [3, 0, -1, 3]], np.float32)
 
@@ -55,7 +58,57 @@ EAGER = {
     "LongTensor": lambda lib, x: (lib.LongTensor([[1, 2]]), x.cpu().type(lib.LongTensor)),
     "IntTensor": lambda lib, x: lib.IntTensor(range(3)),
     "BoolTensor": lambda lib, x: lib.BoolTensor([True, False]),
+    **{
+        name: lambda lib, x, name=name: (getattr(lib, name)([1, 2]), x.cpu().abs().type(getattr(lib, name)).type())
+        for name in ("ByteTensor", "CharTensor", "ShortTensor", "HalfTensor", "BFloat16Tensor")
+    },
+    "Tensor.type/name": lambda lib, x: x.cpu().type(x.cpu().long().type()),
+    "Tensor.new": lambda lib, x: (x.new([1, 2]), x.long().new(2, 3).zero_(), x.new(x.size()).fill_(1), x.new()),
+    "Tensor.resize_": lambda lib, x: (x.data.clone().resize_(2, 3), x.data.clone().resize_(4, 4)[:3]),
+    "Tensor.resize_as_": lambda lib, x: x.new().resize_as_(x).copy_(x),
+    "Tensor.t_": lambda lib, x: x.data.clone().t_().transpose_(0, 1).t_(),
+    "Tensor.data_ptr": lambda lib, x: (y := x.cpu())[1].data_ptr() - y.detach().data_ptr(),
+    "Tensor.nbytes": lambda lib, x: (x.nbytes, x.is_sparse, x.layout is lib.strided),
+    "Tensor.itemsize": lambda lib, x: x.itemsize,
+    "Tensor.is_cpu": lambda lib, x: x.cpu().is_cpu,
+    "Tensor.get_device": lambda lib, x: x.cpu().get_device(),
+    "Tensor.is_contiguous": lambda lib, x: [
+        y.is_contiguous(memory_format=lib.channels_last)
+        for y in (x, x.view(1, 3, 2, 2), x.view(1, 3, 2, 2).movedim(3, 1))
+    ],
+    **{f"Tensor.{name}": lambda lib, x, name=name: getattr(x, name) for name in ("H", "mH")},
+    "Tensor.__getitem__/older": lambda lib, x: (x[(x > 0).byte()], x[[[0, 1], [2, 3]]]),
+    "Tensor.__mul__/array": lambda lib, x: (x.data.cpu() * VALUES, x.data.cpu() @ VALUES.T),
+    "argwhere": lambda lib, x: lib.argwhere(x),
+    "unique_consecutive": lambda lib, x: (
+        *lib.unique_consecutive(x.data, True, True),
+        x.data.unique_consecutive(dim=1),
+    ),
+    "gcd": lambda lib, x: lib.gcd(x.long() * 4, x[0].long() * 6),
+    "lcm": lambda lib, x: lib.lcm(x.long() * 4, x[0].long() * 6),
+    "poisson": lambda lib, x: lib.poisson(0 * x.data),
+    "binomial": lambda lib, x: lib.binomial(x.data.abs(), (x > 0).float()),
+    "broadcast_shapes": lambda lib, x: tuple(lib.broadcast_shapes(x.shape, (2, 1, 1), 4)),
+    "is_nonzero": lambda lib, x: (lib.is_nonzero(x[0, 0]), lib.is_nonzero(x[0, 1])),
+    "result_type": lambda lib, x: lib.result_type(x.long(), 0.5) is lib.float32,
+    "promote_types": lambda lib, x: lib.promote_types(lib.uint8, lib.int8) is lib.int16,
+    "can_cast": lambda lib, x: (lib.can_cast(lib.float64, lib.float32), lib.can_cast(lib.float32, lib.int64)),
 }
+
+
+def _call(name, *args, of=lambda x: [x]):
+    EAGER[name] = lambda lib, x: getattr(lib, name)(*of(x), *args)
+
+
+# These only rearrange views and joins, whose own rows are run in every way.
+for name in ("conj", "isreal", "is_complex", "adjoint", "fliplr", "flipud", "rot90"):
+    _call(name)
+for name in ("atleast_1d", "atleast_2d", "atleast_3d"):
+    _call(name, of=lambda x: [x[0, 0], x[0], x])
+for name in ("dstack", "column_stack"):
+    _call(name, of=lambda x: [[x[0], x[1]]])
+for name in ("tensor_split", "vsplit", "hsplit", "dsplit", "split_with_sizes"):
+    _call(name, [1, 2], of=lambda x: [x.view(3, 2, 2)])
 
 
 def outcome(lib, name, **place):
@@ -137,6 +190,31 @@ def test_the_error_function_keeps_its_digits_near_zero_and_in_the_tail(name, dty
     x = np.concatenate([np.linspace(-6, 9, 1501), [1e-20, -math.inf, math.inf, math.nan]]).astype(dtype)
     expected = [getattr(math, name)(value) for value in x]
     np.testing.assert_allclose(getattr(gradcore, name)(gradcore.tensor(x)).numpy(), expected, rtol=tolerance)
+
+
+NUMBERS = np.concatenate([np.geomspace(1e-9, 1e9, 60), np.linspace(-7.87, 7.9, 60)])
+SHARES = np.concatenate([np.geomspace(1e-30, 0.1, 30), np.linspace(0.1, 0.999, 30)])
+SHAPES = np.geomspace(0.01, 1000, 12)[:, None]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float64", 1e-10)])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        *((name, [NUMBERS]) for name in ("gammaln", "digamma")),
+        ("erfcx", [NUMBERS[NUMBERS > -3]]),
+        ("log_ndtr", [-NUMBERS[NUMBERS > -3]]),
+        *((name, [SHARES]) for name in ("erfinv", "ndtri")),
+        *(("polygamma", [n, NUMBERS[NUMBERS > 0]]) for n in (1, 2, 3)),
+        *((name, [SHAPES, SHAPES * [0.7, 0.99, 1.01, 1.4] + [0, 0, 0.5, 2]]) for name in ("gammainc", "gammaincc")),
+    ],
+)
+def test_special_functions_keep_their_digits(name, arguments, dtype, tolerance):
+    ours = [x if isinstance(x, int) else gradcore.tensor(x.astype(dtype)) for x in arguments]
+    expected = getattr(needs.module("scipy.special"), name)(
+        *[x if isinstance(x, int) else x.double().numpy() for x in ours]
+    )
+    np.testing.assert_allclose(getattr(gradcore.special, name)(*ours).numpy(), expected, rtol=tolerance)
 
 
 @pytest.mark.parametrize("shape", [(4096, 33), (4099, 33), (3, 70000), (30, 5, 900)], ids=str)

@@ -49,7 +49,7 @@ def _spellings(entry):
     """Each way to call the op that gradcore has too, as a function from a library to the callable."""
     found = {}
     if inspect.isfunction(entry.op) and entry.op.__name__ == "<lambda>" and not entry.name.endswith("_"):
-        if _named(gradcore, entry.name) or hasattr(gradcore.Tensor, entry.name):
+        if _named(gradcore, entry.name) or any(hasattr(gradcore.Tensor, entry.name + end) for end in ("", "_")):
             unseeded = {"wrapper_set_seed": lambda function, *args, **options: function(*args, **options)}
             found[entry.name] = lambda lib: _with_globals(entry.op, torch=lib, **unseeded)
         names = []
@@ -124,7 +124,8 @@ def _module_trials(entry, most):
         samples = entry.module_inputs_func(entry, device="cpu", dtype=dtype, requires_grad=True, training=training)
         for n, sample in spread(list(enumerate(samples)), most):
             label = f"{dtype}, training={training}, sample {n} {sample.desc} {sample.constructor_input.kwargs}"
-            yield Trial(label, functools.partial(_module_trial, name, sample, dtype, training), strided=n % 2 == 1)
+            strided = n % 2 == 1 and name != "CTCLoss"  # PyTorch misreads a strided vector of targets.
+            yield Trial(label, functools.partial(_module_trial, name, sample, dtype, training), strided)
 
 
 # Optimizers

@@ -16,7 +16,7 @@ from gradcore.core.dtypes import DTYPES
 #: What the inputs are multiplied by for a replay. It keeps their signs, their order and their range.
 REPLAY_SCALE = 0.75
 #: Relative and absolute.
-_TOLERANCES = {"float32": (2e-4, 2e-5), "float64": (1e-7, 1e-7)}
+_TOLERANCES = {"float32": (2e-4, 2e-5), "float64": (1e-7, 1e-7), "float16": (2e-3, 2e-3), "bfloat16": (2e-2, 2e-2)}
 
 
 class NotOffered(Exception):
@@ -39,6 +39,14 @@ class Inputs:
             return getattr(self.lib, name)
         if isinstance(value, complex) or (isinstance(value, torch.layout) and value is not torch.strided):
             raise NotOffered(value)
+        if isinstance(value, torch.layout | torch.memory_format):
+            return getattr(self.lib, str(value).removeprefix("torch."))
+        if callable(value) and value is getattr(torch.nn.functional, getattr(value, "__name__", ""), None):
+            return getattr(self.lib.nn.functional, value.__name__)
+        if isinstance(value, torch.nn.PairwiseDistance):
+            return self.lib.nn.PairwiseDistance(value.norm, value.eps, value.keepdim)
+        if isinstance(value, torch.nn.TransformerEncoderLayer):
+            return self._encoder_layer(value)
         if isinstance(value, torch.device):
             return self.lib.device(str(value))
         if isinstance(value, torch.Size):
@@ -47,14 +55,23 @@ class Inputs:
             return type(value)(map(self, value))
         return {name: self(item) for name, item in value.items()} if isinstance(value, dict) else value
 
+    def _encoder_layer(self, given):
+        attention, widening = given.self_attn, given.linear1
+        sizes = attention.embed_dim, attention.num_heads, widening.out_features
+        switches = attention.batch_first, given.norm_first, widening.bias is not None
+        return self.lib.nn.TransformerEncoderLayer(
+            *sizes, given.dropout.p, self(given.activation), given.norm1.eps, *switches
+        )
+
     def _tensor(self, given):
         self((given.dtype, given.layout))
-        values = given.detach().numpy().copy()
-        if values.dtype.kind == "f":
+        values = _array(given)
+        if given.is_floating_point():
             values *= self.scale
         strided = self.strided and values.ndim > 0
         stored = np.stack([np.zeros_like(values.T), values.T], -1).copy() if strided else values
-        leaf = self.lib.tensor(stored, requires_grad=given.requires_grad)
+        numbers = stored.astype("float32") if given.dtype is torch.bfloat16 else stored
+        leaf = self.lib.tensor(numbers, dtype=self(given.dtype), requires_grad=given.requires_grad)
         self.tensors.append(leaf[..., 1].permute(*reversed(range(values.ndim))) if strided else leaf)
         self.leaves += [(leaf, np.isnan(stored))] * given.requires_grad
         return self.tensors[-1]
@@ -125,9 +142,15 @@ def _overlap(a, b):
     return a._storage is b._storage  # Asking for an array would run the tape.
 
 
+def _array(x):
+    if x.dtype is torch.bfloat16:
+        return x.detach().float().numpy().astype(gradcore.bfloat16.numpy)
+    return x.detach().numpy().copy()
+
+
 def _read(results):
     kinds = torch.Tensor | gradcore.Tensor
-    return {name: x.detach().numpy().copy() if isinstance(x, kinds) else x for name, x in results.items()}
+    return {name: _array(x) if isinstance(x, kinds) else x for name, x in results.items()}
 
 
 def _difference(ours, theirs, compare_values):
@@ -140,6 +163,7 @@ def _difference(ours, theirs, compare_values):
         return None
     with np.errstate(all="ignore"):
         limits = _TOLERANCES.get(theirs.dtype.name)
+        ours, theirs = (x.astype("float32") if x.dtype.name == "bfloat16" else x for x in (ours, theirs))
         differs = ~np.isclose(ours, theirs, *limits, equal_nan=True) if limits else ours != theirs
     if differs.any():
         return f"{ours[differs][:3]}, not {theirs[differs][:3]}, at {np.argwhere(differs)[:3].tolist()}"

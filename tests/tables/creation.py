@@ -1,7 +1,7 @@
 """New tensors, random draws and changes in place."""
 
 from tests.cases import Case, between, booleans, exactly, normal
-from tests.tables.ops import ANY, UNIT, function
+from tests.tables.ops import ANY, SMALL, UNIT, function
 
 
 def made(name, *args, random=False, **options):
@@ -49,6 +49,10 @@ CREATION = [
     made("arange/fractions", 1, -1, -0.3),
     made("linspace", -1, 2, 7),
     made("logspace", -3, 1, 5),
+    made("scalar_tensor", 2),
+    made("tril_indices", 3, 4, 1),
+    made("triu_indices", 3, 4, 1),
+    function("fill", SMALL, 2),
     function("zeros_like", ANY),
     function("ones_like", (booleans(3),)),
     function("full_like", ANY, 2),
@@ -76,6 +80,10 @@ RANDOM = [
     changed("normal_", (), std=0.1, random=True),
     changed("bernoulli_", (), 0.3, random=True),
     changed("random_", (), 5, random=True),
+    *(
+        changed(name, (), 0.4, start=SMALL, random=True)
+        for name in ("exponential_", "geometric_", "cauchy_", "log_normal_")
+    ),
 ]
 
 IN_PLACE = [

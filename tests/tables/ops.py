@@ -17,10 +17,13 @@ def function(name, inputs, *args, smooth=True, random=False, constant=(), **opti
 
 ANY, CUBE, POSITIVE, UNIT = (normal(3, 7),), (normal(3, 4, 9),), (between(0.1, 9, 3, 7),), (between(-0.9, 0.9, 3, 7),)
 PAIR, WHOLE, TRUTHS = (normal(3, 1, 5), normal(4, 1)), (integers(9, 3, 4), integers(9, 4)), (booleans(3, 4),)
+SMALL, SMALL_PAIR = (normal(2, 3),), (normal(2, 3), normal(3))
 SPECIAL = (exactly([math.nan, math.inf, -math.inf, 0.0, -1.5]),)
 SIGNED = (exactly([[7], [-7], [0], [6]]), exactly([2, -2, 3]))
 UNORDERED = (exactly([1, math.nan, -math.inf, 1, 0, math.nan, 1]),)
 TIES = (exactly([[1.0, 3, 3], [0, 0, -2]]),)
+GAPS = (exactly([[1, math.nan, 2, -3], [4, 5, 7, 0]]),)
+LOGARITHMS = (exactly([0, 2, -1.5]), between(0.5, 2, 3))
 
 ARITHMETIC = [
     function("add", PAIR, alpha=2),
@@ -41,6 +44,10 @@ ARITHMETIC = [
     Case("pow/numbers", lambda lib, x: [x**p for p in (0, 1, 2, 3, 0.5, -0.5, -2, 1.7)] + [2**x], POSITIVE),
     Case("pow/integers", lambda lib, a, b: (a**b, a**2, a**0.5), WHOLE),
     function("square", ANY),
+    *(function(name, SMALL_PAIR) for name in ("rsub", "true_divide", "ldexp")),
+    function("positive", SMALL),
+    function("float_power", (between(0.5, 2, 3), normal(3))),
+    Case("add/older", lambda lib, a, b: (a.add(2, b), a.sub(2, b), a.addcmul(2, a, b), a.addcdiv(2, a, b)), SMALL_PAIR),
     Case("add/reflected", lambda lib, x: (1 + x, 2 - x, 3 * x, 4 / x, -x, abs(x)), POSITIVE),
     Case(
         "add/promotion",
@@ -68,16 +75,33 @@ ELEMENTWISE = [
     function("atan2", PAIR),
     Case("atan2/special", lambda lib, x: lib.atan2(x[:, None], -x), SPECIAL, smooth=False, constant=(0,)),
     function("logaddexp", PAIR),
+    *(function(name, SMALL) for name in ("asinh", "exp2", "deg2rad", "rad2deg")),
+    *(function(name, SMALL_PAIR) for name in ("hypot", "logaddexp2", "copysign", "fmax", "fmin")),
+    function("acosh", (between(1.1, 9, 5),)),
+    function("sinc", (exactly([0.04, -0.3, 2.5]),)),
+    function("erfinv", (exactly([1e-3, -0.3, 0.6, -0.95]),)),
+    function("heaviside", (exactly([-1.0, 0, 2]), normal(3)), constant=(0, 1)),
+    function("angle", SMALL),
+    *(function(name, LOGARITHMS) for name in ("xlogy", "special.xlog1py")),
+    function("lgamma", (exactly([-2.4, 0.2, 1.3, 25]),)),
+    # PyTorch's first derivative of digamma has only ten digits at smaller numbers. test_eager.py has those.
+    function("digamma", (between(20, 30, 3),)),
+    Case("polygamma", lambda lib, x: (lib.polygamma(1, x), x.polygamma(2)), (between(20, 30, 3),)),
+    function("mvlgamma", (between(2, 5, 3),), 3),
+    *(function(name, (exactly([0.3, 4, 12]), exactly([1.6, 3, 14])), constant=(0,)) for name in ("igamma", "igammac")),
+    *(function(f"special.{name}", (between(-2, 2, 5),)) for name in ("erfcx", "ndtr", "log_ndtr")),
+    *(function(f"special.{name}", (between(0.1, 0.9, 5),)) for name in ("entr", "ndtri")),
     function("nan_to_num", SPECIAL, 1.0, 2.0, -3.0, smooth=False),
 ]
 
 LOGIC = [
     *(function(name, WHOLE) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
     *(function(f"{kind}_{name}", WHOLE) for kind in ("bitwise", "logical") for name in ("and", "or", "xor")),
-    *(function(name, SPECIAL) for name in ("isnan", "isinf", "isfinite")),
+    *(function(name, SPECIAL) for name in ("isnan", "isinf", "isfinite", "isposinf", "isneginf", "signbit")),
     Case("isclose", lambda lib, x: lib.isclose(x[:, None], x * 1.001, 0.01, equal_nan=True), SPECIAL),
     Case("eq/booleans", lambda lib, m: (m == -1, m > 0, m < m[0]), TRUTHS),
     function("isin", WHOLE),
+    *(function(f"bitwise_{side}_shift", (SIGNED[0], exactly([0, 2, 64]))) for side in ("left", "right")),
     function("bitwise_not", TRUTHS),
     function("logical_not", WHOLE[:1]),
     function("where", (*TRUTHS, normal(4), normal(3, 1))),
@@ -97,6 +121,14 @@ REDUCTIONS = [
     function("count_nonzero", WHOLE[:1], 0),
     function("cumsum", CUBE, 1),
     Case("cumprod", lambda lib, x: (lib.cumprod(x, 1), x.relu().cumprod(0)), ANY),
+    *(function(name, SMALL, 1) for name in ("logcumsumexp", "cummax", "cummin")),
+    *(function(name, SMALL_PAIR) for name in ("trapezoid", "cumulative_trapezoid")),
+    function("aminmax", SMALL, dim=1, constant=(0,)),
+    function("renorm", SMALL, 2, 1, 1.0),
+    Case("cov", lambda lib, x, w: lib.cov(x, aweights=w), (normal(2, 4), between(1, 2, 4))),
+    function("corrcoef", (normal(2, 4),)),
+    function("histc", ANY, 4, -1, 1, constant=(0,)),
+    function("histogram", (*ANY, exactly([-1, 0, 0.3, 2])), density=True, constant=(0, 1)),
     function("diff", CUBE, 2, 1),
     function("Tensor.sum_to_size", CUBE, 4, 1),
     function("amax", CUBE, (0, 2)),
@@ -136,6 +168,11 @@ ORDER = [
         constant=(1,),
     ),
     Case("median/nan", lambda lib, x: (x.median(), x.quantile(0.5)), UNORDERED, smooth=False, constant=(0,)),
+    function("kthvalue", SMALL, 2),
+    function("msort", SMALL),
+    function("mode", (exactly([[1, 4, 4, 2], [3, 1, 2, 0]]),)),
+    function("nanmedian", GAPS, 1),
+    Case("nanquantile", lambda lib, x: [x.nanquantile(0.4, 1, interpolation=i) for i in ("linear", "higher")], GAPS),
     Case("searchsorted", lambda lib, x, v: lib.searchsorted(x.cumsum(1), v, right=True), (integers(3, 3, 5), WHOLE[0])),
     function("bucketize", (integers(9, 3, 4), exactly([1.0, 3, 3, 5.5, 7]))),
 ]

@@ -9,6 +9,7 @@ from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_widens_on_gpus
 from gradcore.ops.conversion import to
 from gradcore.ops.create import promoted_tensors
 from gradcore.ops.elementwise.logic import where
@@ -227,6 +228,7 @@ _power = Op(
 _whole_power = Op(lambda xp, a, b: xp.where((b < 0) & (xp.abs(a) != 1), 0, a ** xp.abs(b)), name="pow")
 
 
+@autocast_widens_on_gpus
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
     base, power = numeric("pow", input, exponent)

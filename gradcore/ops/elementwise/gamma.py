@@ -1,7 +1,6 @@
-"""The gamma function's logarithm and its derivatives.
+"""The gamma function's logarithm, its derivatives, and the incomplete gamma functions.
 
-Each moves its argument up by the recurrence until Stirling's series holds, and reflects a negative one. They compute in
-float64, since those steps cancel.
+They compute in float64 whatever the dtype, since their terms cancel.
 """
 
 from __future__ import annotations
@@ -14,13 +13,14 @@ from gradcore.core.checks import require_count
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
-from gradcore.ops.create import arange
+from gradcore.ops.create import arange, promoted_tensors
 from gradcore.ops.elementwise.math import polynomial, real_function
 from gradcore.ops.inplace import in_place
 from gradcore.ops.operands import as_floating
 
 #: The Bernoulli numbers B₂, B₄ and so on, by their index.
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
+#: The recurrence moves an argument this far up, to where Stirling's series holds. A negative one is reflected first.
 _SHIFT = 10
 
 
@@ -70,21 +70,58 @@ def psi(xp: Namespace, given: Array, order: int) -> Array:
     return xp.astype(xp.where(mirrored, reflection, value), given.dtype)
 
 
-def quantile_slope(xp: Namespace, shape: Array, draw: Array) -> Array:
-    """How a quantile of the gamma distribution moves with its shape α.
+def _tail_terms(xp: Namespace, alpha: Array, x: Array) -> tuple[Array, Array, Array]:
+    """The double-exponential rule (Takahasi and Mori, 1974) for a tail of the gamma distribution of shape α.
 
-    That is the integral of (log t − ψ(α)) · p(t) / p(x) from x up, or of its negative from x down. It is taken on the
-    side where the density p falls, over u = |log(t / x)|, by the double-exponential rule (Takahasi and Mori, 1974).
+    The tail runs from x to the side where the density p falls: 1 for up, or -1. Along a last axis there are the nodes,
+    as u = |log(t / x)|, and their terms in the tail's area over x·p(x).
     """
-    alpha, x = xp.astype(shape, xp.float64)[..., None], xp.astype(draw, xp.float64)[..., None]
-    step, upward = 1 / 6, x > alpha + 1
+    alpha, x = alpha[..., None], x[..., None]
+    step, upward = 1 / 8, x > alpha + 1
     side = 2 * xp.astype(upward, xp.float64) - 1
     width = 1 / xp.where(upward, x - alpha + xp.sqrt(x), xp.maximum(alpha - x, 0.0) + xp.minimum(alpha, xp.sqrt(alpha)))
-    node = (xp.astype(xp.arange(44, dtype=xp.int64), xp.float64) - 20) * step
+    node = (xp.astype(xp.arange(58, dtype=xp.int64), xp.float64) - 27) * step
     u = width * xp.exp(node - xp.exp(-node))
-    density = xp.exp(side * alpha * u - x * xp.expm1(side * u))
-    terms = (side * (xp.log(x) - psi(xp, alpha, 0)) + u) * density * u * (1 + xp.exp(-node))
-    return xp.astype(step * x[..., 0] * xp.sum(terms, axis=-1), draw.dtype)
+    return side[..., 0], u, xp.exp(side * alpha * u - x * xp.expm1(side * u)) * u * (step * (1 + xp.exp(-node)))
+
+
+def quantile_slope(xp: Namespace, shape: Array, draw: Array) -> Array:
+    """How a quantile x of the gamma distribution moves with α: the integral of (log t − ψ(α))·p(t) / p(x) from x up."""
+    alpha, x = xp.astype(shape, xp.float64), xp.astype(draw, xp.float64)
+    side, u, terms = _tail_terms(xp, alpha, x)
+    return xp.astype(x * xp.sum(((side * (xp.log(x) - psi(xp, alpha, 0)))[..., None] + u) * terms, axis=-1), draw.dtype)
+
+
+def _density(xp: Namespace, alpha: Array, x: Array, power: int = -1) -> Array:
+    a, t = xp.astype(alpha, xp.float64), xp.astype(x, xp.float64)
+    return xp.astype(xp.exp((a + power) * xp.log(t) - t - _log_gamma(xp, a)), x.dtype)
+
+
+@op()
+def _igamma(xp: Namespace, alpha: Array, x: Array, *, upper: bool) -> Array:
+    a, t = xp.astype(alpha, xp.float64), xp.astype(x, xp.float64)
+    side, _, terms = _tail_terms(xp, a, t)
+    tail = _density(xp, a, t, 0) * xp.sum(terms, axis=-1)
+    none_below, all_below = (t == 0) | (a == math.inf), (a == 0) | (t == math.inf)
+    share = xp.where((side > 0) == upper, tail, 1 - tail)
+    share = xp.where(none_below, float(upper), xp.where(all_below, float(not upper), share))
+    return xp.astype(xp.where((a >= 0) & (t >= 0) & ~(none_below & all_below), share, math.nan), x.dtype)
+
+
+_igamma.gradient("x")(lambda xp, grad, alpha, x, upper: (-grad if upper else grad) * _density(xp, alpha, x))
+_igamma.gradient("alpha")(
+    lambda xp, grad, alpha, x, upper: (grad if upper else -grad) * _density(xp, alpha, x) * quantile_slope(xp, alpha, x)
+)
+
+
+def igamma(input: Tensor, other: Tensor) -> Tensor:
+    """The share of the gamma distribution of shape `input` that lies below `other`."""
+    return _igamma(*promoted_tensors("igamma", input, other, floating=True), upper=False)
+
+
+def igammac(input: Tensor, other: Tensor) -> Tensor:
+    """`1 - igamma(input, other)`, accurate however small."""
+    return _igamma(*promoted_tensors("igammac", input, other, floating=True), upper=True)
 
 
 lgamma = real_function(
@@ -137,8 +174,12 @@ class GammaMethods:
     digamma = digamma
     polygamma = _polygamma_method
     mvlgamma = mvlgamma
+    igamma = igamma
+    igammac = igammac
 
     lgamma_ = in_place(lgamma)
     digamma_ = in_place(digamma)
     polygamma_ = in_place(_polygamma_method)
     mvlgamma_ = in_place(mvlgamma)
+    igamma_ = in_place(igamma)
+    igammac_ = in_place(igammac)

@@ -37,6 +37,8 @@ def _comparison(name: str, symbol: str) -> Callable[[Tensor, Operand], Tensor]:
         a, b = promoted(name, input, other)
         if dtype_of((a, b)) is dtypes.bool_:  # The standard does not order booleans.
             a, b = (cast(x, dtypes.uint8) if isinstance(x, Tensor) else int(x) for x in (a, b))
+        elif dtype_of((a, b)).is_half:  # So that x.half() == 0.1 can be true.
+            a, b = promoted_tensors(name, a, b)
         return formula(a, b)
 
     compare.__name__, compare.__doc__ = name, f"`input {symbol} other`, element by element."
@@ -234,10 +236,8 @@ def isfinite(input: Tensor) -> Tensor:
 
 
 @op()
-def _nan_to_num(xp: Namespace, x: Array, *, nan: float, high: float | None, low: float | None) -> Array:
-    largest = float(xp.finfo(x.dtype).max)
-    above = xp.where(x == math.inf, largest if high is None else float(high), x)
-    return xp.where(xp.isnan(x), nan, xp.where(x == -math.inf, -largest if low is None else float(low), above))
+def _nan_to_num(xp: Namespace, x: Array, *, nan: float, high: float, low: float) -> Array:
+    return xp.where(xp.isnan(x), nan, xp.where(x == -math.inf, low, xp.where(x == math.inf, high, x)))
 
 
 _nan_to_num.gradient("x")(lambda xp, grad, x: xp.keep(xp.isfinite(x), grad))
@@ -248,7 +248,9 @@ def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neg
     require_tensor("nan_to_num", input)
     if not input.dtype.is_floating_point:
         return clone(input)
-    return _nan_to_num(input, nan=float(nan), high=posinf, low=neginf)
+    largest = dtypes.float_limits(input.dtype).max
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return _nan_to_num(input, nan=float(nan or 0), high=float(high), low=float(low))
 
 
 def _operator(compare: Callable[[Tensor, Operand], Tensor]) -> Callable[[Tensor, Any], Tensor]:

@@ -12,12 +12,14 @@ import numpy as np
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Formula, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_widens_on_gpus
 from gradcore.ops.create import promoted_tensors
 from gradcore.ops.inplace import in_place
 from gradcore.ops.operands import Operand, as_floating
 
 #: Beside the square of this, 1 is lost.
 _HUGE = 1e9
+_WIDE_RANGING = {"exp", "expm1", "log", "log1p", "log2", "log10", "reciprocal", "rsqrt"}
 
 
 def real_function(name: str, doc: str, forward: Formula, gradient: Formula) -> Callable[[Tensor], Tensor]:
@@ -28,7 +30,7 @@ def real_function(name: str, doc: str, forward: Formula, gradient: Formula) -> C
         return formula(as_floating(name, input))
 
     function.__name__, function.__doc__ = name, doc
-    return function
+    return autocast_widens_on_gpus(function) if name in _WIDE_RANGING else function
 
 
 def _logarithm(xp: Namespace, x: Array, base: int) -> Array:
@@ -253,7 +255,7 @@ def inverse_tail(xp: Namespace, q: Array) -> Array:
     return xp.where(q == 0, math.inf, z)
 
 
-def _inverse_error_function(xp: Namespace, y: Array) -> Array:
+def inverse_error_function(xp: Namespace, y: Array) -> Array:
     # Near zero, 1 - |y| has lost digits, which one step of Newton's method on erf itself brings back.
     z = xp.where(
         xp.abs(y) < 0.01, xp.abs(y) / _SLOPE_AT_ZERO * (1 + math.pi / 12 * y * y), inverse_tail(xp, 1 - xp.abs(y))
@@ -283,7 +285,7 @@ erfc = real_function(
 erfinv = real_function(
     "erfinv",
     "The inverse of `erf`.",
-    lambda xp, y: xp.pointwise(_inverse_error_function, y),
+    lambda xp, y: xp.pointwise(inverse_error_function, y),
     lambda xp, grad, out: grad * xp.exp(out * out) / _SLOPE_AT_ZERO,
 )
 
