@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcore import ops
-from gradcore.arrays import linalg, namespace
+from gradcore.arrays import linalg, namespace, numpy_only, special
 from gradcore.arrays.operands import Lacking, as_dtype, as_tensor, tensors
 from gradcore.autograd.trees import leaves
 from gradcore.compiler.trees import map_leaves
@@ -21,6 +21,7 @@ from gradcore.ops import Tensor
 _GATHERING = {
     *(
         "append",
+        "block",
         "column_stack",
         "concatenate",
         "dstack",
@@ -30,12 +31,17 @@ _GATHERING = {
         "where",
         "nonzero",
         "isin",
+        "insert",
         "copy",
+        "apply_along_axis",
+        "bincount",
+        "select",
     ),
     *("empty_like", "full_like", "ones_like", "zeros_like"),
 }
 #: Of these, NumPy's callers need NumPy's own dtypes and arrays.
 _NOT_FOR_NUMPY = {"can_cast", "result_type", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
+_MODULES = {"numpy": (namespace, numpy_only), "numpy.lib.stride_tricks": (numpy_only,), "numpy.linalg": (linalg,)}
 _WRITING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _FOLDS = {
     ("add", "reduce"): namespace.sum,
@@ -44,8 +50,14 @@ _FOLDS = {
     ("minimum", "reduce"): namespace.min,
     ("logaddexp", "reduce"): lambda x, axis, keepdims=False: ops.logsumexp(x, axis, keepdims),
     ("add", "accumulate"): namespace.cumsum,
+    ("maximum", "accumulate"): lambda x, axis: ops.cummax(x, axis).values,
+    ("minimum", "accumulate"): lambda x, axis: ops.cummin(x, axis).values,
     ("multiply", "accumulate"): namespace.cumprod,
 }
+
+
+def _ours(name: str, *modules: object) -> Any:
+    return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
 
 
 class _Call:
@@ -68,13 +80,15 @@ class _Call:
             pass
         return NotImplemented
 
-    def by_numpy(self, function: Callable[..., Any], convert: Callable[[Tensor], Any], writes: bool) -> Any:
+    def by_numpy(self, function: Callable[..., Any], writes: bool) -> Any:
         if self.is_tracked and writes:
             raise AutogradError(
                 f"{self.name} would write a tensor into a NumPy array, and lose its gradient. "
                 "Write `a = a + x` for `a += x`, or pass x.detach()."
             )
-        args, options = map_leaves((self.args, self.options), lambda x: convert(x) if isinstance(x, Tensor) else x)
+        args, options = map_leaves(
+            (self.args, self.options), lambda x: x.numpy(force=True) if isinstance(x, Tensor) else x
+        )
         result = function(*args, **options)
         # A count, a position or a truth value has no gradient to lose.
         if self.is_tracked and not all(map(_has_no_slope, leaves(result))):
@@ -115,19 +129,24 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
     name = ufunc.__name__
     if any(hasattr(type(x), "__array_ufunc__") and not _is_known(x) for x in inputs):
         return NotImplemented
-    call = _Call(f"np.{name}" if method == "__call__" else f"np.{name}.{method}", inputs, options)
+    full_name = f"np.{name}" if hasattr(np, name) else name
+    call = _Call(full_name if method == "__call__" else f"{full_name}.{method}", inputs, options)
     (out, *_), rest = options.get("out", [None]), {key: value for key, value in options.items() if key != "out"}
-    ours = getattr(namespace, name, None)
+    ours = _ours(name, namespace, numpy_only, special)
     if method == "outer":
         ours = ours and _outer(ours)
     elif method != "__call__":
         ours, rest = _FOLDS.get((name, method)), {"axis": 0} | rest
     elif ours is not None and (dtype := rest.pop("dtype", None)) is not None:
         call.args = [as_tensor(x).to(as_dtype(dtype)) for x in inputs]
+    mask = rest.pop("where", True) if method == "__call__" and isinstance(out, Tensor) else True
+    if mask is not True:  # What is left out, such as a division by zero, must not reach the gradient.
+        call.args = [x if np.isscalar(x) else namespace.where(mask, x, 1) for x in call.args]
     if not isinstance(out, np.ndarray) and (result := call.by_ops(ours, **rest)) is not NotImplemented:
+        result = result if mask is True else namespace.where(mask, result, out)
         return result if out is None else out.copy_(result)
     call.args = inputs
-    result = call.by_numpy(getattr(ufunc, method), Tensor.numpy, writes=out is not None or method == "at")
+    result = call.by_numpy(getattr(ufunc, method), writes=out is not None or method == "at")
     return _wrapped(result) if out is None else out
 
 
@@ -135,19 +154,22 @@ def _is_known(x: Any) -> bool:
     return isinstance(x, Tensor | np.ndarray | np.generic) or type(x).__module__.startswith("cupy")
 
 
+def _without_dispatch(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A tensor may still hide where `map_leaves` does not look, as in a deque."""
+    return lambda *args, **options: np.empty(0).__array_function__(function, (np.ndarray,), args, options)
+
+
 def call_function(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     name, module = function.__name__, function.__module__
-    call = _Call(f"{module.replace('numpy', 'np')}.{name}", args, options)
-    ours = getattr({"numpy": namespace, "numpy.linalg": linalg}.get(module), name, None)
+    # An axis or a count that NumPy computed.
+    others, options = map_leaves((args[1:], options), lambda x: int(x) if isinstance(x, np.integer) else x)
+    call = _Call(f"{module.replace('numpy', 'np')}.{name}", (*args[:1], *others), options)
+    ours = _ours(name, *_MODULES.get(module, ()))
     writes = name in _WRITING or options.get("out") is not None
     if ours is None or name in _NOT_FOR_NUMPY or (name in _GATHERING and not call.needs_tensors):
-
-        def without_dispatch(*args: Any, **options: Any) -> Any:
-            return np.empty(0).__array_function__(function, (np.ndarray,), args, options)
-
-        return call.by_numpy(without_dispatch, lambda x: x.detach() if x.requires_grad else x, writes)
+        return call.by_numpy(_without_dispatch(function), writes)
     given = {key: value for key, value in options.items() if not (key == "out" and value is None)}
     if (result := call.by_ops(ours, **given)) is not NotImplemented:
         return result
-    result = call.by_numpy(function, Tensor.numpy, writes)
+    result = call.by_numpy(_without_dispatch(function), writes)
     return options["out"] if writes else _wrapped(result)

@@ -57,6 +57,16 @@ def pinv(a: Any, rcond: float | None = None, *, rtol: float | None = None) -> Te
     return linalg.pinv(as_tensor(a), rtol=rtol if rcond is None else rcond)
 
 
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, ...]:
+    a, b = tensors(a, b)
+    solution, residuals, rank, _ = linalg.lstsq(a, b, rcond, driver="gelsd")
+    return solution, residuals, rank.int(), svdvals(a)
+
+
+def cond(x: Any, p: Any = None) -> Tensor:
+    return linalg.cond(as_tensor(x), p)
+
+
 def matrix_power(a: Any, n: int) -> Tensor:
     return linalg.matrix_power(as_tensor(a), n)
 

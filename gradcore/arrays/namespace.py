@@ -22,6 +22,7 @@ from gradcore.arrays.operands import (
     Lacking,
     as_dtype,
     as_tensor,
+    elementwise,
     flat_unless,
     on_operands,
     on_tensors,
@@ -47,9 +48,8 @@ _SAME_NAME = """
     fmod greater greater_equal hypot isfinite isinf isnan less less_equal log log1p log2 log10 logaddexp logaddexp2
     logical_and logical_not logical_or logical_xor maximum minimum multiply negative not_equal positive pow rad2deg
     real reciprocal remainder sign signbit sin sinc sinh sqrt square subtract tan tanh trunc
-    arccos arccosh arcsin arcsinh arctan arctan2 arctanh erf erfc erfinv logit xlogy
+    arccos arccosh arcsin arcsinh arctan arctan2 arctanh
 """
-#: The last few, like the last few above, are the ufuncs of scipy.special.
 _OTHER_NAME = {
     "absolute": "abs",
     "bitwise_invert": "bitwise_not",
@@ -61,28 +61,16 @@ _OTHER_NAME = {
     "power": "pow",
     "radians": "deg2rad",
     "rint": "round",
-    "expit": "sigmoid",
-    "gammaln": "lgamma",
-    "psi": "digamma",
 }
 
 
-def _elementwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def call(*values: Any) -> Tensor:
-        found = operands(*values)
-        return function(*(found if isinstance(found[0], Tensor) else tensors(*found)))
-
-    return call
-
-
 for _name, _ours in [*zip(_SAME_NAME.split(), _SAME_NAME.split(), strict=True), *_OTHER_NAME.items()]:
-    globals()[_name] = _elementwise(getattr(ops, _ours))
+    globals()[_name] = elementwise(getattr(ops, _ours))
 
 where = on_operands(ops.where)
 copy = on_tensors(ops.clone)
 imag = on_tensors(ops.zeros_like)
 cbrt = on_tensors(lambda x: x.sign() * x.abs() ** (1 / 3))
-ndtr = on_tensors(lambda x: ops.erfc(x * -math.sqrt(0.5)) / 2)
 
 
 def round(x: Any, decimals: int = 0) -> Tensor:
@@ -104,28 +92,62 @@ def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf:
 # Reductions
 
 
-def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def reduce(x: Any, axis: Axes = None, dtype: Any = None, *, keepdims: builtins.bool = False) -> Tensor:
+def _reduction(
+    function: Callable[..., Tensor], join: Any = None, neutral: float | None = None
+) -> Callable[..., Tensor]:
+    """`join` takes in NumPy's `initial`, and `neutral` stands for what its `where` leaves out."""
+
+    def reduce(
+        x: Any,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        keepdims: builtins.bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Tensor:
         x = as_tensor(x).to(dtype=as_dtype(dtype))
+        if where is not True:
+            if neutral is None or not x.is_floating_point():
+                raise Lacking
+            x = ops.where(as_tensor(where, x.device), x, neutral)
+        if initial is not None and (join is None or not x.numel()):
+            raise Lacking
         # To PyTorch, no axes are all of them.
-        return function(x[None], 0) if axis == () else function(x, axis, keepdims)
+        result = function(x[None], 0) if axis == () else function(x, axis, keepdims)
+        return result if initial is None else join(*tensors(result, initial))
 
     return reduce
 
 
-sum, mean, prod, nansum, nanmean = map(_reduction, (ops.sum, ops.mean, ops.prod, ops.nansum, ops.nanmean))
-max = amax = _reduction(ops.amax)
-min = amin = _reduction(ops.amin)
+sum, nansum = _reduction(ops.sum, ops.add, 0), _reduction(ops.nansum, ops.add, 0)
+prod, nanmean = _reduction(ops.prod, ops.mul, 1), _reduction(ops.nanmean, neutral=nan)
+max = amax = _reduction(ops.amax, ops.maximum, -inf)
+min = amin = _reduction(ops.amin, ops.minimum, inf)
 any, all, argmax, argmin = map(_reduction, (ops.any, ops.all, ops.argmax, ops.argmin))
 count_nonzero = _reduction(lambda x, axis, keepdims: ops.sum(x != 0, axis, keepdims))
 ptp = _reduction(lambda x, axis, keepdims: x.amax(axis, keepdims) - x.amin(axis, keepdims))
 
 
+def mean(x: Any, axis: Axes = None, dtype: Any = None, *, keepdims: builtins.bool = False, where: Any = True) -> Tensor:
+    x = as_tensor(x)
+    if where is True:
+        return _reduction(ops.mean)(x, axis, dtype, keepdims=keepdims)
+    counts = sum(as_tensor(where, x.device).expand(x.shape), axis, keepdims=keepdims)
+    return ops.div(sum(x, axis, dtype, keepdims=keepdims, where=where), counts)
+
+
 def _spread(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def spread(
-        x: Any, axis: Axes = None, *, ddof: float = 0, keepdims: builtins.bool = False, correction: float = 0
+        x: Any,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        keepdims: builtins.bool = False,
+        correction: float = 0,
     ) -> Tensor:
-        return function(as_tensor(x), axis, keepdim=keepdims, correction=ddof or correction)
+        return function(as_tensor(x).to(dtype=as_dtype(dtype)), axis, keepdim=keepdims, correction=ddof or correction)
 
     return spread
 
@@ -145,9 +167,11 @@ def average(a: Any, axis: int | None = None, weights: Any = None, *, keepdims: b
 
 
 def quantile(a: Any, q: Any, axis: int | None = None, *, keepdims: builtins.bool = False) -> Tensor:
-    if not isinstance(axis, int | None):
-        raise Lacking
     a = as_tensor(a)
+    if not isinstance(axis, int | None):
+        axes = checked_axes("quantile", axis, a.ndim)
+        found = quantile(a.movedim(axes, tuple(range(len(axes)))).flatten(0, len(axes) - 1), q, 0)
+        return expand_dims(found, [each - a.ndim for each in axes]) if keepdims else found
     return ops.quantile(a, as_tensor(q, a.device).to(a.dtype), axis, keepdims)
 
 
@@ -201,12 +225,18 @@ def gradient(f: Any, *spacing: Any, axis: Axes = None) -> Any:
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-def cov(m: Any, *, rowvar: builtins.bool = True, bias: builtins.bool = False, ddof: int | None = None) -> Tensor:
-    return ops.cov(as_tensor(m) if rowvar else as_tensor(m).t(), correction=int(not bias) if ddof is None else ddof)
+def _variables(x: Any, y: Any, rowvar: builtins.bool) -> Tensor:
+    return ops.vstack([each if rowvar else each.t() for each in tensors(x, *[y] * (y is not None))])
+
+
+def cov(
+    m: Any, y: Any = None, rowvar: builtins.bool = True, bias: builtins.bool = False, ddof: int | None = None
+) -> Tensor:
+    return ops.cov(_variables(m, y, rowvar), correction=int(not bias) if ddof is None else ddof)
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: builtins.bool = True) -> Tensor:
-    return ops.corrcoef(ops.vstack([each if rowvar else each.t() for each in tensors(x, *[y] * (y is not None))]))
+    return ops.corrcoef(_variables(x, y, rowvar))
 
 
 # Products, and curves
@@ -259,7 +289,6 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
 
 # Shapes
 
-ravel = on_tensors(ops.ravel)
 flipud, fliplr = on_tensors(ops.flipud), on_tensors(ops.fliplr)
 atleast_1d, atleast_2d, atleast_3d = map(on_operands, (ops.atleast_1d, ops.atleast_2d, ops.atleast_3d))
 take, repeat, delete, resize, rot90 = (
@@ -284,6 +313,10 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: builtins.bool | None 
         return rearranged(np.reshape, a, shape, order=order)
     x = as_tensor(a)
     return x.view(shape) if copy is False else (x.clone() if copy else x).reshape(shape)
+
+
+def ravel(a: Any, order: str = "C") -> Tensor:
+    return reshape(a, -1, order)
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
@@ -406,11 +439,15 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 # Order and search
 
 
-def sort(x: Any, axis: int | None = -1, *, descending: builtins.bool = False, stable: Any = True) -> Tensor:
+def sort(
+    x: Any, axis: int | None = -1, kind: Any = None, *, descending: builtins.bool = False, stable: Any = True
+) -> Tensor:
     return ops.sort(*flat_unless(x, axis), descending).values
 
 
-def argsort(x: Any, axis: int | None = -1, *, descending: builtins.bool = False, stable: Any = True) -> Tensor:
+def argsort(
+    x: Any, axis: int | None = -1, kind: Any = None, *, descending: builtins.bool = False, stable: Any = True
+) -> Tensor:
     return ops.argsort(*flat_unless(x, axis), descending)
 
 

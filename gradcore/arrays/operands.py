@@ -66,6 +66,14 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: function(*tensors(*values))
 
 
+def elementwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def call(*values: Any) -> Tensor:
+        found = operands(*values)
+        return function(*(found if isinstance(found[0], Tensor) else tensors(*found)))
+
+    return call
+
+
 def flat_unless(x: Any, axis: int | None) -> tuple[Tensor, int]:
     """The tensor and the axis; with no axis, the flattened tensor and its only one."""
     return (as_tensor(x).flatten(), 0) if axis is None else (as_tensor(x), axis)

@@ -5,7 +5,7 @@ raises. It cannot see writes through `.data`, or to an array that shares the mem
 `from_numpy`, `.numpy()` and `.array` do. `gradcore.tensor` copies, and so is safe.
 """
 
-from gradcore.autograd import functional
+from gradcore.autograd import forward_ad, functional
 from gradcore.autograd.checking import gradcheck, gradgradcheck
 from gradcore.autograd.function import Function
 from gradcore.autograd.gradients import Variable, backward, detect_anomaly, grad, set_detect_anomaly
@@ -15,6 +15,7 @@ __all__ = [
     "Variable",
     "backward",
     "detect_anomaly",
+    "forward_ad",
     "functional",
     "grad",
     "gradcheck",

@@ -20,7 +20,7 @@ from gradcore.ops.create import eye, tensor
 from gradcore.ops.movement import cat
 
 _HINTS = {
-    *("nondet_tol", "fast_mode", "masked", "check_undefined_grad", "check_grad_dtypes", "check_backward_ad"),
+    *("nondet_tol", "fast_mode", "masked", "check_undefined_grad", "check_grad_dtypes"),
     *("check_batched_forward_grad", "check_rev_over_rev"),
 }
 
@@ -75,6 +75,7 @@ def gradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
     check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
     check_batched_grad: bool = False,
     **hints: Any,
 ) -> bool:
@@ -85,6 +86,8 @@ def gradcheck(
     """
     if unknown := sorted(hints.keys() - _HINTS):
         raise DTypeError(f"gradcheck has no option {unknown[0]}.")
+    if not (check_forward_ad or check_backward_ad):
+        raise ArgumentError("gradcheck has nothing to check. Pass check_forward_ad=True or check_backward_ad=True.")
     arguments = listed(inputs)
     checked = {n: x for n, x in enumerate(arguments) if isinstance(x, Tensor) and x.requires_grad and x.numel()}
     if not checked:
@@ -102,7 +105,7 @@ def gradcheck(
         return cat([x.flatten().double() for x in [x for x in outputs if x.requires_grad] or outputs])
 
     for position, x in checked.items():
-        ways = {"backward": _by_backward(run(), x)}
+        ways = {"backward": _by_backward(run(), x)} if check_backward_ad else {}
         if check_batched_grad:
             ways["batched backward"] = _by_batched_backward(run(), x)
         if check_forward_ad:

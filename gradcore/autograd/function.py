@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from typing import Any
 
 from gradcore.core.batched import Level, levels_among
 from gradcore.core.context import changed, context
-from gradcore.core.errors import AutogradError, ShapeError
+from gradcore.core.errors import AutogradError, DTypeError, ShapeError
 from gradcore.core.history import Edge, GradNode, ResultNode, edge_of
 from gradcore.core.mapped import all_with_sharing, enter, leave, spread
 from gradcore.core.tensor import Tensor
@@ -142,7 +143,12 @@ class _FunctionNode(GradNode):
             pairs = zip(tensors, places, strict=True)
             return tuple([x if at is None else _with_history(x, self.edge_of_result(at)) for x, at in pairs])
 
-        with changed(ctx, _shown=shown):
+        attributes = {
+            name: _with_history(x, self.edge_of_result(self.saved_outputs[id(x)]))
+            for name, x in vars(ctx).items()
+            if id(x) in self.saved_outputs
+        }
+        with changed(ctx, _shown=shown, **attributes), changed(context, differentiating=None):
             return _listed(method(ctx, *arguments))
 
     def backward(self, grad: dict[int, Tensor]) -> Sequence[Tensor | None]:
@@ -276,8 +282,14 @@ class Function:
         raise AutogradError(f"A Function is not called through an instance. Use {type(self).__name__}.apply(...).")
 
     @classmethod
-    def apply(cls, *args: Any) -> Any:
-        """Run `forward`, and have the backward pass run `backward`."""
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, and have the backward pass run `backward`. Keywords need a `setup_context`."""
+        if cls.setup_context is not Function.setup_context:
+            bound = inspect.signature(cls.forward).bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        if kwargs:
+            raise DTypeError(f"{cls.__name__}.apply got {', '.join(kwargs)} by keyword. Pass it by position.")
         if cls.vmap is not Function.vmap and (levels := levels_among(args)):
             return cls._by_its_own_vmap(args, levels[-1])
         edges: list[Edge | None] = [
@@ -337,4 +349,6 @@ def _output(call: _FunctionNode, ctx: FunctionCtx, position: int, x: Tensor, arg
             for at in [at for at, (kept, _) in enumerate(saved) if kept is x]:
                 saved[at] = (values, values._storage.version) if is_dirty else saved[at]
                 call.saved_outputs[id(values)] = position
+        if not is_dirty and any(x is kept for kept in vars(ctx).values()):
+            call.saved_outputs[id(x)] = position
     return assign(f"{call.name}.forward", x, result) if is_dirty else result

@@ -9,7 +9,7 @@ from typing import Any
 from gradcore.autograd.gradients import gradients
 from gradcore.autograd.mapping import vmap
 from gradcore.core.context import changed, context
-from gradcore.core.errors import DTypeError, ShapeError
+from gradcore.core.errors import AutogradError, DTypeError, ShapeError, warn
 from gradcore.core.history import Edge, GradNode, edge_of
 from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor
@@ -25,7 +25,7 @@ class _Start(GradNode):
         return [grad] * len(self.edges)
 
 
-def _started(x: Tensor, edge: Edge | None) -> Tensor:
+def started(x: Tensor, edge: Edge | None) -> Tensor:
     x = x.detach()
     x._node, x._requires_grad = _Start("an argument", [] if edge is None else [edge]), True
     tapes.on[x._backend].track(x._node, _Start)
@@ -62,15 +62,27 @@ class Linearized:
                 found = f"{x.dtype.name} ones" if isinstance(x, Tensor) else type(x).__name__
                 raise DTypeError(f"{name} differentiates by floating-point tensors, not {found}. Convert the argument.")
         self.name = name
-        self.inputs = [_started(x, edge_of(x) if tracks else None) for x in primals]
-        with changed(context, grad_enabled=True, met_no_grad=False):
-            self.outputs, self.extra = function(list(map(_alias, self.inputs)))
-            self.met_no_grad = context.met_no_grad
-        for y in self.outputs:
-            if not isinstance(y, Tensor):
-                raise DTypeError(f"{name} needs a function that returns tensors, not {type(y).__name__}.")
+        self.inputs = [started(x, edge_of(x) if tracks else None) for x in primals]
         self._tracks = tracks
-        self._is_nested = tracks and None in _history(self.outputs, self.inputs)
+        with changed(context, grad_enabled=True, met_no_grad=False, differentiating=name):
+            outputs, self.extra = function(list(map(alias, self.inputs)))
+            self._end_at(outputs)
+
+    def _end_at(self, outputs: list[Any]) -> None:
+        for y in outputs:
+            if not isinstance(y, Tensor):
+                raise DTypeError(f"{self.name} needs a function that returns tensors, not {type(y).__name__}.")
+        self.outputs: list[Tensor] = outputs
+        self._met_no_grad = context.met_no_grad
+        self._is_nested = self._tracks and None in _history(outputs, self.inputs)
+
+    def check_for_no_grad(self) -> None:
+        """PyTorch's tangents pass through a `no_grad` block, and ours cannot."""
+        if self._met_no_grad:
+            repair = f"Put no_grad() around the call of {self.name} instead, or use detach() for a constant."
+            if not all(y.requires_grad for y in self.outputs if y.is_floating_point()):
+                raise AutogradError(f"{self.name} cannot follow no_grad(), and an output would get zeros. {repair}")
+            warn(f"{self.name} takes what was computed under no_grad() for a constant, unlike PyTorch's. {repair}")
 
     def released(self, x: Any) -> Any:
         """A value that the function gave, without a history that only this differentiation needed."""
@@ -112,8 +124,8 @@ class Linearized:
         tape never computes them.
         """
         places = [at for at, y in enumerate(self.outputs) if y.requires_grad]
-        vectors = [_started(ones_like(self.outputs[at]), None) for at in places]
-        with changed(context, transposing=True):
+        vectors = [started(ones_like(self.outputs[at]), None) for at in places]
+        with changed(context, transposing=True, differentiating=None):
             seeds = [(self.outputs[at], vector) for at, vector in zip(places, vectors, strict=True)]
             pulled = gradients(seeds, self.inputs, True, True)
 
@@ -142,13 +154,15 @@ class Linearized:
         stacks = vmap(for_one_element, 0, -1 if forward_mode else 0, "same", chunk_size=chunk_size)(numbers)
 
         def block(output: int, input: int) -> Tensor:
-            found: Tensor = stacks[output][..., slice(*spans[input])] if forward_mode else stacks[input][slice(*spans[output])]
+            found: Tensor = (
+                stacks[output][..., slice(*spans[input])] if forward_mode else stacks[input][slice(*spans[output])]
+            )
             return found.clone().reshape((*self.outputs[output].shape, *self.inputs[input].shape))
 
         return [[block(output, input) for input in range(len(self.inputs))] for output in range(len(self.outputs))]
 
 
-def _alias(x: Tensor) -> Tensor:
+def alias(x: Tensor) -> Tensor:
     """Another object for the same tensor, so that `x` keeps its node if this one is changed in place."""
     twin = x.detach()
     twin._node, twin._requires_grad = x._node, True

@@ -68,13 +68,30 @@ class BatchedStorage(Storage):
         return self.real.version
 
     def gone(self) -> GradcoreError:
-        _, depth = users_frame()
-        name = sys._getframe(depth - 2).f_code.co_name.strip("_")
-        asker = {"bool": "`if tensor:`", "getitem": "Indexing by a mask", "array": "NumPy"}.get(name, name)
         return AutogradError(
-            f"{asker} needs a tensor's values, and under vmap each sample has its own. Choose with where, keep shapes "
-            "independent of values, and return a tensor from the mapped function to read it outside."
+            f"{_asker()} needs a tensor's values, and under vmap each sample has its own. Choose with where, keep "
+            "shapes independent of values, and return a tensor from the mapped function to read it outside."
         )
+
+
+_ASKERS = {
+    "bool": "`if tensor:`",
+    "getitem": "Indexing by a mask or a slice",
+    "setitem": "Indexing by a mask or a slice",
+    **dict.fromkeys(("array", "array_function", "array_ufunc"), "NumPy"),
+}
+
+
+def _asker() -> str:
+    """The function of gradcore that the user called, or gave to a transform, without its decorators."""
+    name = ""
+    for depth in range(1, users_frame()[1] - 1):
+        frame = sys._getframe(depth)
+        if frame.f_globals["__name__"].startswith(("gradcore.autograd.", "gradcore.func.")):
+            break
+        if "<" not in frame.f_code.co_qualname:
+            name = frame.f_code.co_name.strip("_")
+    return _ASKERS.get(name, name)
 
 
 class VaryingKey(Elements):

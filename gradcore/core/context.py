@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gradcore.core.keeper import Keeper
     from gradcore.core.random import Generator
 
 
@@ -34,6 +35,12 @@ class Context(threading.local):
     transposing = False
     #: Set by each `no_grad` block, for forward mode to see.
     met_no_grad = False
+    #: While a function runs in forward mode: what saves its values from being overwritten.
+    keeper: Keeper | None = None
+    #: Inside `dual_level`: its dual tensors.
+    duals: Any = None
+    #: The name of the transform whose function is running, if that takes a derivative.
+    differentiating: str | None = None
     #: Under `vmap`: what becomes of the key of each random draw.
     draws: Callable[[tuple[int, int]], tuple[Any, Any]] | None = None
 
@@ -47,7 +54,7 @@ vmaps_begun = [0]
 
 
 @contextmanager
-def changed(owner: object, **settings: Any) -> Iterator[None]:
+def changed(owner: object, /, **settings: Any) -> Iterator[None]:
     """Set attributes of the context, a hint or a tape for the length of a block."""
     before = {name: getattr(owner, name) for name in settings}
     try:

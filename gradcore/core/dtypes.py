@@ -33,6 +33,11 @@ class dtype:
             import_module("ml_dtypes")  # It teaches NumPy the name.
         return np.dtype(self.name)
 
+    @property
+    def __numpy_dtype__(self) -> np.dtype[Any]:
+        """For `np.zeros(3, x.dtype)`, from NumPy 2.4."""
+        return self.numpy
+
     def __repr__(self) -> str:
         return f"gradcore.{self.name}"
 

@@ -138,6 +138,8 @@ def _replayed(tape: Tape, known: _Pass, seeds: Sequence[tuple[Edge, Tensor]]) ->
             node.saved = [
                 edges[a].saved[b] if type(b) is int else a if b is None else (storage_at(a), b, 0) for a, b in detail
             ]
+            if context.keeper is not None:
+                context.keeper.note(node)
         elif kind is ViewNode:
             node.form = detail
         else:

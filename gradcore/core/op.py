@@ -228,6 +228,8 @@ class OpNode(GradNode):
         for at in plan.saved_results:
             saved.append(forms[at] and (storages[at], forms[at], 0))
         self.saved: list[Any] | None = saved
+        if context.keeper is not None:
+            context.keeper.note(self)
 
     def edge_of_result(self, position: int, tape: Tape) -> GradNode:
         if self.plan.op.outputs == 1:

@@ -128,6 +128,11 @@ class Pullback(Layer):
         self._may_overflow |= name in _UNBOUNDED and is_array(operands[-1])
         if name == "pow":
             operands = tuple([x if is_array(x) else self.full((), x, dtype=value.dtype) for x in operands])
+        if self._may_overflow:  # `_follow` must see each element's slope before it is added to others.
+            shape = tuple(value.shape)
+            operands = tuple(
+                [self.broadcast_to(x, shape) if _is_tracked(x) and x.shape != shape else x for x in operands]
+            )
         return self._as_op(_OP_NAMES.get(name, name), value, *operands)
 
     def reduce(self, name: str, x: Traced, *, axis: Any = None, keepdims: bool = False, **options: Any) -> Traced:

@@ -17,7 +17,7 @@ from gradcore.core.backend import Backend, HostArray
 from gradcore.core.checks import checked_axis
 from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for, device
-from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError, warn
 from gradcore.core.form import Form, form_of, viewed
 from gradcore.core.layout import Layout, Shape
 from gradcore.core.primitives import Array
@@ -101,6 +101,8 @@ class TensorBase(Elements):
                 "Cannot write to an expanded tensor, or to overlapping windows: their elements share memory. "
                 "Call clone() first."
             )
+        if context.keeper is not None:
+            context.keeper.before_write(self._storage)
         tapes.on[self._form.backend].write(_write, [(self, value)])
 
     def _layout(self) -> Layout:
@@ -133,8 +135,13 @@ class TensorBase(Elements):
     def numpy(self, *, force: bool = False) -> HostArray:
         """The values as a NumPy array. It shares memory when `array` does and the tensor is on the CPU.
 
-        It always does what PyTorch's `force` asks for.
+        It does what PyTorch's `force` asks for, unless that would hide a value from a transform such as `func.grad`.
         """
+        if context.differentiating and not force and self.requires_grad and context.grad_enabled:
+            raise AutogradError(
+                f"numpy() would hide this tensor from {context.differentiating}, whose result would lack its part. "
+                "Give NumPy's functions the tensor itself, or call detach() first if it is meant as a constant."
+            )
         return self._form.backend.to_host(self.array if self.device.type == "cpu" else self._read())
 
     def item(self) -> Any:
@@ -191,7 +198,13 @@ class TensorBase(Elements):
         return bool(self.item())
 
     def __float__(self) -> float:
-        return float(self.item())
+        value = float(self.item())
+        if context.differentiating and self.requires_grad and context.grad_enabled:
+            warn(
+                f"{context.differentiating} cannot follow a tensor into a float, as in math.exp(x) or array[0] = x. "
+                "Use np.exp and np.stack, or call item() if it is meant as a constant."
+            )
+        return value
 
     def __int__(self) -> int:
         return int(self.item())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from gradcore.autograd.linear import Linearized, or_zeros
@@ -11,10 +12,13 @@ from gradcore.autograd.trees import leaves, rebuilt
 from gradcore.core.checks import require_choice
 from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
+from gradcore.core.keeper import keeping
 from gradcore.core.tensor import Tensor
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
+
+_FORWARD_MODE = {"jvp", "jacfwd", "linearize"}
 
 
 class _Call(Linearized):
@@ -41,18 +45,18 @@ class _Call(Linearized):
             self.returned, aux = returned if has_aux else (returned, None)
             return leaves(self.returned), aux
 
-        super().__init__(name, on_leaves, leaves(chosen), context.grad_enabled)
+        with keeping() if name in _FORWARD_MODE else nullcontext():
+            super().__init__(name, on_leaves, leaves(chosen), context.grad_enabled)
         if not self.outputs:
             raise DTypeError(f"{name} needs a function that returns at least one tensor.")
+        for y in () if name in _FORWARD_MODE else self.outputs:
+            if not y.is_floating_point():
+                raise DTypeError(f"{name} has no derivative of a result in {y.dtype.name}. Return it by has_aux=True.")
         #: What goes after the transform's own results.
         self.aux = (rebuilt(self.extra, map(self.released, leaves(self.extra))),) if has_aux else ()
 
     def transposed(self) -> Callable[[Sequence[Tensor]], list[Tensor | None]]:
-        if self.met_no_grad and not all(y.requires_grad for y in self.outputs if y.is_floating_point()):
-            raise AutogradError(
-                f"{self.name} cannot follow its function through no_grad(), and an output would get zeros. "
-                f"Put no_grad() around the call of {self.name} instead."
-            )
+        self.check_for_no_grad()
         return super().transposed()
 
     def value(self) -> Any:

@@ -16,7 +16,7 @@ _ROOTS = {"torch": "gradcore", "torchvision": "gradcore.vision", "functorch": "g
 _FILES = {
     "torch": "functional",
     "torch.amp": "autocast_mode grad_scaler",
-    "torch.autograd": "function variable",
+    "torch.autograd": "function gradcheck variable",
     "torch.cuda": "memory random",
     "torch.cuda.amp": "autocast_mode grad_scaler",
     "torch.nn": "modules parallel parameter",

@@ -100,7 +100,8 @@ def test_anomalies_name_their_op():
         (lambda row: row[0].item(), "item needs a tensor's values"),
         (lambda row: row if row.sum() > 0 else -row, "if tensor:"),
         (lambda row: row[row > 0], "Indexing by a mask"),
-        (lambda row: row.nonzero(), "nonzero needs"),
+        (gradcore.nonzero, "nonzero needs"),
+        (lambda row: row.repeat_interleave(row.long()), "repeat_interleave needs"),
         (lambda row, total=gradcore.zeros(3): total.add_(row), "one tensor of shape .3,. from outside"),  # noqa: B008
         (lambda row: nn.functional.dropout(row), "randomness="),
         (lambda row: BATCH_NORM(row[:, None]), "track_running_stats=False"),
@@ -127,6 +128,8 @@ BATCH_NORM, LINEAR = nn.BatchNorm1d(1), nn.Linear(3, 1)
         (lambda x: func.vmap(len)(x), "must return tensors"),
         (lambda x: func.grad(gradcore.exp)(x), "Use jacrev"),
         (lambda x: func.grad(gradcore.sum)(x.long()), "floating-point"),
+        (lambda x: func.jacrev(gradcore.argmax)(x), "no derivative of a result in int64"),
+        (lambda x: gradcore.autograd.forward_ad.make_dual(x, x), "with dual_level"),
         (lambda x: func.grad(gradcore.sum, 1)(x), "argnums"),
         (lambda x: func.grad(gradcore.sum, has_aux=True)(x), "pair"),
         (lambda x: func.jvp(gradcore.exp, (x,), (x.T,)), "tangent of shape"),
@@ -142,6 +145,13 @@ BATCH_NORM, LINEAR = nn.BatchNorm1d(1), nn.Linear(3, 1)
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(gradcore.GradcoreError, match=message):
         call(gradcore.randn(2, 3))
+
+
+def test_forward_mode_says_where_no_grad_stops_it():
+    x = leaf(3).detach()
+    with pytest.warns(gradcore.GradcoreWarning, match="for a constant, unlike PyTorch"):
+        _, tangent = func.jvp(lambda x: x * gradcore.no_grad(gradcore.exp)(x), (x,), (x,))
+    assert gradcore.allclose(tangent, x * x.exp())
 
 
 def test_functional_call_keeps_ties_and_restores_the_module():

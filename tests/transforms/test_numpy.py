@@ -16,9 +16,10 @@ UFUNCS = """abs absolute fabs arccos arcsin arcsinh arctan arctanh cbrt ceil con
 expm1 floor log log10 log1p log2 negative positive rad2deg radians reciprocal rint sign sin sinc sinh sqrt square tan
 tanh trunc fix real copy ravel flipud fliplr atleast_3d nan_to_num transpose matrix_transpose flip diag tril triu trace
 diagonal sum mean prod max min amax amin var std median ptp nansum nanmean average cumsum cumprod diff sort trapezoid
+nanmax nanmin nanvar nanstd ediff1d diagflat modf linalg.cond
 gradient cov corrcoef rot90 squeeze unstack zeros_like ones_like argmax argmin argsort any all count_nonzero isnan"""
 BINARY = """add subtract multiply divide power float_power arctan2 hypot maximum minimum fmax fmin logaddexp logaddexp2
-copysign remainder fmod floor_divide less greater_equal equal inner vecdot outer kron append add.outer"""
+copysign remainder fmod floor_divide less greater_equal equal inner vecdot outer kron append add.outer divmod"""
 EXPRESSIONS = [
     *(f"np.{name}(x)" for name in UFUNCS.split()),
     *(f"np.{name}(x, V), np.{name}(np.abs(V), x[0])" for name in BINARY.split()),
@@ -48,6 +49,17 @@ EXPRESSIONS = [
     np.einsum("ij,ki->kj", x, A), np.linalg.norm(x, axis=1), np.linalg.norm(x[0], 1), np.linalg.norm(x, 1)
     np.linalg.solve(x[:, :3], A[0]), np.linalg.solve(A[:3], x), np.linalg.matrix_power(x[:, :3], 3)
     np.abs(np.linalg.eigh(x @ x.T).eigenvectors), np.linalg.svd(x, False).S, np.abs(np.linalg.qr(x.T).R)
+    np.sum(x, 1, where=X > 0.5, initial=1), np.max(x, 0, initial=0.6, where=X < 0.8)
+    np.mean(x, np.int64(0), where=X > 0.11), np.partition(x, 1), np.linalg.lstsq(x.T, V)
+    np.median(x, (0, 1), keepdims=True), np.cov(x[0], V), np.sort(x, kind="stable"), np.ravel(x, "F")
+    np.insert(x, 1, V, 0), np.insert(V, [0, 2], x[0, :2]), np.block([[x, X], [2 * X, x]]), np.block([x[0], 1.0])
+    np.hsplit(x, 2), np.vsplit(x, [1]), np.rollaxis(x, 1), np.compress([1, 0, 1], x, 0), np.extract(x > 0.5, x)
+    np.correlate(x[0], V[:2], "same"), np.correlate(V[:2], x[0], "same"), np.correlate(V[:3], x[0], "full")
+    np.vander(x[0]), np.select([x > 0.6, X > 0.3], [x, x * x], 2), np.heaviside(x - 0.5, 0.5), np.ldexp(x, -2)
+    np.apply_along_axis(lambda v: np.outer(v, v[:2]), 0, x), np.apply_along_axis(np.prod, 1, x)
+    np.lib.stride_tricks.sliding_window_view(x, 2, 1), np.bincount([2, 0, 2, 3], x[0]), np.maximum.accumulate(x)
+    np.linalg.lstsq(A, A @ x + x[0] ** 2)[0], np.nanstd(np.where(X > 0.8, np.nan, x), 1, ddof=1)
+    np.divide(x, np.round(x), out=np.zeros_like(x), where=x > 0.5)
     """.strip().split("\n    "),
 ]
 
@@ -64,6 +76,25 @@ def test_gives_numpys_values_and_their_slopes(expression):
         np.testing.assert_allclose(value.numpy(), expected, rtol=1e-9, atol=1e-12, strict=True)
         if value.is_floating_point():
             np.testing.assert_allclose(slope.numpy(), (after - before) / (2 * step), rtol=1e-4, atol=1e-6)
+
+
+def test_scipys_ufuncs_have_gradients():
+    special = pytest.importorskip("scipy.special")
+    unary = "entr erf erfc erfcx erfinv expit gammaln log_expit log_ndtr logit ndtr ndtri digamma"
+    for names, more in ((unary, ()), ("betaln xlogy xlog1py", (X[1],))):
+        for f in [getattr(special, name) for name in names.split()]:
+            x = gradcore.tensor(X[0], requires_grad=True)
+            np.testing.assert_allclose(f(x, *more).numpy(), f(X[0], *more))
+            assert gradcore.autograd.gradcheck(f, (x, *more))
+
+
+def test_a_transform_does_not_lose_a_value_in_silence():
+    x = gradcore.tensor(V)
+    with pytest.raises(gradcore.AutogradError, match="hide this tensor from grad"):
+        func.grad(lambda x: gradcore.from_numpy(x.numpy()).sum())(x)
+    with pytest.warns(gradcore.GradcoreWarning, match="into a float"):
+        func.grad(lambda x: np.zeros(1).__setitem__(0, x[0]) or x.sum())(x)
+    assert func.grad(lambda x: x @ x.detach().numpy() + x[0].item())(x).tolist() == V.tolist()
 
 
 def test_arrays_join_tensors_on_their_device(device):
@@ -84,7 +115,8 @@ def test_numpy_code_runs_under_vmap():
         ("np.fft.fft(x)", "no np.fft.fft"),
         ("np.i0(x)", "no np.i0"),
         ("np.spacing(x)", "no np.spacing"),
-        ("np.sum(x, initial=1)", "no np.sum with initial"),
+        ("np.std(x, where=X > 0.5)", "no np.std with where"),
+        ("np.piecewise(x, [x > 0.5], [np.sin, 0])", "no np.piecewise"),
         ("np.pad(x, 1, mode='mean')", "no np.pad with mode"),
         ("X.copy().__iadd__(x)", "a = a [+] x"),
         ("np.copyto(X.copy(), x)", "would write"),

@@ -276,6 +276,67 @@ def users_function_changes_its_argument(k):
     return y, first, k.grad(first.sum(), x)
 
 
+@program
+def forward_mode_through_overwritten_values(k):
+    def f(x):
+        state = x.exp()
+        for _ in range(2):
+            state[0] = state[0] * state[1].sin()
+            state += state.cos() / 4
+        return state
+
+    def after_a_backward_pass(x):
+        y = x.sin()
+        (slope,) = k.grad((y * y).sum(), x, create_graph=True)
+        return slope * y.mul_(2)
+
+    x, w = k.normal(2, 3) / 4, k.normal(3, grad=True)
+    moved = k.func.jvp(f, (w,), (x[0],))[1]
+    with k.lib.autograd.forward_ad.dual_level():
+        dual = k.lib.autograd.forward_ad.make_dual(w.detach().requires_grad_(), x[0])
+        found = k.lib.autograd.forward_ad.unpack_dual(after_a_backward_pass(dual)).tangent
+    return moved, found, k.func.vmap(k.func.jacfwd(k.func.jacfwd(f)))(x)
+
+
+@program
+def dual_tensors(k):
+    forward_ad, model, x = k.lib.autograd.forward_ad, k.mlp(), k.normal(5, 3)
+    with forward_ad.dual_level():
+        y, tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(x, k.normal(5, 3))))
+        absent = forward_ad.unpack_dual(model(x)).tangent
+    with k.lib.no_grad(), forward_ad.dual_level():
+        duals = {name: forward_ad.make_dual(p, k.normal(*p.shape)) for name, p in model.named_parameters()}
+        by_weights = forward_ad.unpack_dual(k.func.functional_call(model, duals, x))
+    assert not any(each.requires_grad for each in by_weights)
+    return absent, tuple(by_weights), k.grad((y * tangent).sum(), model.parameters())
+
+
+@program
+def hessian_of_a_polynomial_at_zero(k):
+    powers, x = k.lib.arange(4.0).double(), k.normal(2) * 0
+    return k.func.hessian(lambda x: (x[:, None] ** powers).sum())(x)
+
+
+@program
+def functions_with_keywords_and_outputs_on_ctx(k):
+    class Scaled(k.lib.autograd.Function):
+        @staticmethod
+        def forward(x, rate=2, scale=1):
+            return scale * (rate * x).exp()
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.rate, ctx.output = inputs[1], output
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.rate * ctx.output, None, None
+
+    x = k.normal(3, grad=True)
+    (first,) = k.grad(Scaled.apply(x, scale=3).sum(), x, create_graph=True)
+    return first, k.grad(first.sum(), x)
+
+
 def results(run, lib, device="cpu"):
     return [None if x is None else x.detach().clone().cpu().numpy() for x in leaves(run(Kit(lib, device)))]
 
