@@ -1,0 +1,1 @@
+"""One C99 file, written from the compiler's program."""
