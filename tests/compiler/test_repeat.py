@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gradcore
+from gradcore import func
 from gradcore.nn.recurrent import GRU, LSTM, RNN
 from gradcore.nn.utils.rnn import pack_padded_sequence
 
@@ -74,3 +75,40 @@ def test_a_gpu_repeats_its_launches(gpu):
     )
     launched, _, from_graph = step(x * 2), step(x), step(x * 2)
     assert all(map(gradcore.equal, launched, from_graph))
+
+
+def penalised(layer):
+    """A step on the size of a gradient, which takes second derivatives."""
+
+    def step(x):
+        x = x.detach().requires_grad_()
+        (slope,) = gradcore.autograd.grad(layer(x)[0].square().sum(), x, create_graph=True)
+        return gradcore.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
+
+    return step
+
+
+def per_sample(layer):
+    def loss(weights, x):
+        return func.functional_call(layer, weights, (x,))[0].square().sum()
+
+    weights = {name: weight.detach() for name, weight in layer.named_parameters()}
+    return lambda x: list(func.vmap(func.grad(loss), (None, 1))(weights, x).values())
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("compiler")
+@pytest.mark.parametrize("transformed", [penalised, per_sample])
+def test_second_derivatives_and_vmap_keep_the_loop(transformed):
+    step = assert_compiles_right(transformed(LSTM(3, 4, proj_size=2)), gradcore.randn(30, 24, 3))
+    assert "repeat 30 times" in step.source("cpu")
+    short = gradcore.compile(transformed(LSTM(3, 4, proj_size=2)))
+    short(gradcore.randn(10, 24, 3))
+    assert step.source("cuda").count("\n") < 1.1 * short.source("cuda").count("\n")
+
+
+def test_a_gpu_takes_second_derivatives(gpu):
+    layer, x = GRU(3, 4), gradcore.randn(3, 2, 3)
+    expected = penalised(layer)(x)
+    for actual, wanted in zip(gradcore.compile(penalised(layer.to(gpu)))(x.to(gpu)), expected, strict=True):
+        np.testing.assert_allclose(actual.cpu().numpy(), wanted.numpy(), rtol=1e-4, atol=1e-5)
