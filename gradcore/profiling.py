@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from gradcore.core.backend import Backend
 from gradcore.core.checks import require_choice
 from gradcore.core.errors import StateError, users_frame
+from gradcore.core.form import Form
 from gradcore.core.steps import Operation, Step
 from gradcore.core.tape import Tape, run_tapes, tapes
 from gradcore.nn.module import Module
@@ -66,9 +67,7 @@ class profile:
     """
 
     def __init__(self) -> None:
-        #: The time of the whole block, less that of profiling it.
-        self.seconds = 0.0
-        #: The part of it that went into generating and loading code.
+        #: The part of `seconds` that went into generating and loading code.
         self.compile_seconds = 0.0
         #: How often arithmetic ran op by op, by the line that made it run and the reason.
         self.not_compiled: Counter[tuple[str, str]] = Counter()
@@ -77,7 +76,16 @@ class profile:
         #: Seconds and calls, by a kernel's description and the op and origin of each of its primitives.
         self._times: dict[tuple[str, tuple[tuple[str, Origin], ...]], list[float]] = defaultdict(lambda: [0.0, 0])
         #: All the time that has been put down to something, the profile's own included.
-        self._counted = self._overhead = self._started = 0.0
+        self._counted = self._overhead = self._finished = 0.0
+        self._started: float | None = None
+        self._requests = 0
+        #: The line at which the waiting tape left the path of every earlier one, and how.
+        self._departure: tuple[str, str] | None = None
+
+    @property
+    def seconds(self) -> float:
+        """The time of the whole block so far, less that of profiling it."""
+        return self._finished + (0.0 if self._started is None else perf_counter() - self._started - self._overhead)
 
     def __enter__(self) -> Self:
         if isinstance(tapes.on, _Watching):
@@ -92,7 +100,7 @@ class profile:
             if kind is None:
                 run_tapes()
         finally:
-            self.seconds += perf_counter() - self._started - self._overhead
+            self._finished, self._started, self._departure = self.seconds, None, None
             for tape in self._tapes.values():
                 del tape.record, tape.write
                 tape.player.observer = None
@@ -107,15 +115,22 @@ class profile:
 
     def _ask(self, tape: Tape, method: Callable[..., Any], operation: Operation, *args: Any, **options: Any) -> Any:
         before, counted, started = tape.position, self._counted, perf_counter()
+        known = len(before.next)
+        self._requests = request = self._requests + 1
         answer = method(operation, *args, **options)
+        if self._requests != request:  # It was asked for again in another form, as under vmap, and counted then.
+            return answer
         asked, origin, step = perf_counter(), self._origin(), tape.position
         if (answer[0] is None) if answer else (step is before or step.operation is not operation):
             tape.backend.synchronize()
             self._add("at once", [(operation.name, origin)], asked - started - (self._counted - counted))
             self.not_compiled[origin.line, f"{operation.name} {_why_at_once(tape, operation)}"] += 1
         else:
+            first = step
             while step is not before and step.operation is operation:
-                self._origins[step], step = origin, step.previous or before
+                self._origins[step], first, step = origin, step, step.previous or before
+            if 0 < known < len(before.next) and step is before and (how := _how_it_differs(first, before)):
+                self._departure = self._departure or (origin.line, f"{operation.name} {how}")
         self._excuse(asked)
         return answer
 
@@ -146,7 +161,7 @@ class profile:
     # What a player tells its observer
 
     def ran(self, kernel: str, steps: Sequence[Step], seconds: float) -> None:
-        started, unknown = perf_counter(), Origin()
+        started, unknown, self._departure = perf_counter(), Origin(), None
         sources = [(x.operation.name, self._origins.get(x.gradient_of or x, unknown)) for x in steps]
         self._add(kernel, sources, seconds)
         self._excuse(started)
@@ -156,7 +171,11 @@ class profile:
         self._counted += seconds
 
     def passed_over(self, reason: str) -> None:
-        self.not_compiled[_users_line(), f"the tape {reason}"] += 1
+        if self._departure is not None and reason.startswith("is new"):
+            line, how = self._departure
+            self.not_compiled[line, f"the tape is new, because {how}"] += 1
+        else:
+            self.not_compiled[_users_line(), f"the tape {reason}"] += 1
 
     # Reading
 
@@ -181,28 +200,28 @@ class profile:
 
     def table(self, by: str = "kernel", limit: int | None = 20) -> str:
         """The first `limit` of `rows` as text, with the totals, and the reasons for whatever was not compiled."""
-        rows = self.rows(by)
+        rows, whole = self.rows(by), self.seconds
         shown, arithmetic = rows[:limit], sum(row.seconds for row in rows)
         if rest := rows[len(shown) :]:
             shown.append(Row(sum(x.seconds for x in rest), sum(x.calls for x in rest), **{by: f"{len(rest)} more"}))
         cells = [["ms", "share", "calls", *_COLUMNS[by]]]
         for row in shown:
-            figures = f"{1e3 * row.seconds:.3f}", f"{row.seconds / (self.seconds or arithmetic):.1%}", str(row.calls)
+            figures = f"{1e3 * row.seconds:.3f}", f"{row.seconds / whole:.1%}", str(row.calls)
             cells.append([*figures, *(getattr(row, column) or "-" for column in _COLUMNS[by])])
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [
             "  ".join(text.rjust(widths[n]) if n < 3 else text.ljust(widths[n]) for n, text in enumerate(row)).rstrip()
             for row in cells
         ]
-        python = max(self.seconds - arithmetic - self.compile_seconds, 0)
-        parts = {"in all": self.seconds, "arithmetic": arithmetic, "compiling": self.compile_seconds, "Python": python}
+        python = max(whole - arithmetic - self.compile_seconds, 0)
+        parts = {"in all": whole, "arithmetic": arithmetic, "compiling": self.compile_seconds, "Python": python}
         lines += ["", ", ".join(f"{1e3 * seconds:.3f} ms {name}" for name, seconds in parts.items())]
         if self.not_compiled:
             lines += ["", "Not compiled:"]
             lines += [f"  {n} × at {line}: {why}" for (line, why), n in self.not_compiled.most_common(limit)]
         return "\n".join(lines)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.table()
 
 
@@ -214,6 +233,22 @@ def _users_line() -> str:
 def _listed(names: Sequence[str]) -> str:
     common = [name for name, _ in Counter(names).most_common()]
     return ", ".join(common[:_MOST_OPS_NAMED] + ["..."] * (len(common) > _MOST_OPS_NAMED))
+
+
+def _how_it_differs(step: Step, before: Step) -> str:
+    """What sets a new step apart from those that have followed `before` in earlier tapes."""
+    others = [x for x in before.next.values() if isinstance(x, Step) and x.previous is before and x is not step]
+    alike = [x for x in others if x.operation is step.operation]
+    if not alike:  # Tapes that open with different ops have nothing to do with each other.
+        return "stands where earlier tapes had another op" if before.previous is not None else ""
+
+    def aspects(x: Step) -> dict[str, object]:
+        forms = [kind for _, kind in x.operands if isinstance(kind, Form)]
+        shapes = [form and form.shape for form in (*forms, *x.outline.results)]
+        return {"shapes": shapes, "dtypes": [form.dtype for form in forms], "options": x.options}
+
+    new, old = aspects(step), aspects(alike[-1])
+    return f"has other {next((name for name in new if new[name] != old[name]), 'operands')} than in earlier tapes"
 
 
 def _why_at_once(tape: Tape, operation: Operation) -> str:

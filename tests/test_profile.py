@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gradcore
-from gradcore import nn, optim
+from gradcore import func, nn, optim
 from gradcore.core.tape import tapes
 from gradcore.profiling import profile
 
@@ -77,6 +77,33 @@ def test_it_says_why_work_was_not_compiled(monkeypatch):
     with profile() as found:
         work()
     assert "compiling off" in str(found)
+
+
+def test_it_names_the_op_that_makes_a_tape_new():
+    def work(length=3, dim=0, finish=gradcore.sin):
+        start = gradcore.zeros(11, 13).tan() + 1
+        ones = gradcore.ones(length, 2)
+        total = ones.cumsum(dim).sum()
+        return (finish(total) + start.sum()).item()
+
+    work()
+    with profile() as found:
+        work(length=4), work(length=5), work(dim=1), work(finish=gradcore.cos)
+    assert found.not_compiled == {
+        (line_of(work, "ones ="), "the tape is new, because full has other shapes than in earlier tapes"): 2,
+        (line_of(work, "cumsum"), "the tape is new, because cumsum has other options than in earlier tapes"): 1,
+        (line_of(work, "return"), "the tape is new, because cos stands where earlier tapes had another op"): 1,
+    }
+
+
+@pytest.mark.usefixtures("compiler")
+def test_mapped_work_counts_once_and_as_compiled():
+    step, x = gradcore.compile(func.vmap(func.grad(lambda x: x.sin().sum()))), gradcore.ones(3, 2)
+    with profile() as found:
+        step(x)
+        assert 0 < found.compile_seconds < found.seconds
+    assert not found.not_compiled
+    assert {row.kernel.split()[0] for row in found.rows()} == {"loop"}
 
 
 def test_misuse_is_refused_and_an_error_closes_it():
