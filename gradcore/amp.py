@@ -21,11 +21,21 @@ from gradcore.core.tensor import Tensor
 from gradcore.ops.autocasting import autocasting, call_converted
 from gradcore.ops.create import full
 
-__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "get_autocast_dtype", "is_autocast_enabled"]
+__all__ = [
+    "GradScaler",
+    "autocast",
+    "custom_bwd",
+    "custom_fwd",
+    "get_autocast_dtype",
+    "is_autocast_available",
+    "is_autocast_enabled",
+]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_USUAL_DTYPES = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
+_SERVED = ("cpu", "cuda")
+#: Scripts name PyTorch's other accelerators too, which are never present.
+_USUAL_DTYPES = {"cpu": dtypes.bfloat16} | dict.fromkeys(("cuda", "mps", "xpu"), dtypes.float16)
 _LARGEST_SCALE = float(np.finfo(np.float32).max)
 
 
@@ -36,10 +46,15 @@ def _device_type(owner: str, device: object) -> str:
 
 
 def _is_present(owner: str, kind: str) -> bool:
-    if kind != "cpu" and not devices.package(kind).count():
+    if kind not in _SERVED or (kind != "cpu" and not devices.package(kind).count()):
         warn(f'{owner} is off, because there is no "{kind}" device.')
         return False
     return True
+
+
+def is_autocast_available(device_type: str) -> bool:
+    """Whether `autocast` serves that type of device."""
+    return device_type in _SERVED
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
@@ -178,7 +193,10 @@ class GradScaler:
             return type(outputs)(map(self.scale, outputs))
         if not isinstance(outputs, Tensor):
             raise DTypeError(f"GradScaler.scale takes a tensor or a list of them, not a {type(outputs).__name__}.")
-        return outputs * full((), self._scale, dtype=dtypes.float32, device=outputs.device)
+        scale = full((), self._scale, dtype=dtypes.float32, device=outputs.device)
+        if outputs.dtype.is_half and outputs.ndim:  # The scale itself may be too large for float16.
+            return (outputs.float() * scale).to(outputs.dtype)
+        return outputs * scale
 
     def unscale_(self, optimizer: Any) -> None:
         """Divide the gradients by the scale now, so that they can be clipped. Otherwise `step` does it."""

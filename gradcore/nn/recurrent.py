@@ -79,15 +79,15 @@ class _Recurrent(Module):
         """The output and the last state of the weights whose names end in `suffix`."""
         tensors: list[Any] = [input, *(*state, None, None)[:2], *[getattr(self, x + suffix, None) for x in _WEIGHTS]]
         if autocasting.dtypes:
-            tensors = converted(tensors, self._autocast_dtypes((state or [input])[0]))
+            tensors = converted(tensors, self._autocast_dtypes((state or [input])[0], active is not None))
         require_floating(self._get_name(), *tensors)
         options = {"mode": self.mode, "reverse": suffix.endswith("reverse"), "batch_first": batch_first}
         h, c, output, *_ = recurrence.results(*tensors[:3], active, *tensors[3:], **options)
         return output, [h] if c is None else [h, c]
 
-    def _autocast_dtypes(self, like: Tensor) -> dict[str, dtype]:
-        """On the CPU, PyTorch leaves the state of a GRU or an LSTMCell in its own dtype."""
-        stays = self.mode == "GRU" or isinstance(self, LSTMCell)
+    def _autocast_dtypes(self, like: Tensor, is_packed: bool) -> dict[str, dtype]:
+        """On the CPU, PyTorch leaves the state of a GRU, an LSTMCell or a packed LSTM in its own dtype."""
+        stays = self.mode == "GRU" or isinstance(self, LSTMCell) or (self.mode == "LSTM" and is_packed)
         return {kind: like.dtype if stays and kind == "cpu" else low for kind, low in autocasting.dtypes.items()}
 
     def _unusual(self, **defaults: object) -> str:

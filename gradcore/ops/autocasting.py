@@ -55,6 +55,32 @@ def autocast_lowers(function: F) -> F:
     return _policy(lambda on: on, function)
 
 
+def autocast_lowers_on_gpus(function: F) -> F:
+    """For products with a vector. As in PyTorch, the CPU's autocast leaves these alone."""
+
+    @wraps(function)
+    def following(*args: Any, **options: Any) -> Any:
+        if on := autocasting.dtypes:
+            return call_converted(function, args, options, {kind: on[kind] for kind in on if kind != "cpu"})
+        return function(*args, **options)
+
+    return typing.cast(F, following)
+
+
+def autocast_promotes(function: F) -> F:
+    """For what needs one dtype, and may be given a product's result beside a float32 tensor."""
+
+    @wraps(function)
+    def following(*args: Any, **options: Any) -> Any:
+        if autocasting.dtypes:
+            floats = [x.dtype for x in (*args, *options.values()) if isinstance(x, Tensor) and x.is_floating_point()]
+            if len(set(floats)) > 1:
+                return call_converted(function, args, options, dict.fromkeys(autocasting.dtypes, dtypes.float32))
+        return function(*args, **options)
+
+    return typing.cast(F, following)
+
+
 def autocast_widens(function: F) -> F:
     """For losses and factorizations, which need float32's digits."""
     return _policy(lambda on: dict.fromkeys(on, dtypes.float32), function)

@@ -71,6 +71,15 @@ class PackedSequence(_Fields):
         """The sequences on a GPU."""
         return self.to("cuda" if device is None else f"cuda:{device}")
 
+    @property
+    def is_cuda(self) -> bool:
+        """Whether `data` is on a GPU."""
+        return self.data.is_cuda
+
+    def half(self) -> Self:
+        """`to(float16)`."""
+        return self.to(dtypes.float16)
+
     def float(self) -> Self:
         """`to(float32)`."""
         return self.to(dtypes.float32)
