@@ -1,11 +1,7 @@
 // Runs a step's table of kernel calls, sharing the large ones among one pool of threads.
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
-#include <time.h>
 
 // A kernel does items [begin, end) and returns nonzero to stop the step. No result depends on how items are shared.
 typedef int (*Kernel)(char *const *pointers, int64_t begin, int64_t end);
@@ -30,6 +26,83 @@ static void relax(void) {}
 enum { STEP_MODE = 0 };
 #endif
 
+// All that the pool asks of the system: a clock, threads, and one lock to sleep under.
+static void *work(void *part);
+static void forget_workers(void);
+
+#if defined(_WIN32)
+// Declared here because the build has no headers of Windows'. A lock and a condition are each one null pointer at first.
+int QueryPerformanceCounter(int64_t *), QueryPerformanceFrequency(int64_t *), SwitchToThread(void), CloseHandle(void *);
+void AcquireSRWLockExclusive(void **), ReleaseSRWLockExclusive(void **), WakeAllConditionVariable(void **);
+int SleepConditionVariableSRW(void **, void **, uint32_t milliseconds, uint32_t flags);
+void *CreateThread(void *security, uint64_t stack, void *(*start)(void *), void *, uint32_t flags, uint32_t *id);
+
+static void *sleep_lock, *wake;
+
+static void lock(void) { AcquireSRWLockExclusive(&sleep_lock); }
+static void unlock(void) { ReleaseSRWLockExclusive(&sleep_lock); }
+static void sleep_unlocked(void) { SleepConditionVariableSRW(&wake, &sleep_lock, UINT32_MAX, 0); }
+static void wake_all(void) { WakeAllConditionVariable(&wake); }
+static void give_way(void) { SwitchToThread(); }
+
+static int64_t nanoseconds(void) {
+    int64_t ticks, per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return ticks / per_second * 1000000000 + ticks % per_second * 1000000000 / per_second;
+}
+
+static int start_worker(void *part) {
+    enum { STACK_IS_ONLY_RESERVED = 0x10000 };
+    void *thread = CreateThread(0, WORKER_STACK, work, part, STACK_IS_ONLY_RESERVED, 0);
+    if (thread) CloseHandle(thread);
+    return thread != 0;
+}
+#else
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+static void lock(void) { pthread_mutex_lock(&sleep_lock); }
+static void unlock(void) { pthread_mutex_unlock(&sleep_lock); }
+static void sleep_unlocked(void) { pthread_cond_wait(&wake, &sleep_lock); }
+static void wake_all(void) { pthread_cond_broadcast(&wake); }
+static void give_way(void) { sched_yield(); }
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static int start_worker(void *part) {
+    sigset_t all, before;  // Signals are for Python's own threads.
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, WORKER_STACK);
+    pthread_t thread;
+    const int started = pthread_create(&thread, &attributes, work, part) == 0;
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &before, 0);
+    return started;
+}
+
+static void after_fork(void) {
+    pthread_mutex_init(&sleep_lock, 0);
+    pthread_cond_init(&wake, 0);
+    forget_workers();
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, after_fork); }
+#endif
+
 // Part n of a job is meant for worker n, which keeps its data in one cache. The caller takes any part that is not
 // claimed in time, so a sleeping or descheduled worker holds nobody up.
 enum { DONE, OFFERED, CLAIMED };
@@ -45,16 +118,8 @@ static Part parts[MOST_THREADS];
 static int workers;
 static atomic_int sleepers;
 static atomic_flag pool_taken = ATOMIC_FLAG_INIT;
-static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
 
 static void try_part(Part *part) {
     int offered = OFFERED;
@@ -69,13 +134,13 @@ static void wait_for_offer(Part *part) {
     for (int spins = 1; atomic_load(&part->status) != OFFERED; spins++) {
         relax();
         if (spins % 256) continue;
-        sched_yield();
+        give_way();
         if (nanoseconds() - since > SPIN_NANOSECONDS) {
-            pthread_mutex_lock(&sleep_lock);
+            lock();
             atomic_fetch_add(&sleepers, 1);
-            if (atomic_load(&part->status) != OFFERED) pthread_cond_wait(&wake, &sleep_lock);
+            if (atomic_load(&part->status) != OFFERED) sleep_unlocked();
             atomic_fetch_sub(&sleepers, 1);
-            pthread_mutex_unlock(&sleep_lock);
+            unlock();
             since = nanoseconds();
         }
     }
@@ -95,25 +160,7 @@ static void forget_workers(void) {
     workers = 0;
     atomic_store(&sleepers, 0);
     atomic_flag_clear(&pool_taken);
-    pthread_mutex_init(&sleep_lock, 0);
-    pthread_cond_init(&wake, 0);
     for (int n = 0; n < MOST_THREADS; n++) atomic_store(&parts[n].status, DONE);
-}
-
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_workers); }
-
-static void start_workers(int count) {
-    sigset_t all, before;  // Signals are for Python's own threads.
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, WORKER_STACK);
-    pthread_t thread;
-    while (workers < count && pthread_create(&thread, &attributes, work, &parts[workers + 1]) == 0) workers++;
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &before, 0);
 }
 
 // Cuts fall on multiples of 16 items where there are many, which keeps vectors whole and cache lines unshared.
@@ -123,7 +170,7 @@ static int64_t cut(int64_t items, int n, int count) {
 }
 
 static void share(Kernel kernel, char *const *pointers, int64_t items, int count) {
-    if (workers < count - 1) start_workers(count - 1);
+    while (workers < count - 1 && start_worker(&parts[workers + 1])) workers++;
     for (int n = 1; n < count; n++) {
         Part *part = &parts[n];
         part->kernel = kernel, part->pointers = pointers;
@@ -131,15 +178,15 @@ static void share(Kernel kernel, char *const *pointers, int64_t items, int count
         atomic_store(&part->status, OFFERED);
     }
     if (atomic_load(&sleepers)) {
-        pthread_mutex_lock(&sleep_lock);
-        pthread_cond_broadcast(&wake);
-        pthread_mutex_unlock(&sleep_lock);
+        lock();
+        wake_all();
+        unlock();
     }
     kernel(pointers, 0, cut(items, 1, count));
     for (int n = 1; n < count; n++) try_part(&parts[n]);
     for (int n = 1; n < count; n++)
         for (int spins = 1; atomic_load_explicit(&parts[n].status, memory_order_acquire) != DONE; spins++)
-            spins % 1024 ? relax() : (void)sched_yield();
+            spins % 1024 ? relax() : give_way();
 }
 
 // Two cores may share a cache or sit on different dies, and a virtual machine's move between the two. So a short

@@ -6,6 +6,7 @@ import errno
 import io
 import json
 import math
+import os
 import re
 import sys
 import warnings
@@ -57,7 +58,7 @@ def table(pieces: Iterable[Piece]) -> None:
         write_columns(lambda line: sys.stdout.write(_printable(line)), pieces)
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
         write_columns(sys.stdout.write, pieces)
     sys.stdout.flush()
 
@@ -80,8 +81,11 @@ def _fail(cause: BaseException, message: str, status: int) -> NoReturn:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Turn warnings and errors into messages. A user's mistake has the status 2."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    # Windows would give a file or a pipe its old code page, which lacks most letters. Its console takes UTF-8 already.
+    encoding = "utf-8" if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING") else None
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", GradcoreWarning)

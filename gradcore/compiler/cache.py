@@ -49,8 +49,20 @@ def _trim(cache: Path) -> None:
         excess = sum(size for _, size, _ in entries) - MOST_BYTES
         for _, size, entry in entries:
             if excess > 0:
-                entry.unlink()
-                excess -= size
+                with suppress(PermissionError):  # Windows keeps a library that is loaded.
+                    entry.unlink()
+                    excess -= size
+
+
+def _stored(built: Path, entry: Path) -> Path:
+    """Windows refuses to replace an entry that another process has meanwhile built and loaded."""
+    try:
+        return built.replace(entry)
+    except PermissionError:
+        with suppress(OSError):
+            if _is_whole(entry):
+                return entry
+        return built
 
 
 def fetch(key: Iterable[str], suffix: str, build: Callable[[Path], None], load: Callable[[Path], T]) -> T:
@@ -61,13 +73,12 @@ def fetch(key: Iterable[str], suffix: str, build: Callable[[Path], None], load: 
             if _is_whole(cache / name):
                 os.utime(cache / name)
                 return load(cache / name)
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+    with tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as scratch:
         path = Path(scratch, name)
         build(path)
         with path.open("ab") as file:
             file.write(_digest(path.read_bytes()))
-        loaded = load(path)
-        if cache is not None:
-            path.replace(cache / name)
-            _trim(cache)
+        loaded = load(path if cache is None else _stored(path, cache / name))
+    if cache is not None:
+        _trim(cache)
     return loaded

@@ -3,9 +3,26 @@
 from __future__ import annotations
 
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+#: Windows cannot replace a file that is open, as it briefly is to a reader or a virus scanner. These are seconds.
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 1, 2) if sys.platform == "win32" else ()
+
+
+def _replace(partial: Path, final: Path) -> None:
+    for pause in (*_PAUSES, None):
+        try:
+            partial.replace(final)
+            return
+        except PermissionError as error:
+            if pause is None:
+                cause = "Another program has the file open, or it is read-only" if _PAUSES else error.strerror
+                raise PermissionError(error.errno, cause, str(final)) from None
+            time.sleep(pause)
 
 
 @contextmanager
@@ -17,6 +34,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(final)
+        _replace(partial, final)
     finally:
         partial.unlink(missing_ok=True)

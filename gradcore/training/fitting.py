@@ -234,7 +234,7 @@ class Fit:
 
 def _exit_for(number: int) -> BaseException:
     """What ends the program as the signal would have."""
-    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + signal.SIGTERM)
 
 
 @contextmanager
@@ -249,7 +249,9 @@ def _deferring_signals(wanted: bool) -> Iterator[list[int]]:
 
     wanted = wanted and threading.current_thread() is threading.main_thread()
     usual = (signal.default_int_handler, signal.SIG_DFL)
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if wanted and signal.getsignal(n) in usual]
+    # On Windows, Ctrl-Break is the only request to end that one process can send another.
+    stops = signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGTERM)
+    numbers = [n for n in stops if wanted and signal.getsignal(n) in usual]
     before = [signal.signal(number, note) for number in numbers]
     try:
         yield received

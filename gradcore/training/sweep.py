@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import multiprocessing
 import os
@@ -13,7 +14,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -234,6 +235,8 @@ def _train_trials(
     if workers <= 1:
         yield from ((trial, _train(plan, trial, sweep, where)) for trial in trials)
         return
+    if sys.platform == "win32":
+        workers = min(workers, 61)  # All that a pool may have there.
     scratch = sweep / ".inputs"
     scratch.mkdir(exist_ok=True)
 
@@ -249,7 +252,10 @@ def _train_trials(
         with ProcessPoolExecutor(workers, spawning, _start_worker, start) as pool, parents_end:
             with _hiding_ctrl_c():
                 futures = {pool.submit(_train_in_worker, trial, sweep, where): trial for trial in trials}
-            yield from ((futures[future], future.result()) for future in as_completed(futures))
+            while futures:
+                # On Windows, Ctrl-C does not end a wait.
+                for future in wait(futures, 0.25, FIRST_COMPLETED).done:
+                    yield futures.pop(future), future.result()
             pool.shutdown()
     except BrokenProcessPool:
         raise DeviceError(
@@ -307,7 +313,12 @@ def _train_in_worker(trial: Trial, sweep: Path, where: device) -> Result:
 def _hiding_ctrl_c() -> Iterator[None]:
     """Processes that start in this block never see Ctrl-C, which leaves it to their parent to end them."""
     if sys.platform == "win32":
-        yield
+        ignore = ctypes.windll.kernel32.SetConsoleCtrlHandler
+        ignore(None, True)
+        try:
+            yield
+        finally:
+            ignore(None, False)
         return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
