@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from gradcore.core.arena import Placement, arena_on, outside_arenas
 from gradcore.core.checks import require_choice, require_count
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
 from gradcore.core.grad_mode import enable_grad, no_grad
+from gradcore.core.op import op
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops import cat, zeros_like
 from gradcore.optim.checks import require_nonnegative
@@ -138,18 +141,23 @@ def _remember(state: State, grad: Tensor, most: int) -> None:
         state["H_diag"] = curvature / float(change @ change)
 
 
-def _direction(state: State, grad: Tensor) -> Tensor:
-    """Minus the gradient times the estimated inverse Hessian: the two-loop recursion (Nocedal, 1980)."""
-    history: list[tuple[Tensor, Tensor, float]]
-    history = list(zip(state["old_dirs"], state["old_stps"], state["ro"], strict=True))
-    direction, parts = -grad, []
+# One op, run at once: on the tape, each length of the history would be hundreds of steps never seen before.
+@op(defers=False)
+def _two_loops(xp: Namespace, grad: Array, scale: float, *flat: Any) -> Array:
+    """Minus the gradient times the estimated inverse Hessian (Nocedal, 1980). `flat` is the history's triples."""
+    history, direction, parts = list(zip(flat[::3], flat[1::3], flat[2::3], strict=True)), -grad, []
     for change, move, rho in reversed(history):
         parts.append(rho * (move @ direction))
         direction = direction - parts[-1] * change
-    direction = direction * float(state["H_diag"])
+    direction = direction * scale
     for change, move, rho in history:
         direction = direction + (parts.pop() - rho * (change @ direction)) * move
     return direction
+
+
+def _direction(state: State, grad: Tensor) -> Tensor:
+    history = zip(state["old_dirs"], state["old_stps"], state["ro"], strict=True)
+    return _two_loops(grad, float(state["H_diag"]), *chain.from_iterable(history))
 
 
 def _minimize(objective: _Objective, loss: float, grad: Tensor, state: State, group: Group) -> None:
