@@ -269,8 +269,14 @@ def _is_square(x: Tensor) -> Tensor:
     return x.new_full(x.shape[:-2], x.shape[-1] == x.shape[-2], dtype=bool_)
 
 
+@op()
+def _mirrors_itself(xp: Namespace, x: Array) -> Array:
+    x = xp.astype(x, xp.float64)
+    return xp.all((x == x.mT) | (xp.abs(x - x.mT) <= 1e-6 + 1e-5 * xp.abs(x)), axis=(-2, -1))
+
+
 def _is_symmetric(x: Tensor) -> Tensor:
-    return x.isclose(x.mT, atol=1e-6).all((-2, -1)) if x.shape[-1] == x.shape[-2] else _is_square(x)
+    return _mirrors_itself(x) if x.shape[-1] == x.shape[-2] else _is_square(x)
 
 
 def _is_lower(x: Tensor) -> Tensor:

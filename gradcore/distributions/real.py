@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from gradcore import ops
+from gradcore.core.grad_mode import no_grad
+from gradcore.core.op import op
+from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.distributions import constraints
 from gradcore.distributions.distribution import Family, Sizes
 from gradcore.distributions.utils import log_beta, normal_noise, uniform_noise
+from gradcore.ops.create import promoted_tensors
 from gradcore.ops.operands import Operand
 from gradcore.ops.random import standard_gamma
 
@@ -45,6 +49,18 @@ class _Located(Family):
         return self.icdf(uniform_noise(self._extended_shape(sample_shape), self.loc))
 
 
+# One op, since a policy scores a single action at a time, and then the count of ops is the whole cost.
+@op()
+def _normal_log_density(xp: Namespace, x: Array, loc: Array, scale: Array) -> Array:
+    z = (x - loc) / scale
+    return -0.5 * z * z - xp.log(scale) - LOG_ROOT_TAU
+
+
+_normal_log_density.gradient("x")(lambda xp, grad, x, loc, scale: grad * ((loc - x) / scale) / scale)
+_normal_log_density.gradient("loc")(lambda xp, grad, x, loc, scale: grad * ((x - loc) / scale) / scale)
+_normal_log_density.gradient("scale")(lambda xp, grad, x, loc, scale: grad * (((x - loc) / scale) ** 2 - 1) / scale)
+
+
 class Normal(_Located):
     """The Gaussian distribution with mean `loc` and standard deviation `scale`."""
 
@@ -56,11 +72,18 @@ class Normal(_Located):
     def variance(self) -> Tensor:
         return self.scale.square()
 
+    def sample(self, sample_shape: Sizes = ()) -> Tensor:
+        # As in PyTorch, it does not go through a subclass's `rsample`, which may squash the draw.
+        with no_grad():
+            return Normal.rsample(self, sample_shape)
+
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         return self.loc + normal_noise(self._extended_shape(sample_shape), self.loc) * self.scale
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._standard(value).square() * -0.5 - self.scale.log() - LOG_ROOT_TAU
+        return _normal_log_density(
+            *promoted_tensors("Normal", self._checked(value), self.loc, self.scale, floating=True)
+        )
 
     def cdf(self, value: Tensor) -> Tensor:
         return (self._standard(value) / -math.sqrt(2)).erfc() / 2
@@ -218,7 +241,7 @@ class Uniform(Family):
 
     def log_prob(self, value: Tensor) -> Tensor:
         inside = (self.low <= self._checked(value)) & (self.high > value)
-        return inside.to(self.low.dtype).log() - self.entropy()
+        return inside.to(self.low.dtype).log() - (self.high - self.low).log()
 
     def cdf(self, value: Tensor) -> Tensor:
         return ((self._checked(value) - self.low) / (self.high - self.low)).clamp(0, 1)

@@ -118,6 +118,28 @@ def test_impossible_choices_give_the_divergence_no_nan():
     assert D.kl_divergence(Categorical(logits=logits), q).item() == math.inf
 
 
+def test_overriding_one_method_does_not_change_another():
+    class Squashed(Normal):
+        def sample(self, sample_shape=()):
+            return super().sample(sample_shape).tanh()
+
+        def rsample(self, sample_shape=()):
+            return super().rsample(sample_shape).tanh()
+
+    class Summed(D.Uniform):
+        def entropy(self):
+            return super().entropy().sum()
+
+    assert Squashed(30.0, 1.0).sample().item() == 1
+    assert Summed(g.zeros(2), 2.0).log_prob(g.ones(2)).tolist() == pytest.approx([math.log(0.5)] * 2)
+
+
+def test_a_normal_density_has_second_derivatives():
+    x = g.tensor([1.0, 0.5, 2.0], dtype=g.float64)
+    hessian = g.autograd.functional.hessian(lambda x: Normal(x[1], x[2]).log_prob(x[0]), x)
+    assert (64 * hessian).flatten().tolist() == pytest.approx([-16, 16, 8, 16, -16, -8, 8, -8, 13])
+
+
 def test_subclasses_written_for_pytorch_work():
     class Double(D.Transform):
         domain = codomain = constraints.real
