@@ -13,7 +13,7 @@ from gradcore.core.history import Edge, GradNode, edge_of
 from gradcore.core.mapped import outside
 from gradcore.core.op import Op, from_array
 from gradcore.core.tensor import Tensor
-from gradcore.ops.formats import MemoryFormat, check_format
+from gradcore.ops.formats import MemoryFormat, channels_last, channels_last_3d, check_format, contiguous_format
 
 _clone = Op(lambda xp, x: xp.copy(x), lambda xp, grad: grad, name="clone")
 _cast = Op(
@@ -31,9 +31,25 @@ def clone(input: Tensor, *, memory_format: MemoryFormat = None) -> Tensor:
 
 
 def contiguous(input: Tensor, memory_format: MemoryFormat = None) -> Tensor:
-    """The tensor itself if its elements lie in row-major order, else a copy."""
+    """The tensor itself if its elements lie in row-major order, or in that of `memory_format`; else a copy."""
     check_format("contiguous", memory_format)
-    return input if input.is_contiguous() else _clone(input)
+    is_in_order = _has_channels_last(input) if _asks_channels_last(input, memory_format) else input.is_contiguous()
+    return input if is_in_order else _clone(input)
+
+
+def _asks_channels_last(x: Tensor, memory_format: MemoryFormat) -> bool:
+    return memory_format is not None and memory_format is {4: channels_last, 5: channels_last_3d}.get(x.ndim)
+
+
+def _has_channels_last(x: Tensor) -> bool:
+    return x.ndim in (4, 5) and x.detach().movedim(1, -1).is_contiguous()
+
+
+def _needs_reordering(x: Tensor, memory_format: MemoryFormat) -> bool:
+    """Whether PyTorch's `to` would copy for the format's sake. A write to its result must then not reach `x`."""
+    if memory_format is contiguous_format:
+        return _has_channels_last(x) and not x.is_contiguous()
+    return _asks_channels_last(x, memory_format) and not _has_channels_last(x)
 
 
 def cast(x: Tensor, dtype: dtypes.dtype) -> Tensor:
@@ -92,7 +108,7 @@ def to(
     check_format("to", memory_format)
     backend, dtype = destination(targets, device, dtype)
     result = cast(move(self, backend or self._backend), dtype or self.dtype)
-    return _clone(self) if copy and result is self else result
+    return _clone(self) if result is self and (copy or _needs_reordering(self, memory_format)) else result
 
 
 def cpu(self: Tensor, memory_format: MemoryFormat = None) -> Tensor:
@@ -127,8 +143,7 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 
 def _converter(name: str, dtype: dtypes.dtype) -> Callable[..., Tensor]:
     def convert(self: Tensor, *, memory_format: MemoryFormat = None) -> Tensor:
-        check_format(name, memory_format)
-        return cast(self, dtype)
+        return cast(self, dtype) if memory_format is None else to(self, dtype, memory_format=memory_format)
 
     convert.__name__, convert.__qualname__, convert.__doc__ = name, name, f"The tensor as {dtype.name}."
     return convert

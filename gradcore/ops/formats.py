@@ -1,7 +1,7 @@
 """PyTorch's names for the ways that a tensor can lie in memory.
 
 They are speed hints: `memory_format=`, `layout=strided` and `pin_memory=` are accepted, and every new tensor is
-row-major all the same. Generated code picks its own layouts.
+row-major all the same. Generated code picks its own layouts. A conversion to a format copies where PyTorch would.
 """
 
 from __future__ import annotations

@@ -22,6 +22,16 @@ def assign_by_mask(lib, x):
     return y
 
 
+def write_after_asking_for_formats(lib, x):
+    plain, turned = x.detach().clone().view(1, 3, 2, 2), x.detach().clone().view(1, 3, 2, 2).permute(0, 3, 1, 2)
+    for images in (plain, turned):
+        for order in (lib.channels_last, lib.contiguous_format):
+            images.contiguous(memory_format=order).add_(1)
+            images.to(memory_format=order).mul_(2)
+            images.float(memory_format=order).sub_(5)
+    return plain, turned
+
+
 def count_pairs(lib, x):
     counts = x.new_zeros(4, 4)
     for truth, guess in zip(x[0].abs().long(), x[1].abs().long(), strict=True):
@@ -34,6 +44,7 @@ EAGER = {
     "Tensor.__getitem__/mask": lambda lib, x: (x[x > 0], x[x[:, 0] > 0], x[:, x[0] > 0], x[x > 9]),
     "Tensor.__setitem__/mask": assign_by_mask,
     "Tensor.__setitem__/0-d": count_pairs,
+    "Tensor.contiguous/formats": write_after_asking_for_formats,
     "Tensor.__contains__": lambda lib, x: (2 in x, 7 in x),
     "Tensor.squeeze_": lambda lib, x: x.detach()[:1].squeeze_(0).unsqueeze_(1),
     "nonzero": lambda lib, x: (lib.nonzero(x), *x.nonzero(as_tuple=True)),
