@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib.util
 import os
 import shlex
 import signal
@@ -19,14 +18,14 @@ from typing import NamedTuple
 
 from gradcore.compiler import cache
 from gradcore.core.backend import CannotCompile
+from gradcore_cpu import zig
 
 # No -ffast-math and no contraction: NaN and inf survive, and a value recomputed in two kernels is the same in both.
 FLAGS = ("-O2", "-ftree-vectorize", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off")
 # These passes turn a chain of selects into branches, which gcc then fails to vectorise.
 _GCC_FLAGS = ("-fno-tree-pre", "-fno-thread-jumps")
 _LINKAGE = ("-fwrapv", "-fno-strict-aliasing", "-w", "-pipe", "-shared")
-# zig would spend seconds building its own runtime library, of which the kernels use nothing.
-_ZIG_FLAGS = ("-rtlib=none", "-s")
+_UNIX_LINKAGE = ("-fPIC", "-pthread")
 _WINDOWS = sys.platform == "win32"
 #: Looked for on the PATH. Not on Windows, where gcc misaligns AVX vectors on the stack and clang needs Visual Studio.
 _USUAL_NAMES = () if _WINDOWS else ("cc", "gcc", "clang")
@@ -41,23 +40,23 @@ _TRIAL = f"""
 """
 _INSTALL = 'install a C compiler with: pip install "gradcore[compiler]"'
 
+#: Sets of flags for the processor, of which the first that a compiler accepts is used.
+Tunings = list[tuple[str, ...]]
+
 
 class Toolchain(NamedTuple):
     command: tuple[str, ...]
     version: str
     #: The compiler's predefined macros, which spell out its version and the CPU features that it targets.
     target: str
-    libraries: tuple[str, ...]
-    #: C that goes before every source.
-    preamble: str
+    #: If zig's linker makes a DLL of what the command compiles: its target.
+    dll_for: str | None = None
 
 
-def _host_flags() -> tuple[str, ...]:
+def _is_x86() -> bool:
     # Python's architecture, which under emulation is not the machine's.
     machine = sysconfig.get_platform() if sys.platform == "win32" else os.uname().machine
-    if machine.endswith(("x86_64", "amd64")):
-        return "-march=native", "-mprefer-vector-width=512"
-    return ("-mcpu=native",)
+    return machine.endswith(("x86_64", "amd64"))
 
 
 def _words(line: str) -> tuple[str, ...]:
@@ -89,9 +88,9 @@ def _run(command: list[str], source: str) -> subprocess.CompletedProcess[str]:
     return done
 
 
-def _probe(name: str, compiler: tuple[str, ...], tunings: list[tuple[str, ...]], windows: bool) -> Toolchain | None:
+def _probe(name: str, compiler: tuple[str, ...], tunings: Tunings, windows: bool = _WINDOWS) -> Toolchain | None:
     for tuning in tunings:
-        command = (*compiler, *FLAGS, *_LINKAGE, *(() if windows else ("-fPIC", "-pthread")), *tuning)
+        command = (*compiler, *FLAGS, *_LINKAGE, *(() if windows else _UNIX_LINKAGE), *tuning)
         try:
             macros = _run([*command, "-dM", "-E", "-x", "c", "-"], _TRIAL)
         except OSError:
@@ -99,39 +98,29 @@ def _probe(name: str, compiler: tuple[str, ...], tunings: list[tuple[str, ...]],
         if macros.returncode == 0 and "__VERSION__" in macros.stdout:
             version = macros.stdout.partition("__VERSION__")[2].partition("\n")[0].strip('" ')
             command += () if "__clang__" in macros.stdout else _GCC_FLAGS
-            return Toolchain(command, f"{name} {version}", macros.stdout, ("-lm",), "")
+            return Toolchain(command, f"{name} {version}", macros.stdout)
     return None
 
 
-def _zig_program() -> Path | None:
-    """The extra `compiler`. It is called by its path, so the PATH may be empty."""
-    package = importlib.util.find_spec("ziglang")
-    return Path(package.origin).with_name("zig.exe" if _WINDOWS else "zig") if package and package.origin else None
-
-
-def zig(tunings: list[tuple[str, ...]], windows: bool = _WINDOWS) -> Toolchain | None:
-    """`zig cc` with the first of `tunings` that it accepts. One with `-target` builds for another system."""
-    if (program := _zig_program()) is None:
+def with_zig(target: str, tunings: Tunings) -> Toolchain | None:
+    if (program := zig.program()) is None:
         return None
-    compiler = (str(program), "cc", *_ZIG_FLAGS, *(["-nostdlib"] if windows else []))
-    found = _probe("zig cc", compiler, [tuple(map(_as_zig_spells, tuning)) for tuning in tunings], windows)
-    if found and windows:
-        return found._replace(libraries=("-lkernel32", "-lucrtbase"), preamble=read_source("windows.h"))
-    return found
-
-
-def _as_zig_spells(flag: str) -> str:
-    option, _, processor = flag.partition("=")
-    return f"{option}={processor.replace('-', '_')}" if option in ("-march", "-mcpu") else flag
+    if "windows" not in target:
+        return _probe("zig", zig.compiler(program, target), [tuple(map(zig.spelt, each)) for each in tunings], False)
+    found = _probe("zig", zig.compiler(program, target), tunings, True)
+    return found and found._replace(dll_for=target, target=found.target + read_source("windows.h"))
 
 
 @functools.cache
 def _choose(named: str, user_flags: str) -> Toolchain | None:
-    tunings = [_words(user_flags)] if user_flags else [_host_flags(), ()]
+    native = ("-march=native", "-mprefer-vector-width=512") if _is_x86() else ("-mcpu=native",)
+    tunings = [_words(user_flags)] if user_flags else [native, ()]
     if named:
-        return _probe(named, _words(named), tunings, _WINDOWS)
-    usual = (_probe(name, (name,), tunings, _WINDOWS) for name in _USUAL_NAMES)
-    return next(filter(None, usual), None) or zig(tunings)
+        return _probe(named, _words(named), tunings)
+    target = f"{'x86_64' if _is_x86() else 'aarch64'}-windows" if _WINDOWS else "native"
+    return next(filter(None, (_probe(name, (name,), tunings) for name in _USUAL_NAMES)), None) or with_zig(
+        target, tunings
+    )
 
 
 def find() -> Toolchain:
@@ -143,22 +132,31 @@ def find() -> Toolchain:
         raise CannotCompile(f"the C compiler refuses GRADCORE_CFLAGS={user_flags!r}")
     if named:
         raise CannotCompile(f"CC={named!r} is not a working C compiler; unset CC, and if need be {_INSTALL}")
-    if program := _zig_program():
+    if program := zig.program():
         raise CannotCompile(f"{program} does not work here; install a C compiler such as gcc or clang")
     raise CannotCompile(f"no C compiler was found; {_INSTALL}")
 
 
 def compile_library(toolchain: Toolchain, source: str, path: Path) -> None:
-    done = _run(
-        [*toolchain.command, "-x", "c", "-", "-o", str(path), *toolchain.libraries], toolchain.preamble + source
-    )
-    if done.returncode:
-        complaint = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr[-200:])
-        raise CannotCompile(f"{toolchain.version} failed ({complaint.strip()}); name another C compiler in CC")
+    """Other files may be left beside `path`."""
+    compiling = [*toolchain.command, "-x", "c", "-", "-o"]
+    if toolchain.dll_for is None:
+        commands = [[*compiling, str(path), "-lm"]]
+    else:
+        compiled = path.with_suffix(".o")
+        commands = [
+            [*compiling, str(compiled), "-c"],
+            *zig.dll_commands(compiling[0], toolchain.dll_for, compiled, path),
+        ]
+    for command in commands:
+        done = _run(command, source if command is commands[0] else "")
+        if done.returncode:
+            complaint = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr[-200:])
+            raise CannotCompile(f"{toolchain.version} failed ({complaint.strip()}); name another C compiler in CC")
 
 
 def build(toolchain: Toolchain, source: str) -> ctypes.CDLL:
-    key = toolchain.preamble, source, *toolchain.command, toolchain.target
+    key = source, *toolchain.command, toolchain.target
     compile_to = functools.partial(compile_library, toolchain, source)
     try:
         return cache.fetch(key, ".dll" if _WINDOWS else ".so", compile_to, _open)

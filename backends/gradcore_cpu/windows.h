@@ -1,9 +1,9 @@
-// What a DLL needs in place of MinGW's start-up code, which zig would take over a minute to build on first use.
+// What a DLL needs in place of MinGW's start-up code. zig.py puts it before every source for Windows.
 
 // The linker lists the constructors from the second entry on.
 extern void (*const __CTOR_LIST__[])(void);
 
-int DllMainCRTStartup(void *library, unsigned reason, void *reserved) {
+int start_library(void *library, unsigned reason, void *reserved) {
     enum { PROCESS_ATTACH = 1 };
     if (reason == PROCESS_ATTACH)
         for (int n = 1; __CTOR_LIST__[n]; n++) __CTOR_LIST__[n]();
@@ -29,4 +29,3 @@ float sinf(float), cosf(float);
 __attribute__((optnone)) void sincos(double x, double *s, double *c) { *s = sin(x), *c = cos(x); }
 __attribute__((optnone)) void sincosf(float x, float *s, float *c) { *s = sinf(x), *c = cosf(x); }
 __attribute__((optnone)) float ldexpf(float x, int n) { return (float)ldexp(x, n); }
-
