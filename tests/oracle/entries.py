@@ -14,7 +14,7 @@ from torch.testing._internal.common_optimizers import optim_db
 from torch.testing._internal.common_utils import set_rng_seed
 
 import gradcore
-from tests.oracle.trials import Trial, flattened, outcome
+from tests.oracle.trials import Trial, flattened, normal, outcome
 
 FLOATS = (torch.float32, torch.float64)
 DTYPES = (*FLOATS, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool)
@@ -23,7 +23,9 @@ MOST_ELEMENTS = 20_000
 #: The results that PyTorch leaves open, by op.
 OPEN = {"empty": "output$", "empty_like": "output$", "new_empty": "output$"}
 #: The same among equal elements, which only integers and booleans have in these samples.
-OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "median"), r"output\[1\]$") | {"argsort": "output$"}
+OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "kthvalue", "median", "nanmedian"), r"output\[1\]$") | {
+    "argsort": "output$"
+}
 
 
 def spread(items, most):
@@ -111,7 +113,7 @@ def _module_trial(name, sample, dtype, training, inputs):
     module = getattr(lib.nn, name)(*inputs(making.args), **inputs(making.kwargs)).to(inputs(dtype)).train(training)
     rng = np.random.default_rng(1)
     for parameter in module.parameters():
-        parameter.data.copy_(lib.tensor(rng.normal(size=parameter.shape) * inputs.scale))
+        parameter.data.copy_(lib.tensor(normal(rng, parameter.shape, inputs.scale)))
     args, options = inputs((calling.args, calling.kwargs))
     return lambda: outcome(inputs, module(*args, **options), module.parameters()) | dict(module.state_dict())
 

@@ -53,6 +53,17 @@ def test_each_kind_of_mistake_in_a_copy_is_found(ours, standing, torch):
     assert judged(ours, torch).standing == standing
 
 
+@pytest.mark.parametrize(("error", "standing"), [(0, "right"), (0.02, "wrong")])
+def test_a_sum_that_cancels_is_held_to_pytorchs_own_rounding(error, standing, torch):
+    trials = needs.module("tests.oracle.trials")
+
+    def prepare(inputs):
+        x = inputs(torch.tensor([1e-3, 1e3]))
+        return lambda: {"output": x + error if inputs.lib is gradcore else x + 1e5 - 1e5}
+
+    assert trials.judge_op_by_op("sum", [trials.Trial("small", prepare)]).standing == standing
+
+
 def test_a_result_that_ignores_new_values_is_found(torch, compiler):
     verdict = judged(lambda x: x - x.detach() + gradcore.ones(2), torch)
     assert verdict.standing == "right"

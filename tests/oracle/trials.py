@@ -1,5 +1,6 @@
 """One computation on both libraries, and what it means for their results to agree."""
 
+import functools
 import os
 import re
 import traceback
@@ -17,6 +18,9 @@ from gradcore.core.dtypes import DTYPES
 REPLAY_SCALE = 0.75
 #: Relative and absolute.
 _TOLERANCES = {"float32": (2e-4, 2e-5), "float64": (1e-7, 1e-7), "float16": (2e-3, 2e-3), "bfloat16": (2e-2, 2e-2)}
+#: Terms that cancel leave a small float32 result with few digits in either library. One that misses the tolerance is
+#: held to PyTorch's float64 result, from which it may stray this many times as far as PyTorch's own float32 one does.
+ROUNDING_ALLOWANCE = 4
 
 
 class NotOffered(Exception):
@@ -26,8 +30,8 @@ class NotOffered(Exception):
 class Inputs:
     """Makes a library's own copies of a sample's arguments, and remembers the tensors among them."""
 
-    def __init__(self, lib, scale=1.0, strided=False):
-        self.lib, self.scale, self.strided = lib, scale, strided
+    def __init__(self, lib, scale=1.0, strided=False, widened=False):
+        self.lib, self.scale, self.strided, self.widened = lib, scale, strided, widened
         self.tensors, self.leaves = [], []
 
     def __call__(self, value):
@@ -36,7 +40,7 @@ class Inputs:
         if isinstance(value, torch.dtype):
             if (name := str(value).removeprefix("torch.")) not in DTYPES:
                 raise NotOffered(name)
-            return getattr(self.lib, name)
+            return getattr(self.lib, "float64" if self.widened and name == "float32" else name)
         if isinstance(value, complex) or (isinstance(value, torch.layout) and value is not torch.strided):
             raise NotOffered(value)
         if isinstance(value, torch.layout | torch.memory_format):
@@ -87,23 +91,28 @@ class Trial:
     #: Patterns for the results whose values PyTorch leaves open. Their shapes and dtypes still count.
     open: str = "(?!)"
 
-    def ready(self, lib, scale=1.0):
-        return self.prepare(Inputs(lib, scale, self.strided))
+    def ready(self, lib, scale=1.0, widened=False):
+        return self.prepare(Inputs(lib, scale, self.strided, widened))
 
-    def expected(self, scale=1.0):
+    def expected(self, scale=1.0, widened=False):
         """PyTorch's results, and whether it drew random numbers for them. None if it has no answer."""
         try:
-            run, state = self.ready(torch, scale), torch.get_rng_state()
+            run, state = self.ready(torch, scale, widened), torch.get_rng_state()
             return _read(run()), not torch.equal(state, torch.get_rng_state())
         except (NotOffered, RuntimeError, ValueError, TypeError, IndexError):
             return None
 
-    def difference(self, results, expected):
+    def difference(self, results, expected, scale=1.0):
         (theirs, is_random), ours = expected, _read(results)
         if ours.keys() != theirs.keys():
             return f"it has {sorted(ours.keys() - theirs.keys())} and lacks {sorted(theirs.keys() - ours.keys())}"
+        # Among mixed dtypes, PyTorch rounds a gradient's factors to the half precision of their inputs.
+        halves = {x.dtype.name for name, x in theirs.items() if name.startswith("input")} & {"float16", "bfloat16"}
+        exact = functools.cache(lambda: (self.expected(scale, widened=True) or [{}])[0])
         for name in theirs:
-            if found := _difference(ours[name], theirs[name], not (is_random or re.match(self.open, name))):
+            rounded_to = min(halves) if halves and name.startswith("gradient") else None
+            found = _difference(ours[name], theirs[name], not (is_random or re.match(self.open, name)), rounded_to)
+            if found and not _rounds_as_well(ours[name], theirs[name], exact().get(name)):
                 return f"{name}: {found}"
         return None
 
@@ -112,6 +121,11 @@ def flattened(name, value):
     if isinstance(value, list | tuple):
         return {key: x for n, item in enumerate(value) for key, x in flattened(f"{name}[{n}]", item).items()}
     return {name: value}
+
+
+def normal(rng, shape, scale=1.0):
+    """Numbers that float32 holds exactly, so that a widened trial gets the same ones."""
+    return np.asarray(rng.normal(size=shape) * scale, "float32")
 
 
 def outcome(inputs, returned, trained=()):
@@ -123,7 +137,7 @@ def outcome(inputs, returned, trained=()):
         results[f"{name} is a view of"] = str([n for n, given in enumerate(inputs.tensors) if _overlap(x, given)])
     if tracked := [x for x in outputs.values() if x.requires_grad]:
         rng = np.random.default_rng(0)
-        lib.autograd.backward(tracked, [lib.tensor(rng.normal(size=x.shape), dtype=x.dtype) for x in tracked])
+        lib.autograd.backward(tracked, [lib.tensor(normal(rng, x.shape), dtype=x.dtype) for x in tracked])
     # At a NaN, PyTorch's vectorised kernels and its plain ones give different gradients.
     grads = [_grad(x).masked_fill(lib.tensor(nan), 0) if nan.any() else _grad(x) for x, nan in inputs.leaves]
     grads += map(_grad, trained)
@@ -153,21 +167,32 @@ def _read(results):
     return {name: _array(x) if isinstance(x, kinds) else x for name, x in results.items()}
 
 
-def _difference(ours, theirs, compare_values):
+def _difference(ours, theirs, compare_values, rounded_to=None):
     if type(ours) is not type(theirs):
         return f"{type(ours).__name__}, not {type(theirs).__name__}"
+    if isinstance(theirs, str):
+        return None if ours == theirs else f"{ours}, not {theirs}"
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return f"{ours.dtype}{list(ours.shape)}, not {theirs.dtype}{list(theirs.shape)}"
     if not compare_values:
         return None
     with np.errstate(all="ignore"):
-        limits = _TOLERANCES.get(theirs.dtype.name)
+        limits = _TOLERANCES.get(rounded_to or theirs.dtype.name)
         ours, theirs = (x.astype("float32") if x.dtype.name == "bfloat16" else x for x in (ours, theirs))
         differs = ~np.isclose(ours, theirs, *limits, equal_nan=True) if limits else ours != theirs
     if differs.any():
         return f"{ours[differs][:3]}, not {theirs[differs][:3]}, at {np.argwhere(differs)[:3].tolist()}"
     return None
+
+
+def _rounds_as_well(ours, theirs, exact):
+    forms = [(getattr(x, "dtype", None), getattr(x, "shape", None)) for x in (ours, theirs, exact)]
+    if forms != [(np.dtype(name), np.shape(theirs)) for name in ("float32", "float32", "float64")]:
+        return False
+    with np.errstate(all="ignore"):
+        our_error, their_error, largest = (np.abs(x).max() for x in (ours - exact, theirs - exact, exact))
+    return our_error <= min(ROUNDING_ALLOWANCE * their_error, _TOLERANCES["float32"][0] * largest) < np.inf
 
 
 @dataclass
@@ -238,7 +263,7 @@ def judge_replayed(chosen: Sequence[tuple[Verdict, Trial]]) -> None:
                 judge_replayed(chosen[len(chosen) // 2 :])
             return
         for (verdict, trial), result in zip(chosen, results, strict=True):
-            if (expected := trial.expected(scale)) and (fault := trial.difference(result, expected)):
+            if (expected := trial.expected(scale)) and (fault := trial.difference(result, expected, scale)):
                 verdict.faults.append(f"{trial.label}, compiled and scaled by {scale}: {fault}")
     for verdict, _ in chosen:
         verdict.replays += 1
