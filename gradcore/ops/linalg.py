@@ -11,7 +11,7 @@ import numpy as np
 
 from gradcore.core.checks import broadcast_shapes, checked_shape, integers, require_count
 from gradcore.core.devices import DeviceLike
-from gradcore.core.dtypes import int64
+from gradcore.core.dtypes import int64, promote_types
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.history import view_of
 from gradcore.core.op import Op, op
@@ -41,7 +41,11 @@ _matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp,
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as a row on the left or a column."""
     if type(input) is np.ndarray or type(other) is np.ndarray:
-        input, other = (tensor(x, device="cpu") if type(x) is np.ndarray else x for x in (input, other))
+        own = other if type(input) is np.ndarray else input
+        require_tensor("matmul", own)
+        input, other = (tensor(x, device=own.device) if type(x) is np.ndarray else x for x in (input, other))
+        dtype = promote_types(input.dtype, other.dtype)  # As for `array @ tensor`, which comes by way of NumPy.
+        input, other = input.to(dtype), other.to(dtype)
     require_tensor("matmul", input, other)
     if input.dtype is not other.dtype or input.dtype.category == 0:
         raise DTypeError(f"matmul got {input.dtype.name} and {other.dtype.name}. Convert both to one numeric dtype.")

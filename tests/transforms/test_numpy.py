@@ -104,6 +104,12 @@ def test_arrays_join_tensors_on_their_device(device):
     np.testing.assert_allclose(x.grad.numpy(), expected.numpy())
 
 
+def test_a_product_with_an_array_promotes_on_either_side(device):
+    x = gradcore.ones(4, device=device, requires_grad=True)
+    (np.sum(x @ X.T) + np.sum(X @ x)).backward()
+    np.testing.assert_allclose(x.grad.numpy(), 2 * X.sum(0).astype("float32"), rtol=1e-6, strict=True)
+
+
 def test_numpy_code_runs_under_vmap():
     rows = func.vmap(func.grad(lambda row: np.sum(np.concatenate([np.square(row), V]))))(gradcore.tensor(X))
     np.testing.assert_allclose(rows.numpy(), 2 * X)
