@@ -83,14 +83,14 @@ def move(x: Tensor, backend: Backend) -> Tensor:
 def destination(
     targets: Sequence[object], device: DeviceLike, dtype: dtypes.dtype | None
 ) -> tuple[Backend | None, dtypes.dtype | None]:
-    """Read the arguments of `to`: a device, a dtype, both, or a tensor to match."""
+    """Read the arguments of `to`: a device, a dtype, both, or a tensor to match; and then switches, which it skips."""
     backend = None if device is None else backend_for(device)
     for target in targets:
         if isinstance(target, Tensor):
             backend, dtype = target._backend, target.dtype
         elif isinstance(target, dtypes.dtype | type):
             dtype = dtypes.checked(target)
-        elif target is not None:
+        elif target is not None and not isinstance(target, bool):
             backend = backend_for(target)  # type: ignore[arg-type]
     return backend, None if dtype is None else dtypes.checked(dtype)
 
@@ -107,6 +107,8 @@ def to(
     """The tensor on another device, in another dtype, or both; itself when nothing changes."""
     check_format("to", memory_format)
     backend, dtype = destination(targets, device, dtype)
+    if len(targets) > 2 and isinstance(targets[-2], bool):  # `non_blocking`, and then `copy`.
+        copy = bool(targets[-1])
     result = cast(move(self, backend or self._backend), dtype or self.dtype)
     return _clone(self) if result is self and (copy or _needs_reordering(self, memory_format)) else result
 

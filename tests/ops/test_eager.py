@@ -45,6 +45,7 @@ EAGER = {
     "Tensor.__setitem__/mask": assign_by_mask,
     "Tensor.__setitem__/0-d": count_pairs,
     "Tensor.contiguous/formats": write_after_asking_for_formats,
+    "Tensor.to/switches": lambda lib, x: (x.to(x.device, lib.float64, True), x.to(x.dtype, False, True) is x),
     "Tensor.__contains__": lambda lib, x: (2 in x, 7 in x),
     "Tensor.squeeze_": lambda lib, x: x.detach()[:1].squeeze_(0).unsqueeze_(1),
     "nonzero": lambda lib, x: (lib.nonzero(x), *x.nonzero(as_tuple=True)),
@@ -206,6 +207,7 @@ def test_the_error_function_keeps_its_digits_near_zero_and_in_the_tail(name, dty
 NUMBERS = np.concatenate([np.geomspace(1e-9, 1e9, 60), np.linspace(-7.87, 7.9, 60)])
 SHARES = np.concatenate([np.geomspace(1e-30, 0.1, 30), np.linspace(0.1, 0.999, 30)])
 SHAPES = np.geomspace(0.01, 1000, 12)[:, None]
+HUGE_SHAPES = np.geomspace(1e4, 1e10, 7)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float64", 1e-10)])
@@ -213,6 +215,7 @@ SHAPES = np.geomspace(0.01, 1000, 12)[:, None]
     ("name", "arguments"),
     [
         *((name, [NUMBERS]) for name in ("gammaln", "digamma")),
+        ("gammainc", [HUGE_SHAPES, HUGE_SHAPES]),
         ("erfcx", [NUMBERS[NUMBERS > -3]]),
         ("log_ndtr", [-NUMBERS[NUMBERS > -3]]),
         *((name, [SHARES]) for name in ("erfinv", "ndtri")),

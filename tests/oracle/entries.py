@@ -23,7 +23,7 @@ MOST_ELEMENTS = 20_000
 #: The results that PyTorch leaves open, by op.
 OPEN = {"empty": "output$", "empty_like": "output$", "new_empty": "output$"}
 #: The same among equal elements, which only integers and booleans have in these samples.
-OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "kthvalue", "median", "nanmedian"), r"output\[1\]$") | {
+OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "kthvalue", "median", "nanmedian", "mode"), r"output\[1\]$") | {
     "argsort": "output$"
 }
 

@@ -29,6 +29,10 @@ def _half_turns(xp: Namespace, x: Array, mirrored: Array) -> Array:
     return math.pi * xp.where(mirrored, x - xp.round(x), 0.25)
 
 
+def _stirling_series(z: Array) -> Array:
+    return polynomial(1 / (z * z), [b / (k * (k - 1)) for k, b in _BERNOULLI.items()]) / z
+
+
 def _log_gamma(xp: Namespace, given: Array) -> Array:
     x = xp.astype(given, xp.float64)
     mirrored = x < 0
@@ -36,8 +40,7 @@ def _log_gamma(xp: Namespace, given: Array) -> Array:
     small = xp.minimum(z, _SHIFT)
     rising = math.prod([small + k for k in range(1, _SHIFT)], start=small)
     z, skipped = xp.where(z < _SHIFT, z + _SHIFT, z), xp.where(z < _SHIFT, xp.log(rising), 0.0)
-    series = polynomial(1 / (z * z), [b / (k * (k - 1)) for k, b in _BERNOULLI.items()]) / z
-    value = (z - 0.5) * (xp.log(z) - 1) + (math.log(math.tau) - 1) / 2 + series - skipped
+    value = (z - 0.5) * (xp.log(z) - 1) + (math.log(math.tau) - 1) / 2 + _stirling_series(z) - skipped
     value = xp.where(mirrored, xp.log(math.pi / xp.abs(xp.sin(_half_turns(xp, x, mirrored)))) - value, value)
     return xp.astype(xp.where(xp.isinf(x), math.inf, xp.where((x == 1) | (x == 2), 0.0, value)), given.dtype)
 
@@ -93,8 +96,12 @@ def quantile_slope(xp: Namespace, shape: Array, draw: Array) -> Array:
 
 
 def _density(xp: Namespace, alpha: Array, x: Array, power: int = -1) -> Array:
+    """That of the gamma distribution, or with `power=0` x times it."""
     a, t = xp.astype(alpha, xp.float64), xp.astype(x, xp.float64)
-    return xp.astype(xp.exp((a + power) * xp.log(t) - t - _log_gamma(xp, a)), x.dtype)
+    # For a large α, the great terms of log Γ are cancelled against the others by hand.
+    log_ratio = xp.where(xp.abs(t - a) < a / 2, xp.log1p((t - a) / a), xp.log(t / a))
+    large = (a + power) * log_ratio - (t - a) + (power + 0.5) * xp.log(a) - math.log(math.tau) / 2 - _stirling_series(a)
+    return xp.astype(xp.exp(xp.where(a < _SHIFT, (a + power) * xp.log(t) - t - _log_gamma(xp, a), large)), x.dtype)
 
 
 @op()
