@@ -60,7 +60,8 @@ class Linearized:
         for x in primals:
             if not isinstance(x, Tensor) or not x.dtype.is_floating_point:
                 found = f"{x.dtype.name} ones" if isinstance(x, Tensor) else type(x).__name__
-                raise DTypeError(f"{name} differentiates by floating-point tensors, not {found}. Convert the argument.")
+                repair = "Convert with .float()." if isinstance(x, Tensor) else "Wrap it with gradcore.asarray."
+                raise DTypeError(f"{name} differentiates by floating-point tensors, not {found}. {repair}")
         self.name = name
         self.inputs = [started(x, edge_of(x) if tracks else None) for x in primals]
         self._tracks = tracks
