@@ -15,7 +15,7 @@ from gradcore.core.checks import Dims, checked_axes, require_choice, require_cou
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.ops import det, factors, matmul, matrix_exp, matrix_power, slogdet
-from gradcore.ops.autocasting import autocast_widens
+from gradcore.ops.autocasting import autocast_lowers, autocast_widens
 from gradcore.ops.create import DTypeLike
 from gradcore.ops.factors import QR, LinAlgError, eigh, pinv, require_real_matrices, svdvals
 from gradcore.ops.operands import (
@@ -271,6 +271,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return ops.cross(input, other, dim)
 
 
+@autocast_lowers
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of the vectors along `dim`."""
     require_floating("vecdot", x, y)

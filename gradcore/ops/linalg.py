@@ -18,7 +18,7 @@ from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import Diagonal
-from gradcore.ops.autocasting import autocast_lowers, autocast_widens
+from gradcore.ops.autocasting import autocast_lowers, autocast_lowers_on_gpus, autocast_widens
 from gradcore.ops.create import DTypeLike, tensor, zeros
 from gradcore.ops.elementwise.arithmetic import times
 from gradcore.ops.inplace import in_place
@@ -75,7 +75,7 @@ def _matmul_of(name: str, doc: str, left: int, right: int) -> Callable[[Tensor, 
         return matmul(input, other)
 
     product.__name__, product.__doc__ = name, doc
-    return product
+    return autocast_lowers_on_gpus(product) if right == 1 else product
 
 
 dot = _matmul_of("dot", "Multiplies two vectors.", 1, 1)
@@ -104,6 +104,7 @@ def addmm(input: Tensor, mat1: Any, mat2: Any, *_last: Tensor, beta: float = 1, 
     return _added("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
+@autocast_lowers_on_gpus
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm`, for a matrix and a vector."""
     return _added("addmv", input, mv(mat, vec), beta, alpha)

@@ -13,6 +13,7 @@ from gradcore.core.errors import DTypeError, ShapeError
 from gradcore.core.op import op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
+from gradcore.ops.autocasting import autocast_promotes
 from gradcore.ops.conversion import cast
 from gradcore.ops.create import arange, full
 from gradcore.ops.elementwise.arithmetic import times
@@ -184,6 +185,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return _by_slices("index_add", input, dim, index, times("index_add", source, alpha), add_rows)
 
 
+@autocast_promotes
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy with each slice of `source` in place of the slice that `index` names."""
     return _by_slices("index_copy", input, dim, index, source, put_rows)
