@@ -94,12 +94,12 @@ def matrix_norm(
         raise ShapeError(f"matrix_norm needs two dimensions of shape {A.shape}, not dim={dim}.")
     if isinstance(ord, str):
         return ops.norm(A, ord, dim, keepdim)
+    summed, compared = dim if abs(ord) == 1 else dim[::-1]
+    if ord > 0 and (not A.shape[compared] or (ord == 2 and not A.shape[summed])):
+        return A.detach().sum(dim, keepdim)  # The largest of nothing counts as 0.
     if abs(ord) == 2:
         return spectral_norm("matrix_norm", A, ord * math.inf, dim, keepdim)
-    summed, compared = dim if abs(ord) == 1 else dim[::-1]
-    sums = A.abs().sum(summed, keepdim=True)
-    extreme = ops.sum if ord > 0 and not A.shape[compared] else ops.amax if ord > 0 else ops.amin
-    return extreme(sums, dim, keepdim)
+    return (ops.amax if ord > 0 else ops.amin)(A.abs().sum(summed, keepdim=True), dim, keepdim)
 
 
 @numpy_names
@@ -194,7 +194,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     has_residuals = rows > columns and driver != "gelsy" and bool((rank == columns).all())
     return LeastSquares(
         solution if targets is B else solution.squeeze(-1),
-        (A @ solution - targets).square().sum(-2) if has_residuals else nothing,
+        (A @ solution - targets).square().sum(-2) if has_residuals else solution.flatten()[:0].clone(),
         rank,
         svdvals(A.detach()) if driver in ("gelsd", "gelss") else nothing,
     )

@@ -89,7 +89,7 @@ def test_links_to_and_from_the_reference_hold(generator):
 
 #: These compute nothing, or only hold other modules. Each has tests of its own.
 WITHOUT_A_ROW = {
-    *("set_printoptions", "memory_format", "layout", "strided", "linalg.LinAlgError"),
+    *("memory_format", "layout", "strided", "linalg.LinAlgError"),
     *("contiguous_format", "preserve_format", "channels_last", "channels_last_3d"),
     *(f"nn.{name}" for name in ("Module", "ModuleDict", "ModuleList")),
     *(

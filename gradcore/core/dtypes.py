@@ -22,6 +22,7 @@ class dtype:
     def __init__(self, name: str, itemsize: int) -> None:
         self.name, self.itemsize = name, itemsize
         self.is_floating_point = "float" in name
+        self.is_complex, self.is_signed = False, name not in ("bool", "uint8")
         self.is_half = self.is_floating_point and itemsize == 2
         # Booleans, then integers, then floats: a higher category always wins a promotion.
         self.category = 2 if self.is_floating_point else 0 if name == "bool" else 1

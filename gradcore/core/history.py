@@ -140,6 +140,9 @@ def edge_of(x: Tensor) -> Edge | None:
     """Where a tensor's gradient goes: to the node that made it, to the tensor if it is a leaf, or nowhere."""
     base = x._base
     if base is not None and base._node is not x._base_node:
+        if base._base is not None:  # It has been reshaped in place, and so has become a view of what it was.
+            x._base = base._base
+            return edge_of(x)
         # The base has been changed in place, so the view's history starts again from there.
         edge, form = edge_of(base), base._form
         for view in x._form.views[len(form.views) :]:

@@ -347,8 +347,8 @@ class TensorType(type):
     dtype: dtypes.dtype
     device: str
 
-    def __call__(cls, *data: Any, device: DeviceLike = None) -> Tensor:
-        return to(from_data_or_sizes(cls.dtype, data), device or cls.device)
+    def __call__(cls, *data: Any, size: Sequence[int] | None = None, device: DeviceLike = None) -> Tensor:
+        return to(from_data_or_sizes(cls.dtype, data if size is None else [form.Size(size)]), device or cls.device)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype

@@ -1,7 +1,7 @@
 """Changing a tensor in place. Each `x.add_(y)` is made by `in_place`, beside its `add`.
 
 A method that ends in `_` changes its tensor, returns it, and keeps its history right. A leaf that requires gradients
-may be changed only under `no_grad()`, and `squeeze_` and `unsqueeze_` refuse any tensor that requires them.
+may be changed only under `no_grad()`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from gradcore.core.checks import broadcast_shapes, checked_shape
 from gradcore.core.context import context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
-from gradcore.core.history import MADE_WITHOUT_GRAD, edge_of
+from gradcore.core.history import MADE_WITHOUT_GRAD, edge_of, rebase
 from gradcore.core.parts import overwrite
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast, clone, move
@@ -108,6 +108,8 @@ def resize_(self: Tensor, *sizes: int | Sequence[int], memory_format: MemoryForm
         return self
     if edge_of(self) is not None:
         raise AutogradError("resize_ cannot change a tensor that requires gradients. Use reshape, or a slice.")
+    if not self.is_contiguous():
+        raise ShapeError("resize_ keeps elements in their order in memory, so it needs a tensor that is contiguous().")
     elements = self.detach().reshape(-1)
     if (missing := prod(shape) - len(elements)) > 0:
         elements = cat([elements, self.new_empty(missing)])
@@ -119,6 +121,24 @@ def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: MemoryForma
     """`resize_`, to the shape of another tensor."""
     require_tensor("resize_as_", the_template)
     return resize_(self, the_template.shape, memory_format=memory_format)
+
+
+def set_(self: Tensor, source: Tensor) -> Tensor:
+    """Show the memory of `source`, in its shape."""
+    require_tensor("set_", source)
+    if source.dtype is not self.dtype:
+        raise DTypeError(f"set_ got {source.dtype.name} memory for a {self.dtype.name} tensor. Convert it first.")
+    if is_tracked(self, source) or not self.is_leaf:
+        raise AutogradError("set_ cannot track gradients. Call it on a leaf, under gradcore.no_grad().")
+    self.data = source
+    return self
+
+
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element by what a Python function makes of it. It reads them."""
+    if edge_of(self) is not None:
+        raise AutogradError("apply_ cannot track gradients through a Python function. Call it on detach().")
+    return assign("apply_", self, self.new_tensor([callable(x) for x in self.flatten().tolist()]).view(self.shape))
 
 
 def in_place(function: F) -> F:
@@ -138,9 +158,21 @@ def _reshaping(function: F) -> F:
 
     @functools.wraps(function)
     def change(self: Tensor, *args: Any, **options: Any) -> Tensor:
-        if edge_of(self) is not None:
-            raise AutogradError(f"{name} cannot reshape a tensor that requires gradients. Use x = x.{name[:-1]}(...).")
-        self.data = function(self, *args, **options)
+        edge = edge_of(self)
+        if edge is None or (edge is self and not context.grad_enabled):
+            self.data = function(self, *args, **options)
+            return self
+        if edge is self or not context.grad_enabled:
+            raise AutogradError(f"{name} cannot reshape this tensor that requires gradients. Use x.{name[:-1]}(...).")
+        # It becomes a view. If it was not one, a twin takes its place as the tensor that views show.
+        source = self
+        if self._base is None:
+            source = self.detach()
+            rebase(source, self._node)
+        if (result := function(source, *args, **options)) is not source:
+            self._share(result)
+            self._base, self._base_node = result._base, result._base_node
+            rebase(self, result._node)
         return self
 
     change.__name__, change.__qualname__, change.__doc__ = name, name, f"`{function.__name__}`, on this tensor itself."
@@ -155,6 +187,8 @@ class InPlaceMethods:
     zero_ = zero_
     resize_ = resize_
     resize_as_ = resize_as_
+    set_ = set_
+    apply_ = apply_
 
     squeeze_ = _reshaping(squeeze)
     unsqueeze_ = _reshaping(unsqueeze)

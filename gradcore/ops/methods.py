@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gradcore.core.checks import refuse_overrides
+from gradcore.core.devices import DeviceLike
 from gradcore.core.dtypes import get_default_dtype
+from gradcore.core.form import Size
 from gradcore.core.tensor import TensorBase, completes_tensor
 from gradcore.ops.backward import BackwardMethods
 from gradcore.ops.conversion import ConversionMethods
@@ -75,9 +77,11 @@ class Tensor(
         super().__init_subclass__(**options)
         refuse_overrides(cls, "__torch_function__", "__torch_dispatch__")
 
-    def __init__(self, *data: Any) -> None:
+    def __init__(self, *data: Any, size: Sequence[int] | None = None, device: DeviceLike = None) -> None:
+        data = data if size is None else (Size(size),)
         is_view = len(data) == 1 and isinstance(data[0], Tensor)
         made = from_data_or_sizes(data[0].dtype if is_view else get_default_dtype(), data)
+        made = made if device is None else made.to(device)
         self._set(made._storage, made._form)
         self._node, self._requires_grad = made._node, made._requires_grad
         if made._base is not None:
@@ -107,6 +111,16 @@ class Tensor(
     def nbytes(self) -> int:
         """The bytes in all the elements."""
         return self.numel() * self.dtype.itemsize
+
+    def is_pinned(self) -> bool:
+        """False: no memory is pinned, or shared between processes."""
+        return False
+
+    is_shared = is_pinned
+
+    def is_signed(self) -> bool:
+        """Whether the dtype has negative numbers."""
+        return self.dtype.is_signed
 
     def get_device(self) -> int:
         """The number of its GPU, or -1."""

@@ -46,9 +46,9 @@ def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] = (
     return view_of(input if _can_view(input, resolved) else clone(input), Reshape(resolved))
 
 
-def view(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
+def view(self: Tensor, *shape: int | Sequence[int], size: Sequence[int] = ()) -> Tensor:
     """Like `reshape`, but never a copy."""
-    resolved = _resolved("view", self, shape)
+    resolved = _resolved("view", self, shape or size)
     if not _can_view(self, resolved):
         raise ShapeError(f"view cannot show this strided tensor of shape {self.shape} as {resolved}. Use reshape.")
     return view_of(self, Reshape(resolved))

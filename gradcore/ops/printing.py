@@ -10,10 +10,13 @@ import numpy as np
 
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
+from gradcore.core.checks import require_choice
 from gradcore.core.devices import backend_for
 from gradcore.core.tensor import Tensor
 
-_options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+_DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+_PROFILES = {"default": {}, "short": {"precision": 2, "edgeitems": 2}, "full": {"threshold": float("inf")}}
+_options = dict(_DEFAULTS)
 
 
 def set_printoptions(
@@ -21,13 +24,16 @@ def set_printoptions(
     threshold: float | None = None,
     edgeitems: int | None = None,
     linewidth: int | None = None,
-    *,
+    profile: str | None = None,
     sci_mode: bool | None = None,
 ) -> None:
     """Set the decimals shown, the size above which only `edgeitems` at each end are, and the width of a line.
 
-    They start at 4, 1000, 3 and 80.
+    They start at 4, 1000, 3 and 80, which `profile="default"` brings back. "short" shows less, and "full" everything.
     """
+    if profile is not None:
+        require_choice("set_printoptions", "profile", profile, *_PROFILES)
+        _options.update(_DEFAULTS | _PROFILES[profile])
     given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
     _options.update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
 

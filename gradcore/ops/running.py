@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from gradcore.core import dtypes
 from gradcore.core.checks import checked_axis, integers
-from gradcore.core.errors import ArgumentError, ShapeError
+from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops.autocasting import autocast_widens_on_gpus
-from gradcore.ops.conversion import clone
+from gradcore.ops.conversion import cast, clone
 from gradcore.ops.elementwise.arithmetic import mul
 from gradcore.ops.elementwise.math import logaddexp
 from gradcore.ops.index import gather
@@ -64,7 +64,8 @@ def _log_of_sum(a: Tensor, b: Tensor) -> Tensor:
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))` along `dim`, without overflow."""
     require_floating("logcumsumexp", input)
-    return _running("logcumsumexp", _log_of_sum, input, dim)
+    # Rounding a large partial result would cost the gradient, which takes its exponential, most of its digits.
+    return cast(_running("logcumsumexp", _log_of_sum, cast(input, dtypes.float64), dim), input.dtype)
 
 
 @op()
@@ -119,7 +120,12 @@ def diff(
 
 
 def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> Tensor:
-    axis, y = existing_axis(name, y, dim), as_floating(name, y)
+    axis = existing_axis(name, y, dim)
+    if y.dtype.itemsize == 1:
+        raise DTypeError(
+            f"{name} does not take {y.dtype.name} samples, whose sums overflow. Convert them with .float()."
+        )
+    y = as_floating(name, y)
     heights = (part(y, axis, 1, y.shape[axis]) + part(y, axis, 0, y.shape[axis] - 1)) / 2
     if x is None:
         return heights if dx is None else heights * dx

@@ -10,7 +10,7 @@ from gradcore.core.checks import require_count
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.ops.conversion import cast
-from gradcore.ops.create import linspace
+from gradcore.ops.create import arange
 from gradcore.ops.index import total_by_row
 from gradcore.ops.movement import atleast_2d
 from gradcore.ops.operands import as_floating, host_values, require_all, require_floating, require_ndim
@@ -55,6 +55,13 @@ def _binned(x: Tensor, bins: Tensor, count: int, low: Tensor | float, high: Tens
     return total_by_row(weights.where(inside, 0), bins.where(inside, 0).clamp(0, count - 1), rows=count)
 
 
+def _equal_edges(low: Tensor, high: Tensor, bins: int) -> Tensor:
+    """Each is measured from the nearer end and rounded as in PyTorch, which decides the bin of an element on it."""
+    require_count("histogram", "bins", bins)
+    width, places = (high - low) / bins, arange(bins + 1, device=low.device)
+    return (low + width * places).where(places < (bins + 1) // 2, high - width * (bins - places))
+
+
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """The counts in `bins` equal parts from `min` to `max`; if those are equal, of the elements' own range."""
     require_floating("histc", input)
@@ -81,7 +88,7 @@ def histogram(
         require_ndim("histogram", bins, 1)
         edges = bins.detach().clone()
     else:
-        edges = linspace(*_span("histogram", x, range, 0.5), bins + 1, dtype=x.dtype, device=x.device)
+        edges = _equal_edges(*x.new_tensor(_span("histogram", x, range, 0.5)), bins)
     require_count("histogram", "bins", len(edges) - 1)
     weights = x.new_ones(x.shape) if weight is None else weight.detach().flatten()
     totals = _binned(x, searchsorted(edges, x, right=True) - 1, len(edges) - 1, edges[0], edges[-1], weights)

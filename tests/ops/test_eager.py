@@ -32,6 +32,31 @@ def write_after_asking_for_formats(lib, x):
     return plain, turned
 
 
+def reshape_in_place(lib, x):
+    y = x * 2
+    earlier, inner = y[1], y[:2]
+    y.t_().unsqueeze_(0)
+    inner.unsqueeze_(1)
+    before = earlier.square()
+    return y, earlier, inner, before
+
+
+def write_after_reshaping(lib, x):
+    y = x * 2
+    earlier = y[1]
+    y.t_().mul_(x.T)
+    earlier.add_(x[0])
+    return y, earlier
+
+
+def print_by_profile(lib, x):
+    shown = []
+    for profile in ("short", "full", "default"):
+        lib.set_printoptions(profile=profile)
+        shown.append(repr(lib.arange(1001, device="cpu") / 4))
+    return shown
+
+
 def count_pairs(lib, x):
     counts = x.new_zeros(4, 4)
     for truth, guess in zip(x[0].abs().long(), x[1].abs().long(), strict=True):
@@ -46,6 +71,15 @@ EAGER = {
     "Tensor.__setitem__/0-d": count_pairs,
     "Tensor.contiguous/formats": write_after_asking_for_formats,
     "Tensor.to/switches": lambda lib, x: (x.to(x.device, lib.float64, True), x.to(x.dtype, False, True) is x),
+    "Tensor.t_/history": reshape_in_place,
+    "Tensor.t_/writes": write_after_reshaping,
+    "Tensor.set_": lambda lib, x: (x.new_zeros(1).set_(y := x.detach().clone()).add_(1), y),
+    "Tensor.apply_": lambda lib, x: x.detach().clone().T.apply_(lambda n: n * n + 1),
+    "Tensor.is_pinned": lambda lib, x: (x.is_pinned(), x.is_shared(), x.dtype.is_complex),
+    "Tensor.is_signed": lambda lib, x: (x.is_signed(), x.bool().is_signed(), lib.uint8.is_signed),
+    "Tensor.view/keyword": lambda lib, x: x.view(size=(2, -1)),
+    "Tensor/keywords": lambda lib, x: (lib.Tensor([1], device="cpu"), lib.LongTensor(size=(2, 3)).fill_(1)),
+    "set_printoptions": print_by_profile,
     "Tensor.__contains__": lambda lib, x: (2 in x, 7 in x),
     "Tensor.squeeze_": lambda lib, x: x.detach()[:1].squeeze_(0).unsqueeze_(1),
     "nonzero": lambda lib, x: (lib.nonzero(x), *x.nonzero(as_tuple=True)),

@@ -13,7 +13,8 @@ _NAMESPACES = r"nn\.functional|nn|optim|fft|linalg|masked|signal\.windows|specia
 _TOLERANCE = """\
 Float32 results agree within 2e-4 of their size plus 2e-5, and float64 ones within 1e-7. Where terms cancel, a float32
 result also agrees if it is at most four times as far from PyTorch's float64 result as PyTorch's own is. Gradients among
-inputs of mixed precision are compared at the lowest."""
+inputs of mixed precision are compared at the lowest, singular vectors and eigenvectors without their signs, and
+`digamma` and `polygamma` away from their poles and infinity."""
 
 
 def _names(verdicts, standing):

@@ -26,6 +26,12 @@ OPEN = {"empty": "output$", "empty_like": "output$", "new_empty": "output$"}
 OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "kthvalue", "median", "nanmedian", "mode"), r"output\[1\]$") | {
     "argsort": "output$"
 }
+#: The signs of their vectors are open, so they are compared through the function that each sample brings for that.
+OPEN_SIGNS = {"svd", "linalg.svd", "linalg.eigh"}
+#: They show how a `clone` lies in memory, which is open for a strided tensor.
+SHOW_MEMORY = {"resize_", "resize_as_"}
+#: PyTorch's own are finite at their poles, and NaN at infinity. tests/ops holds ours to SciPy's.
+WITHOUT_SPECIAL_VALUES = {"digamma", "polygamma", "special.polygamma"}
 
 
 def spread(items, most):
@@ -67,6 +73,8 @@ def _op_trial(spelling, function_in, sample, inputs):
     function, (first, args, options) = function_in(inputs.lib), inputs((sample.input, sample.args, sample.kwargs))
     if spelling.endswith("_") and not spelling.endswith("__"):
         return lambda: outcome(inputs, function(first.clone(), *args, **options))
+    if spelling.removeprefix("Tensor.") in OPEN_SIGNS:
+        return lambda: outcome(inputs, sample.output_process_fn_grad(function(first, *args, **options)))
     return lambda: outcome(inputs, function(first, *args, **options))
 
 
@@ -82,6 +90,7 @@ def _samples(entry, dtype, most):
     # These begin with the usual ones, and go on to special values, mixed dtypes, and cases with no true gradient.
     make_all = entry.reference_inputs_func or entry.sample_inputs_func
     goes_on = dtype is torch.float32 or (entry.reference_inputs_func and dtype in (torch.int64, torch.uint8))
+    goes_on = goes_on and entry.name not in WITHOUT_SPECIAL_VALUES
     further = list(make_all(entry, "cpu", dtype, False))[len(usual) :] if goes_on else []
     for samples in (usual, further):
         for sample in spread([s for s in samples if sum(x.numel() for x in _tensors(s)) <= MOST_ELEMENTS], most):
@@ -98,7 +107,7 @@ def _op_trials(entry, most):
             left_open = (OPEN | OPEN_AMONG_TIES if has_ties else OPEN).get(entry.name, Trial.open)
             ways = [(*spellings[0], False)]
             if dtype is torch.float32:
-                ways.append((*spellings[(n + 1) % len(spellings)], True))
+                ways.append((*spellings[(n + 1) % len(spellings)], entry.name not in SHOW_MEMORY))
             for spelling, function_in, strided in ways:
                 if torch.is_tensor(sample.input) or not spelling.startswith("Tensor."):
                     label = f"{spelling}{', strided' * strided}, {dtype}, {sample.summary()}"

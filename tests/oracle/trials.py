@@ -190,8 +190,11 @@ def _rounds_as_well(ours, theirs, exact):
     forms = [(getattr(x, "dtype", None), getattr(x, "shape", None)) for x in (ours, theirs, exact)]
     if forms != [(np.dtype(name), np.shape(theirs)) for name in ("float32", "float32", "float64")]:
         return False
+    counted = np.isfinite(theirs) | ((ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
     with np.errstate(all="ignore"):
-        our_error, their_error, largest = (np.abs(x).max() for x in (ours - exact, theirs - exact, exact))
+        our_error, their_error, largest = (
+            np.abs(x).max(where=counted, initial=0) for x in (ours - exact, theirs - exact, exact)
+        )
     return our_error <= min(ROUNDING_ALLOWANCE * their_error, _TOLERANCES["float32"][0] * largest) < np.inf
 
 
