@@ -186,8 +186,12 @@ def seed_the_rest():
     np.random.SeedSequence = Seeded
 
 
-def observe(folder, library, steps, timed, script, *arguments):
+def observe(folder, library, steps, mode, script, *arguments):
     import torch
+
+    timed = mode == "time"
+    if mode == "double":
+        torch.set_default_dtype(torch.float64)
 
     folder, found, backward = Path(folder), {"losses": [], "moments": []}, torch.Tensor.backward
 
@@ -226,7 +230,7 @@ def children_time():
 
 def launch(folder, library, options):
     runner = [sys.executable] if library == "pytorch" else [sys.executable, "-m", "gradcore", "run"]
-    settings = [folder, library, str(options.steps), "timed" * options.time]
+    settings = [folder, library, str(options.steps), "time" if options.time else "double" * options.double]
     cache = {"GRADCORE_CACHE": f"{folder}/kernels"} if options.time else {}
     start = children_time()
     ended = subprocess.run(
@@ -281,6 +285,7 @@ def main():
     parser.add_argument("--steps", type=int, default=40, help="stop after this many losses; 0 runs to the end")
     parser.add_argument("--tolerance", type=float, default=1e-3, help="the relative difference that a loss may have")
     parser.add_argument("--time", action="store_true", help="compare time, not losses")
+    parser.add_argument("--double", action="store_true", help="default to float64, to tell rounding from a fault")
     parser.add_argument("--keep", metavar="FOLDER", help="keep PyTorch's losses there, or use those that it has")
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)

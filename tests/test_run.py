@@ -74,12 +74,41 @@ def test_pytorchs_paths_and_switches_are_served(run):
     assert passes(run(script)) == ["[1.0, 1.0] 2 2"]
 
 
+def test_other_spellings_give_pytorchs_values(run):
+    script = """
+        import numpy as np
+        import torch
+        from torch.optim.optimizer import Optimizer, required
+        from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+        from torchvision.datasets import LSUN
+
+        xs = [torch.ones(2), torch.full((1,), 2.0)]
+        torch._foreach_mul_(xs, [2, 3])
+        torch._foreach_addcmul_(xs, xs, xs, -0.5)
+        print([x.tolist() for x in torch._foreach_add(xs, xs, alpha=2)])
+        print(torch.range(1, 2, 0.5).tolist(), torch.from_numpy(np.array([65535], np.uint16)).long().item())
+        leaves, outline = tree_flatten({"a": [1, 2], "b": (3,)})
+        print(tree_map(lambda n: -n, tree_unflatten(leaves[::-1], outline)))
+
+        state, first = torch.get_rng_state(), torch.rand(2)
+        torch.random.set_rng_state(state.cpu().clone())
+        torch.set_default_tensor_type("torch.DoubleTensor")
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as timed:
+            assert first.equal(torch.rand(2, dtype=torch.float32)) and torch.ones(1).tanh().dtype is torch.float64
+            torch.ones(1).tanh().item()
+        assert "tanh" in timed.key_averages().table(sort_by="cpu_time_total", row_limit=10)
+    """
+    assert passes(run(script)) == ["[[0.0, 0.0], [-36.0]]", "[1.0, 1.5, 2.0] 65535", "{'a': [-3, -2], 'b': (-1,)}"]
+
+
 def test_gaps_are_told_from_the_scripts_own_faults(run):
     gaps = {
         "torch.nn.Absent()": "gradcore has no torch.nn.Absent.",
         "import torch.absent.inner": "gradcore has no torch.absent.",
         "from torch import absent": "gradcore has no torch.absent.",
-        "from torchvision.datasets import LSUN": "gradcore has no torchvision.datasets.LSUN.",
+        "from torchvision.datasets import Absent": "gradcore has no torchvision.datasets.Absent.",
+        "import torchvision as v; v.models.VGG16_Weights.DEFAULT": "gradcore has no torchvision.models.VGG16_Weights.",
+        "Net().share_memory()": "gradcore has no Module.share_memory.",
         "torch.ones(1).absent()": "gradcore has no Tensor.absent.",
         "torch.nn.Linear(1, 1, absent=2)": "gradcore's Linear has no argument absent=.",
         "torch.distributed.init_process_group('nccl')": "gradcore has no torch.distributed.init_process_group.",

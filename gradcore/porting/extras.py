@@ -15,8 +15,10 @@ from typing import Any, Final
 
 import gradcore
 from gradcore import nn
+from gradcore.autograd import trees
 from gradcore.nn import losses, normalization
 from gradcore.nn.spatial import convolution
+from gradcore.porting import spellings
 from gradcore.porting.gaps import placeholder
 
 Names = dict[str, Any]
@@ -89,15 +91,49 @@ def _version(release: str) -> _Version:
 def _torch() -> Names:
     also_functional = """alpha_dropout avg_pool1d bilinear celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d
         conv_transpose3d cosine_similarity group_norm hardshrink layer_norm max_pool1d max_pool2d max_pool3d
-        pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu"""
+        pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm relu_ selu threshold"""
     names = {name: getattr(nn.functional, name) for name in also_functional.split() if hasattr(nn.functional, name)}
+    names |= spellings.for_lists() | _random()
     return names | {
         "__version__": _version(_PYTORCH),
-        "set_default_tensor_type": lambda kind: gradcore.set_default_dtype(kind.dtype),
+        "newaxis": None,
+        "range": spellings.closed_range,
+        "dropout": lambda input, p, train: nn.functional.dropout(input, p, train),
+        "embedding": lambda weight, indices: nn.functional.embedding(indices, weight),
+        "from_numpy": spellings.from_numpy,
+        "set_default_tensor_type": spellings.set_default_tensor_type,
         "typename": lambda thing: thing.type() if gradcore.is_tensor(thing) else type(thing).__name__,
         "set_num_interop_threads": _nothing,
         "get_num_interop_threads": lambda: 1,
         "set_flush_denormal": _no,  # PyTorch's answer where it cannot be done.
+    }
+
+
+@_module("torch.random")
+def _random() -> Names:
+    return {"get_rng_state": spellings.get_rng_state, "set_rng_state": spellings.set_rng_state}
+
+
+@_module("torch.autograd")
+def _autograd() -> Names:
+    return {name: getattr(gradcore, name) for name in ("no_grad", "enable_grad", "set_grad_enabled", "inference_mode")}
+
+
+@_module("torch.optim.optimizer")
+def _for_optimizers() -> Names:
+    return {"required": spellings.REQUIRED, "ParamsT": Any, "params_t": Any, "StateDict": dict}
+
+
+@_module("torch.utils._pytree")
+def _trees() -> Names:
+    def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+        return trees.rebuilt(tree, map(function, *map(trees.leaves, (tree, *others))))
+
+    return {
+        "tree_leaves": trees.leaves,
+        "tree_flatten": lambda tree: (trees.leaves(tree), tree_map(lambda leaf: None, tree)),
+        "tree_unflatten": lambda leaves, outline: trees.rebuilt(outline, leaves),
+        "tree_map": tree_map,
     }
 
 
@@ -106,12 +142,30 @@ def _torchvision() -> Names:
     return {"__version__": _version(_TORCHVISION)}
 
 
+@_module("torchvision.datasets")
+def _other_data_sets() -> Names:
+    return _placeholders(
+        "torchvision.datasets", "CelebA DatasetFolder EMNIST Flowers102 ImageNet LSUN Omniglot STL10 SVHN"
+    )
+
+
+@_module("torchvision.datasets.utils")
+def _downloads() -> Names:
+    return _placeholders("torchvision.datasets.utils", "download_url download_and_extract_archive")
+
+
+@_module("torchvision.models")
+def _other_models() -> Names:
+    others = "alexnet inception_v3 vgg16 vgg19 ResNet18_Weights ResNet34_Weights ResNet50_Weights VGG16_Weights"
+    return _placeholders("torchvision.models", others)
+
+
 @_module("torch.version")
 def _built_with() -> Names:
     return {"__version__": _version(_PYTORCH), "cuda": None, "hip": None, "debug": False}
 
 
-@_module("torch.mps", "torch.xpu", "torch.mtia")
+@_module("torch.mps", "torch.xpu", "torch.mtia", "torch.backends.mkl", "torch.backends.openmp")
 def _other_devices() -> Names:
     return {"is_available": _no, "device_count": lambda: 0} | dict.fromkeys(
         ("manual_seed", "manual_seed_all", "empty_cache"), _nothing
@@ -120,14 +174,15 @@ def _other_devices() -> Names:
 
 @_module("torch.cuda")
 def _cuda() -> Names:
-    def set_rng_state_all(states: list[dict[str, int]]) -> None:
+    def set_rng_state_all(states: list[gradcore.Tensor]) -> None:
         for state in states:
-            gradcore.set_rng_state(state)
+            spellings.set_rng_state(state)
 
     return {
         "OutOfMemoryError": gradcore.OutOfMemoryError,
         "is_initialized": gradcore.cuda.is_available,
-        "get_rng_state_all": lambda: [gradcore.get_rng_state() for _ in range(gradcore.cuda.device_count())],
+        "_is_in_bad_fork": _no,
+        "get_rng_state_all": lambda: [spellings.get_rng_state() for _ in range(gradcore.cuda.device_count())],
         "set_rng_state_all": set_rng_state_all,
     }
 
@@ -216,7 +271,11 @@ def _compiler_settings() -> Names:
 
 @_module("torch.profiler", "torch.autograd.profiler")
 def _profiler() -> Names:
-    return {"record_function": _Block} | _placeholders("torch.profiler", "profile ProfilerActivity schedule")
+    return {
+        "record_function": _Block,
+        "profile": spellings.profile,
+        "ProfilerActivity": SimpleNamespace(CPU="cpu", CUDA="cuda", XPU="xpu"),
+    } | _placeholders("torch.profiler", "schedule tensorboard_trace_handler")
 
 
 @_module("torch.nn.attention")
@@ -231,8 +290,10 @@ def _attention_kernels() -> Names:
 @_module("torch.distributed")
 def _distributed() -> Names:
     used_by_several = """init_process_group destroy_process_group get_rank get_world_size barrier all_reduce all_gather
-        broadcast reduce ReduceOp"""
-    return {"is_available": _no, "is_initialized": _no} | _placeholders("torch.distributed", used_by_several)
+        broadcast reduce"""
+    names: Names = dict.fromkeys(("is_available", "is_initialized", "is_nccl_available", "is_mpi_available"), _no)
+    names["ReduceOp"] = SimpleNamespace(**{name: name for name in ("SUM", "AVG", "MIN", "MAX", "PRODUCT")})
+    return names | _placeholders("torch.distributed", used_by_several)
 
 
 @_module("torch.nn.parallel")
@@ -247,7 +308,7 @@ def _multiprocessing() -> Names:
 
 @_module("torch.onnx")
 def _onnx() -> Names:
-    return {"is_in_onnx_export": _no} | _placeholders("torch.onnx", "export")
+    return {"is_in_onnx_export": _no}
 
 
 @_module("torch.hub", "torch.fft", "torch.sparse", "torch.utils.model_zoo")

@@ -17,7 +17,9 @@ _FOLDERS = (*gradcore.__path__, *map(sysconfig.get_path, ("stdlib", "purelib", "
 #: How the file names of frames that are not the user's begin.
 _NOT_USERS = ("<", *(folder + os.sep for folder in _FOLDERS))
 _BAD_KEYWORD = re.compile(r"([\w.<>]+)\(\) got an unexpected keyword argument '(\w+)'")
-_BAD_IMPORT = re.compile(r"cannot import name '(\w+)' from '((?:torch|torchvision|gradcore)\b[\w.]*)'")
+_BAD_IMPORT = re.compile(r"cannot import name '(\w+)' from '(gradcore|torch(?:vision)?\b[\w.]*)'")
+#: What PyTorch's modules have and gradcore's lack. `save` is a scripted module's.
+_MODULES_LACK = {"share_memory", "save", "register_backward_hook", "xpu"}
 
 
 class Gap(Exception):
@@ -45,13 +47,19 @@ class NotOffered(Gap, NotImplementedError):
     """A placeholder was used."""
 
 
+class _Placeholder(type):
+    path: str
+
+    def __call__(cls, *args: object, **options: object) -> NoReturn:
+        raise NotOffered(cls.path)
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        raise MissingName(cls.path)
+
+
 def placeholder(path: str) -> type:
     """For a name that scripts import at the top, and use only in a setting that gradcore does not serve."""
-
-    def refuse(cls: type, *args: object, **options: object) -> NoReturn:
-        raise NotOffered(path)
-
-    return type(path.rpartition(".")[2], (), {"__new__": refuse})
+    return _Placeholder(path.rpartition(".")[2], (), {"path": path})
 
 
 def _is_gradcores(thing: object) -> bool:
@@ -73,6 +81,8 @@ def _lack(error: BaseException) -> str | None:
     if isinstance(error, ImportError) and (found := _BAD_IMPORT.match(str(error))):
         return f"gradcore has no {found[2].replace('gradcore', 'torch')}.{found[1]}."
     if isinstance(error, AttributeError) and error.name:
+        if isinstance(error.obj, gradcore.nn.Module) and error.name in _MODULES_LACK:
+            return f"gradcore has no Module.{error.name}."
         kind = error.obj if isinstance(error.obj, type) else type(error.obj)
         return f"gradcore has no {kind.__name__}.{error.name}." if _is_gradcores(kind) else None
     if isinstance(error, TypeError) and (found := _BAD_KEYWORD.match(str(error))) and _only_gradcore_defines(found[1]):

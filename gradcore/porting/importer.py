@@ -6,6 +6,7 @@ the library, and a missing name can be reported as the script spelled it.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,7 +29,12 @@ class StandIn(ModuleType):
     def __init__(self, path: str) -> None:
         # A script that asks `torch.__name__` is told the truth.
         super().__init__("gradcore" if path == "torch" else path)
-        vars(self).update(_path=path, _sources=places.sources(path), _extras=places.extras(path))
+        vars(self).update(_path=path, _extras=places.extras(path), __path__=[])
+
+    @functools.cached_property
+    def _sources(self) -> list[ModuleType]:
+        """Not loaded by a bare import, since scripts import much that they do not use."""
+        return places.sources(self._path)
 
     def __getattr__(self, name: str) -> Any:
         found = self._find(name)
@@ -42,6 +48,8 @@ class StandIn(ModuleType):
             return self._extras[name]
         if name == "__all__":
             return [each for each in dir(self) if not each.startswith("_")]
+        if name.startswith("__") and self._path != "torch":  # Such as `__file__`, which tools ask of every module.
+            raise MissingName(inner)
         for source in self._sources:
             if hasattr(source, name):
                 found = getattr(source, name)
@@ -54,8 +62,8 @@ class StandIn(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, StandIn):
             return  # Python binds each submodule that it imports, which would hide a function such as `weight_norm`.
-        owner = next((source for source in self._sources if hasattr(source, name)), None)
-        if owner is None or name.startswith("__") or name in self._extras:
+        sources = () if name.startswith("__") or name in self._extras else self._sources
+        if (owner := next((source for source in sources if hasattr(source, name)), None)) is None:
             vars(self)[name] = value
         else:
             vars(self).pop(name, None)
@@ -96,4 +104,4 @@ def take_over(name: str) -> None:
     """Put the stand-in in the place of the module that is being imported."""
     install()
     sys.modules[name] = StandIn(name)
-    vars(sys.modules[name]).update(__spec__=_FINDER.find_spec(name, None), __path__=[])
+    sys.modules[name].__spec__ = _FINDER.find_spec(name, None)

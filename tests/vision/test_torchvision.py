@@ -73,6 +73,8 @@ def test_a_folder_of_classes_is_read_in_order(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(tmp_path / name)
     (tmp_path / "a/notes.txt").touch()
+    assert vision.io.read_image(tmp_path / "b/1.png").permute(1, 2, 0).tolist() == PIXELS[0].tolist()
+    assert vision.io.decode_image(tmp_path / "b/1.png", "gray").shape == (1, 9, 12)
     ((images, labels),) = DataLoader(datasets.ImageFolder(tmp_path, transforms.ToTensor()), 3)
     assert labels.tolist() == [0, 0, 1]
     np.testing.assert_allclose(images.numpy(), PIXELS[2::-1].transpose(0, 3, 1, 2) / 255, rtol=1e-6)
@@ -89,6 +91,11 @@ def fixed_transforms(library):
         *(flip(1.0) for flip in (t.RandomHorizontalFlip, t.RandomVerticalFlip, t.RandomGrayscale)),
         *(t.ColorJitter(**{name: (1.4, 1.4)}) for name in ("brightness", "contrast", "saturation")),
         lambda img: f.crop(img, -1, 8, 5, 6),
+        t.GaussianBlur((3, 5), 1.5),
+        t.RandomChoice([t.Resize(3), t.CenterCrop(4), t.Resize(5)], [0, 1, 0]),
+        t.RandomRotation((25, 25)),
+        t.RandomAffine((20, 20), scale=(1.3, 1.3), shear=(10, 10, -5, -5)),
+        lambda img: f.affine(img, -33, (2, -1), 0.83, 0, center=(3, 4)),
     ]
 
 
@@ -128,6 +135,7 @@ def test_pixels_are_torchvisions(torch, mnist, tmp_path):
         for picture in (image, image.convert("L")):
             yield from (t.ToTensor()(transform(picture)) for transform in fixed_transforms(library) + only_images)
         yield from (transform(t.ToTensor()(image)) for transform in fixed_transforms(library))
+        yield t.RandomRotation((25, 25), t.InterpolationMode.BILINEAR, fill=0.5)(t.ToTensor()(image))
         yield t.Normalize((0.1, 0.2, 0.3), (0.5, 0.6, 0.7))(t.ToTensor()(t.ToPILImage()(t.ToTensor()(image))))
         yield library.datasets.MNIST(tmp_path, transform=t.ToTensor())[3][0]
         for layout in ({}, {"normalize": True, "scale_each": True, "nrow": 4}, {"normalize": True, "padding": 0}):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -179,7 +181,7 @@ class RandomResizedCrop(Transform):
 
 
 class RandomRotation(Transform):
-    """Turn a Pillow image by up to `degrees` either way, or by an angle in that range."""
+    """Turn by up to `degrees` either way, or by an angle in that range."""
 
     def __init__(
         self,
@@ -194,6 +196,55 @@ class RandomRotation(Transform):
 
     def forward(self, img: Any) -> Any:
         return functional.rotate(img, _between(*self.degrees), self.interpolation, self.expand, self.center, self.fill)
+
+
+class RandomAffine(Transform):
+    """Turn by up to `degrees`, move by up to the shares `translate` of the width and height, scale and shear.
+
+    Four numbers for `shear` are its ranges along x and along y.
+    """
+
+    def __init__(
+        self,
+        degrees: float | Range,
+        translate: Range | None = None,
+        scale: Range | None = None,
+        shear: float | Range | None = None,
+        interpolation: Resampling = InterpolationMode.NEAREST,
+        fill: Fill = 0,
+        center: Range | None = None,
+    ) -> None:
+        shear = (*shear, 0, 0)[:4] if isinstance(shear, Sequence) else (*_around("RandomAffine", 0, shear or 0), 0, 0)
+        ranges = {"degrees": _around("RandomAffine", 0, degrees), "translate": translate, "scale": scale}
+        super().__init__(**ranges, shear=shear, interpolation=interpolation, fill=fill, center=center)
+
+    def forward(self, img: Any) -> Any:
+        shares = zip(self.translate or (0, 0), functional.get_image_size(img), strict=True)
+        moves = [round(_between(-share, share) * side) for share, side in shares]
+        angle, scale = _between(*self.degrees), _between(*self.scale or (1, 1))
+        shears = _between(*self.shear[:2]), _between(*self.shear[2:])
+        return functional.affine(img, angle, moves, scale, shears, self.interpolation, self.fill, self.center)
+
+
+class GaussianBlur(Transform):
+    """Blur over an odd `kernel_size`, with a `sigma` from that range."""
+
+    def __init__(self, kernel_size: Sizes, sigma: float | Range = (0.1, 2.0)) -> None:
+        super().__init__(kernel_size=kernel_size, sigma=sigma if isinstance(sigma, Sequence) else (sigma, sigma))
+
+    def forward(self, img: Any) -> Any:
+        return functional.gaussian_blur(img, self.kernel_size, _between(*self.sigma))
+
+
+class RandomChoice(Transform):
+    """One of `transforms`, with the weights `p` or all alike."""
+
+    def __init__(self, transforms: Sequence[Callable[[Any], Any]], p: Range | None = None) -> None:
+        super().__init__(transforms=transforms, p=p)
+
+    def forward(self, img: Any) -> Any:
+        bounds = list(itertools.accumulate(self.p or [1] * len(self.transforms)))
+        return self.transforms[bisect.bisect(bounds[:-1], _between(0, bounds[-1]))](img)
 
 
 class ColorJitter(Transform):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -22,9 +23,11 @@ __all__ = [
     "adjust_contrast",
     "adjust_hue",
     "adjust_saturation",
+    "affine",
     "center_crop",
     "convert_image_dtype",
     "crop",
+    "gaussian_blur",
     "get_image_size",
     "hflip",
     "normalize",
@@ -259,16 +262,74 @@ def vflip(img: Picture) -> Picture:
     return img.flip(-2) if isinstance(img, Tensor) else _pillow("vflip", img).transpose(Image.Transpose.FLIP_TOP_BOTTOM)
 
 
+def affine(
+    img: Picture,
+    angle: float,
+    translate: Sequence[float],
+    scale: float,
+    shear: float | Sequence[float],
+    interpolation: Resampling = InterpolationMode.NEAREST,
+    fill: Fill | None = None,
+    center: Sequence[float] | None = None,
+) -> Picture:
+    """Shear by degrees along x and y, turn clockwise by degrees, scale, and then move by pixels."""
+    if scale <= 0:
+        raise ArgumentError(f"affine needs a positive scale, not {scale}.")
+    size, shears = np.array(get_image_size(img)), shear if isinstance(shear, Sequence) else (shear, 0)
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    along_x, along_y = np.tan(np.radians([shears[0], shears[-1]]))
+    # Resampling asks where each pixel of the result comes from, so these undo the steps.
+    back = np.array([[1, along_x], [0, 1]]) @ [[1, 0], [along_y, 1]] @ [[cos, sin], [-sin, cos]] / scale
+    pivot = size / 2 if center is None else np.array(center)
+    offset = pivot - back @ (pivot + np.array(translate))
+    if isinstance(img, Image.Image):
+        terms = np.column_stack([back, offset]).ravel().tolist()
+        return img.transform(img.size, Image.Transform.AFFINE, terms, _filter(interpolation), 1, _colour(img, fill))
+    half = size / 2
+    theta = np.column_stack([back * half, back @ half + offset - half]) / half[:, None]
+    batch = img.reshape(1, -1, *img.shape[-2:])
+    batch = batch if img.is_floating_point() else batch.float()
+    grid = F.affine_grid(batch.new_tensor(theta[None]), batch.shape, align_corners=False)
+
+    def sampled(x: Tensor) -> Tensor:
+        return F.grid_sample(x, grid, _filter(interpolation).name.lower(), align_corners=False)
+
+    result = sampled(batch).view(img.shape)
+    if fill is not None:
+        covered = sampled(ops.ones_like(batch[:, :1]))[0]
+        result = result * covered + (1 - covered) * batch.new_tensor(fill).view(-1, 1, 1)
+    return result if img.is_floating_point() else result.round().to(img.dtype)
+
+
 def rotate(
-    img: Image.Image,
+    img: Picture,
     angle: float,
     interpolation: Resampling = InterpolationMode.NEAREST,
     expand: bool = False,
     center: tuple[float, float] | None = None,
     fill: Fill | None = None,
-) -> Image.Image:
-    """Turn a Pillow image anticlockwise, by degrees."""
-    return _pillow("rotate", img).rotate(angle, _filter(interpolation), expand, center, fillcolor=_colour(img, fill))
+) -> Picture:
+    """Turn anticlockwise, by degrees. Only a Pillow image can `expand` to hold the corners."""
+    if isinstance(img, Image.Image):
+        return img.rotate(angle, _filter(interpolation), expand, center, fillcolor=_colour(img, fill))
+    if expand:
+        raise ArgumentError("rotate does not support expand=True for a tensor. Put it before ToTensor.")
+    return affine(img, -angle, (0, 0), 1, 0, interpolation, fill, center)
+
+
+def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: float | Sequence[float] | None = None) -> Picture:
+    """Blur over an odd width and height, with the edges reflected. By default `sigma` grows with them."""
+    if isinstance(img, Image.Image):
+        return to_pil_image(gaussian_blur(pil_to_tensor(img), kernel_size, sigma), img.mode)
+    sides = height_and_width(kernel_size)
+    sigmas = np.broadcast_to(np.array(sides) * 0.15 + 0.35 if sigma is None else sigma, 2)
+    if any(side < 1 or side % 2 == 0 for side in sides) or sigmas.min() <= 0:
+        raise ArgumentError(f"gaussian_blur needs odd sizes and a positive sigma, not {kernel_size} and {sigma}.")
+    across, down = (np.exp(-0.5 * ((np.arange(n) - n // 2) / s) ** 2) for n, s in zip(sides, sigmas, strict=True))
+    batch = pad(img if img.is_floating_point() else img.float(), [side // 2 for side in sides], padding_mode="reflect")
+    kernel = batch.new_tensor(np.outer(down / down.sum(), across / across.sum()))
+    result = F.conv2d(batch.reshape(-1, 1, *batch.shape[-2:]), kernel[None, None]).view(img.shape)
+    return result if img.is_floating_point() else result.round().to(img.dtype)
 
 
 # Colour
