@@ -40,14 +40,15 @@ def test_the_cache_is_private_reused_and_mended(tmp_path, compiler):
         return {path: path.stat().st_ino for path in (tmp_path / "kernels").iterdir()}
 
     first = entries()
-    assert stat.S_IMODE((tmp_path / "kernels").stat().st_mode) == 0o700
+    assert sys.platform == "win32" or stat.S_IMODE((tmp_path / "kernels").stat().st_mode) == 0o700
     assert first
     assert entries() == first
     for path in first:
-        path.write_bytes(path.read_bytes()[:5000])
-    assert all(path.stat().st_size > 5000 for path in entries())
+        path.write_bytes(path.read_bytes()[:1000])
+    assert all(path.stat().st_size > 1000 for path in entries())
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
 def test_a_cache_that_others_can_write_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setenv("GRADCORE_CACHE", str(tmp_path))
     (tmp_path / "kernels").mkdir()

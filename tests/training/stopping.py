@@ -5,7 +5,6 @@ It looks at its signals and saves after every step, so that where it stops does 
 
 import itertools
 import os
-import resource
 import signal
 import sys
 
@@ -16,11 +15,13 @@ from gradcore.training.step import Stepper
 
 def befall(how):
     if how == "full-disk":
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
     elif how == "killed-while-saving":
         os.fsync = lambda descriptor: signal.raise_signal(signal.SIGKILL)
     else:
-        os.kill(os.getpid(), getattr(signal, how))
+        signal.raise_signal(getattr(signal, how))
 
 
 def counted(*args, run=Stepper.run, steps=itertools.count(1)):  # noqa: B008
