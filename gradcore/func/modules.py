@@ -6,11 +6,9 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
-from gradcore.core.history import view_of
 from gradcore.core.tensor import Tensor
-from gradcore.core.views import Reshape
 from gradcore.nn.module import Module
-from gradcore.nn.parameter import Parameter
+from gradcore.nn.parameter import Parameter, as_parameter
 from gradcore.nn.tree import unwrapped
 from gradcore.ops.movement import stack
 
@@ -30,14 +28,6 @@ def _with_ties(given: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[s
                 "Give only one, or pass tie_weights=False."
             )
     return {**{name: given[names[id(x)]] for name, x in own.items() if id(x) in names}, **given}
-
-
-def _as_parameter(x: Tensor | None) -> Tensor | None:
-    """A view with the tensor's history, which the module will list among its parameters."""
-    if x is not None and not isinstance(x, Parameter):
-        x = view_of(x, Reshape(tuple(x.shape)))
-        x.__class__ = Parameter
-    return x
 
 
 def functional_call(
@@ -78,7 +68,7 @@ def functional_call(
             if owner in modules:
                 members = vars(modules[owner])
                 replaced[path] = members, name, members.get(name, _ABSENT)
-                members[name] = placed[path] = _as_parameter(x) if isinstance(members.get(name), Parameter) else x
+                members[name] = placed[path] = as_parameter(x) if isinstance(members.get(name), Parameter) else x
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
     finally:
         for path, (members, name, before) in reversed(replaced.items()):

@@ -12,11 +12,12 @@ from gradcore.core import dtypes
 from gradcore.core.backend import Backend
 from gradcore.core.checks import refuse_overrides
 from gradcore.core.devices import DeviceLike, backend_for
+from gradcore.core.devices import device as Device
 from gradcore.core.errors import ArgumentError, DTypeError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.nn.hooks import BackwardHook, Hook, HookHandle, call_with_hooks, require_hook, watch_output
-from gradcore.nn.parameter import Buffer, Parameter
+from gradcore.nn.parameter import Buffer, Parameter, as_parameter, without_values
 from gradcore.nn.state import ASSIGN, EXTRA_STATE, IncompatibleKeys, load_state, load_tensor
 from gradcore.nn.summary import summarize
 from gradcore.nn.tree import Members, Tree, unwrapped
@@ -137,7 +138,7 @@ class Module(Tree):
 
     @property
     def _parameters(self) -> Members:
-        return Members(self, self._own_parameters, self.register_parameter)
+        return Members(self, self._own_parameters, lambda name, x: self.register_parameter(name, as_parameter(x)))
 
     @property
     def _buffers(self) -> Members:
@@ -233,9 +234,12 @@ class Module(Tree):
     ) -> Self:
         """Move the parameters and buffers to a device, or convert the floating-point ones, in place.
 
-        Gradients follow, and parameters keep their identity. `memory_format` is a speed hint.
+        Gradients follow, and parameters keep their identity. `memory_format` is a speed hint. With "meta" they
+        keep their shapes and device and drop their values, for `func.functional_call`.
         """
         check_format("to", memory_format)
+        if any(isinstance(each, str | Device) and each == "meta" for each in (*targets, device)):
+            return self._apply(without_values)
         return self._convert(*destination(targets, device, dtype))
 
     def _convert(self, backend: Backend | None, dtype: dtypes.dtype | None) -> Self:

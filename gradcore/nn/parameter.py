@@ -6,7 +6,11 @@ from copy import deepcopy
 from typing import Any, Self, cast
 
 from gradcore.core.devices import DeviceLike
-from gradcore.core.errors import ShapeError
+from gradcore.core.errors import DeviceError, ShapeError
+from gradcore.core.history import view_of
+from gradcore.core.storage import Storage
+from gradcore.core.tensor import showing
+from gradcore.core.views import Reshape
 from gradcore.ops import Tensor
 from gradcore.ops.create import DTypeLike, empty
 from gradcore.ops.operands import require_tensor
@@ -36,6 +40,25 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+def as_parameter(x: Any) -> Any:
+    """A plain tensor as a view with its history, which a module will list among its parameters."""
+    if isinstance(x, Tensor) and not isinstance(x, Parameter):
+        x = view_of(x, Reshape(tuple(x.shape)))
+        x.__class__ = Parameter
+    return x
+
+
+class _NoValues(Storage):
+    __slots__ = ()
+
+    def gone(self) -> DeviceError:
+        return DeviceError("This module was moved to 'meta', and has no values. Call it by func.functional_call.")
+
+
+def without_values(x: Tensor) -> Tensor:
+    return showing(_NoValues(), x._form.dense)
 
 
 class UninitializedParameter(Parameter):

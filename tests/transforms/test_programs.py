@@ -337,6 +337,27 @@ def functions_with_keywords_and_outputs_on_ctx(k):
     return first, k.grad(first.sum(), x)
 
 
+@program
+def an_ensemble_calls_a_module_without_values(k):
+    models = [k.mlp() for _ in range(2)]
+    (weights, _), base = k.func.stack_module_state(models), copy.deepcopy(models[0]).to("meta")
+    x = k.normal(3)
+    with pytest.raises((RuntimeError, NotImplementedError), match="meta"):
+        base(x).tolist()
+    return k.func.vmap(lambda weights: k.func.functional_call(base, weights, x))(weights)
+
+
+@program
+def a_learner_puts_adapted_weights_in_its_module(k):
+    layer, x = k.mlp()[0], k.normal(3)
+    start = list(layer.parameters())
+    for _ in range(2):
+        grads = k.grad(layer(x).square().sum(), layer.parameters(), create_graph=True)
+        for name, grad in zip(list(layer._parameters), grads, strict=True):
+            layer._parameters[name] = layer._parameters[name] - grad / 10
+    return k.grad(layer(x).square().sum(), start)
+
+
 def results(run, lib, device="cpu"):
     return [None if x is None else x.detach().clone().cpu().numpy() for x in leaves(run(Kit(lib, device)))]
 
