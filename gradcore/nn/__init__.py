@@ -1,7 +1,7 @@
 """Layers, losses and the Module that they share. `F` is `gradcore.nn.functional`.
 
 A name that PyTorch has keeps its arguments, defaults, `state_dict` keys and numbers. A layer with parameters has
-`reset_parameters()`, which starts them again. Convolution, pooling and padding are in docs/reference/spatial.md.
+`reset_parameters()`, which starts them again. Convolution, pooling and their kin are in docs/reference/spatial.md.
 
 ## Differences from PyTorch
 
@@ -9,8 +9,10 @@ A name that PyTorch has keeps its arguments, defaults, `state_dict` keys and num
 - An embedding's gradient is dense, even with `sparse=True`.
 - `DataParallel` runs on one device.
 - In a BatchNorm's state, `num_batches_tracked` is required like any other key.
-- Not offered: `register_backward_hook` (use the `full` form), `share_memory`, `SyncBatchNorm`,
-  `AdaptiveLogSoftmaxWithLoss`, pruning and the `orthogonal` parametrization.
+- `register_backward_hook` is `register_full_backward_hook`, so its `grad_input` is that of the module's inputs.
+- A transformer layer's query that may see no key attends to nothing. PyTorch agrees, but gives NaN in its fast path.
+- Not offered: `share_memory`, `SyncBatchNorm`, `AdaptiveLogSoftmaxWithLoss`, pruning and the `orthogonal`
+  parametrization.
 """
 
 # isort: off

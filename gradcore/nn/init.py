@@ -86,9 +86,10 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Gene
 
 def within_fan_in(fan_in: int, *tensors: Tensor | None) -> None:
     """How linear and convolutional layers start: uniform within ±1/√fan_in."""
+    bound = fan_in**-0.5 if fan_in else 0.0
     for tensor in tensors:
         if tensor is not None:
-            uniform_(tensor, -(fan_in**-0.5), fan_in**-0.5)
+            uniform_(tensor, -bound, bound)
 
 
 def _fans(name: str, tensor: Tensor) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradcore import ops
-from gradcore.core.checks import integers, require_fraction, require_numbers, require_sizes
+from gradcore.core.checks import integers, require_count, require_fraction, require_numbers, require_sizes
 from gradcore.core.devices import DeviceLike
 from gradcore.core.tensor import Tensor
 from gradcore.nn import functional as F
@@ -24,7 +24,8 @@ class Linear(Module):
         self, in_features: int, out_features: int, bias: bool = True, device: DeviceLike = None, dtype: DTypeLike = None
     ) -> None:
         super().__init__()
-        require_sizes("Linear", in_features=in_features, out_features=out_features)
+        require_count("Linear", "in_features", in_features, least=0)
+        require_count("Linear", "out_features", out_features, least=0)
         self.in_features, self.out_features = in_features, out_features
         self.weight = Parameter(empty(out_features, in_features, device=device, dtype=dtype))
         self.bias = Parameter(empty(out_features, device=device, dtype=dtype)) if bias else None

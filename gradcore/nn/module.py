@@ -88,6 +88,10 @@ class Module(Tree):
         # The backward pass meets the earliest of the forward hooks last.
         return HookHandle(self, not prepend, _forward_pre_hooks=Hook(pair.before), _forward_hooks=Hook(pair.after))
 
+    def register_backward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """The older name. In PyTorch its `grad_input` is that of the module's last op, and here it is the module's."""
+        return self.register_full_backward_hook(hook)
+
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Call `hook(module, prefix, keep_vars)` before `state_dict`."""
         return HookHandle(self, _state_dict_pre_hooks=Hook(hook))
@@ -304,7 +308,7 @@ class Module(Tree):
         return self._convert(None, dtypes.float64)
 
     def state_dict(
-        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Parameters, buffers and extra state under PyTorch's keys. The tensors share memory with the module."""
         destination = {} if destination is None else destination

@@ -26,7 +26,7 @@ class Forgetful(nn.Module):
 
 
 MISTAKES = [
-    (lambda: nn.Linear(12.5, 3), ArgumentError, "positive integer for in_features, not 12.5"),
+    (lambda: nn.Linear(12.5, 3), ArgumentError, "in_features.*, not 12.5"),
     (lambda: nn.Linear(4, 3)(ones(2, 5)), ShapeError, r"\(2, 5\).*in_features"),
     (lambda: nn.Linear(4, 3)(ones(2, 4).double()), DTypeError, r"float64 and float32.*\.float\(\)"),
     (lambda: nn.Linear(4, 3)(np.ones((2, 4))), DTypeError, "ndarray.*asarray"),

@@ -157,3 +157,25 @@ def test_gelu_keeps_its_digits_far_below_zero(target, dtype, lowest, tolerance):
     x = np.linspace(lowest, 8, 501).astype(dtype)
     expected = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
     np.testing.assert_allclose(target.prepare(F.gelu)(target.tensor(x)).numpy(), expected, rtol=tolerance)
+
+
+def test_a_linear_layer_may_have_no_inputs():
+    layer = nn.Linear(0, 3)
+    output = layer(gradcore.ones(2, 0))
+    output.sum().backward()
+    assert (output.tolist(), layer.bias.grad.tolist(), layer.weight.grad.shape) == ([[0] * 3] * 2, [2] * 3, (3, 0))
+
+
+def test_older_spellings_of_a_modules_methods():
+    layer, seen = nn.Linear(2, 1), []
+    layer.register_backward_hook(lambda module, grad_input, grad_output: seen.append(grad_output[0].item()))
+    (3 * layer(gradcore.ones(2))).backward()
+    assert seen == [3]
+    assert list(layer.state_dict(None, "net.")) == ["net.weight", "net.bias"]
+    assert str(layer.load_state_dict(layer.state_dict())) == "<All keys matched successfully>"
+
+
+def test_a_bilinear_form_of_integers_keeps_their_dtype():
+    x = gradcore.ones(2, dtype=gradcore.int32)
+    form = nn.functional.bilinear(x, x, x.expand(1, 2, 2))
+    assert (form.dtype, form.tolist()) == (gradcore.int32, [4])

@@ -113,6 +113,8 @@ CASES = [
     function("upsample", TINY, (5, 3), mode="bilinear"),
     function("interpolate/bicubic", TINY, scale_factor=1.7, mode="bicubic"),
     function("interpolate/antialias", (normal(1, 1, 4, 11),), (3, 2), mode="bilinear", antialias=True),
+    function("interpolate/same size", TINY, scale_factor=(1.2, 1.5), mode="bilinear"),
+    function("interpolate/nearly double", TINY, scale_factor=2.2),
     function("affine_grid", (normal(1, 2, 3),), (1, 2, 3, 4), align_corners=False),
     function("grid_sample", (*TINY, normal(1, 2, 2, 2)), align_corners=False),
     *both("PixelShuffle", "pixel_shuffle", (normal(8, 1, 3),), 2),

@@ -7,7 +7,7 @@ import numpy as np
 from gradcore import ops
 from gradcore.core.checks import Dims, broadcast_shapes
 from gradcore.core.tensor import Tensor
-from gradcore.ops.autocasting import autocast_widens_on_gpus
+from gradcore.ops.autocasting import autocast_promotes, autocast_widens_on_gpus
 from gradcore.ops.operands import require_floating, require_ndim, require_tensor
 
 
@@ -24,6 +24,7 @@ def _direction(x: Tensor, dim: int, eps: float) -> Tensor:
 
 
 @autocast_widens_on_gpus
+@autocast_promotes
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. The two broadcast."""
     require_floating("cosine_similarity", x1, x2)

@@ -15,5 +15,6 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
             f"bilinear got inputs {input1.shape} and {input2.shape} for a weight {weight.shape}. "
             "They must end in the weight's last two sizes, and agree before that."
         )
-    forms = ((input2 @ weight.flatten(0, 1).T).unflatten(-1, weight.shape[:2]) * input1[..., None, :]).sum(-1)
+    forms = (input2 @ weight.flatten(0, 1).T).unflatten(-1, weight.shape[:2]) * input1[..., None, :]
+    forms = forms.sum(-1, dtype=None if forms.is_floating_point() else forms.dtype)
     return forms if bias is None else forms + bias

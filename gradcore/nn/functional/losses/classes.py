@@ -216,7 +216,7 @@ def linear_cross_entropy(
     options: object = None,
 ) -> Tensor:
     """cross_entropy of the logits that a weight (classes, ..., features) gives. `options` is a speed hint."""
-    require_floating("linear_cross_entropy", input, linear_weight, linear_bias)
+    require_tensor("linear_cross_entropy", input, linear_weight)  # `linear` checks the dtypes, after any autocast.
     logits = linear(input, linear_weight.flatten(0, -2), None if linear_bias is None else linear_bias.flatten())
     logits, ignored = logits.unflatten(-1, linear_weight.shape[:-1]), -100 if ignore_index is None else ignore_index
     return cross_entropy(

@@ -199,6 +199,10 @@ def interpolate(
         return adaptive_average(rank, input, counts)
     if factors is None or recompute_scale_factor:
         factors = [count / length for count, length in zip(counts, lengths, strict=True)]
+    # PyTorch drops what rounding took from the factor, for an axis that keeps its length or in a small doubled image.
+    is_small_image = mode == "nearest" and rank == 2 and sum(counts) <= 128
+    whole = (1, 2) if is_small_image else (1,) if "linear" in mode and not antialias else ()
+    factors = [n / m if n / m in whole else factor for n, m, factor in zip(counts, lengths, factors, strict=True)]
     if mode not in _BLENDING and all(factor.is_integer() for factor in factors):
         return _enlarge(input, factors=tuple(map(int, factors)))
     is_bytes = input.dtype is dtypes.uint8
