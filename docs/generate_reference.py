@@ -27,19 +27,47 @@ NOTICE = "<!-- Generated from docstrings by `make reference`. Edit those, not th
 PREFIXES = {
     "gradcore": "",
     "gradcore.autograd": "autograd.",
+    "gradcore.autograd.forward_ad": "forward_ad.",
+    "gradcore.autograd.functional": "autograd.functional.",
     "gradcore.cuda": "cuda.",
+    "gradcore.accelerator": "accelerator.",
+    "gradcore.amp": "amp.",
     "gradcore.distributed": "distributed.",
+    "gradcore.distributions": "",
+    "gradcore.distributions.constraints": "constraints.",
+    "gradcore.distributions.transforms": "transforms.",
+    "gradcore.distributions.utils": "distributions.utils.",
     "gradcore.estimators": "",
+    "gradcore.func": "func.",
     "gradcore.linalg": "linalg.",
     "gradcore.models": "models.",
     "gradcore.nn": "nn.",
     "gradcore.nn.functional": "F.",
     "gradcore.nn.init": "nn.init.",
     "gradcore.nn.utils": "nn.utils.",
+    "gradcore.nn.utils.parametrizations": "parametrizations.",
+    "gradcore.nn.utils.parametrize": "parametrize.",
+    "gradcore.nn.utils.rnn": "nn.utils.rnn.",
     "gradcore.optim": "optim.",
     "gradcore.optim.lr_scheduler": "lr_scheduler.",
+    "gradcore.optim.swa_utils": "swa_utils.",
+    "gradcore.random": "random.",
+    "gradcore.serialization": "serialization.",
+    "gradcore.special": "special.",
+    "gradcore.testing": "testing.",
     "gradcore.training": "",
+    "gradcore.utils.checkpoint": "utils.checkpoint.",
     "gradcore.utils.data": "",
+    "gradcore.utils.tensorboard": "utils.tensorboard.",
+    "gradcore.vision.datasets": "datasets.",
+    "gradcore.vision.models": "vision.models.",
+    "gradcore.vision.transforms": "transforms.",
+    "gradcore.vision.transforms.functional": "TF.",
+    "gradcore.vision.utils": "vision.utils.",
+}
+#: What these packages share with an earlier one is only another name in that one's entry.
+REPEATING = {
+    f"gradcore.{name}" for name in ("accelerator", "amp", "distributions.transforms", "func", "random", "serialization")
 }
 
 
@@ -62,67 +90,113 @@ class Page(NamedTuple):
 # fmt: off
 PAGES = {
     "tensors": Page("Tensors", "gradcore.ops", [
-        Section("Dtypes and devices", "core.dtypes", "device finfo iinfo e pi inf nan"),
+        Section("Dtypes and devices", "core.dtypes", "device ?et_default_device finfo iinfo e pi inf nan"),
         Section("Making tensors", "ops.create", "Tensor"),
-        Section("Random numbers", "ops.random core.random", "rand_like randn_like"),
+        Section("Random numbers", "ops.random core.random random", "rand_like randn_like"),
         Section("Reading and converting", "core.tensor core.form ops.conversion ops.printing", "is_tensor x.type"),
+        Section("Memory formats", "ops.formats"),
         Section("Arithmetic", "ops.elementwise.arithmetic"),
         Section("Exponentials, roots and angles", "ops.elementwise.math"),
+        Section("The gamma function", "ops.elementwise.gamma"),
+        Section("Real and imaginary parts", "ops.elementwise.complex"),
         Section("Limits and rounding", "ops.elementwise.piecewise"),
-        Section("Comparisons and logic", "ops.elementwise.logic"),
-        Section("Reductions", "ops.reduce linalg"),
+        Section("Comparisons and logic", "ops.elementwise.logic testing"),
+        Section("Reductions", "ops.reduce"),
+        Section("Running totals", "ops.running"),
+        Section("Statistics", "ops.statistics"),
         Section("Sorting and searching", "ops.sort"),
-        Section("Matrices", "ops.linalg"),
+        Section("Matrices", "ops.linalg ops.factors"),
         Section("Shapes", "ops.movement ops.methods"),
-        Section("Indexing", "ops.index"),
+        Section("Indexing", "ops.index ops.scatter"),
         Section("In place", "ops.inplace"),
         Section("Errors", "core.errors"),
+    ]),
+    "linalg": Page("`gradcore.linalg`", "gradcore.linalg", [Section("Functions", names="linalg.*")]),
+    "special": Page("`gradcore.special`", "gradcore.special", [Section("Functions", names="special.*")]),
+    "distributions": Page("`gradcore.distributions`", "gradcore.distributions", [
+        Section("What they share", "distributions.distribution", headings=True),
+        Section("Continuous", "distributions.real distributions.gamma distributions.derived"),
+        Section("Multivariate", "distributions.multivariate"),
+        Section("Discrete", "distributions.discrete distributions.relaxed"),
+        Section("Made of others", "distributions.combined"),
+        Section("Divergences", "distributions.kl"),
+        Section("Transforms", "distributions.transforms"),
+        Section("Constraints", "distributions.constraints"),
+        Section("Writing a distribution", "distributions.utils"),
     ]),
     "autograd": Page("Autograd", "gradcore.autograd", [
         Section("On tensors", "ops.backward", "x.requires_grad* x.is_leaf x.grad x.grad_fn x.detach x.data"),
         Section("Switching it off", "core.grad_mode"),
         Section("Gradients as values", "autograd.gradients autograd.checking"),
+        Section("Jacobians and Hessians", "autograd.functional"),
+        Section("Forward mode", "autograd.forward_ad"),
+        Section("Checkpoints", "utils.checkpoint"),
         Section("Ops of your own", names="autograd.Function ctx", headings=True),
     ]),
-    "core": Page("Compiling, arenas, files and threads", "gradcore", [
+    "func": Page("`gradcore.func`", "gradcore.func", [
+        Section("Derivatives", "func.derivatives"),
+        Section("Batches", names="vmap", headings=True),
+        Section("Modules", "func.modules"),
+    ]),
+    "core": Page("Compiling, precision, arenas, files and threads", "gradcore", [
         Section("Compiling", names="compile CompiledFunction"),
+        Section("Profiles", "profiling", headings=True),
+        Section("Mixed precision", "amp"),
         Section("Arenas", "core.arena"),
         Section("Files", "serialization"),
+        Section("Logs", "utils.tensorboard"),
         Section("Threads", names="?et_num_threads"),
     ]),
     "cuda": Page("GPUs", "gradcore.cuda", [
         Section("Devices", names="cuda.*"),
+        Section("Any accelerator", "accelerator"),
         Section("Precision", names="?et_float32_matmul_precision"),
     ]),
     "nn": Page("`gradcore.nn`", "gradcore.nn", [
         Section("Modules and parameters", "nn.module nn.parameter", headings=True),
-        Section("Containers", "nn.containers"),
+        Section("Containers", "nn.containers nn.parallel"),
         Section(
             "Layers", "nn.layers nn.embedding nn.functional.dropouts nn.functional.lookup nn.functional.distances",
-            "F.linear",
+            "F.linear F.bilinear",
         ),
         Section("Normalization", "nn.normalization nn.functional.batch_statistics nn.functional.normalization"),
-        Section("Attention", "nn.functional.attention", headings=True),
+        Section("Attention", "nn.attention nn.functional.attention nn.functional.multi_head", headings=True),
+        Section("Transformers", "nn.transformer", headings=True),
+        Section("Recurrent layers", "nn.recurrent", headings=True),
+        Section("Packed sequences", "nn.utils.rnn"),
+        Section("Lazy layers", "nn.lazy"),
         Section("Activations", "nn.activations nn.functional.activations", "F.sigmoid F.tanh"),
         Section("Losses", "nn.losses nn.functional.losses"),
         Section("Initializers", "nn.init"),
+        Section("Normalized weights", "nn.utils.parametrizations nn.utils.hooked_norms"),
+        Section("Parametrizations", "nn.utils.parametrize nn.utils.vectors"),
     ]),
-    "spatial": Page("Convolution, pooling and padding", "gradcore.nn.spatial", [
+    "spatial": Page("Convolution, pooling, padding and resizing", "gradcore.nn.spatial", [
         Section("Convolution", "nn.spatial.convolution nn.functional.spatial.convolution"),
         Section("Pooling", "nn.spatial.pooling nn.functional.spatial.pooling"),
-        Section("Padding", "nn.functional.spatial.padding"),
+        Section("Padding", "nn.spatial.padding nn.functional.spatial.padding"),
+        Section("Resizing", "nn.spatial.resizing nn.functional.spatial.resizing nn.functional.spatial.warping"),
+        Section("Rearranging", "nn.spatial.rearranging nn.functional.spatial.rearranging"),
     ]),
     "optim": Page("`gradcore.optim`", "gradcore.optim", [
         Section("Optimizers", "optim.adam optim.sgd optim.adaptive optim.muon optim.lbfgs optim.optimizer", "", True),
         Section("Weight decay", "optim.decay"),
         Section("Schedules", "optim.lr_scheduler", headings=True),
-        Section("Clipping", "nn.utils"),
+        Section("Weight averaging", "optim.swa_utils"),
+        Section("Clipping", "nn.utils.clip_grad"),
     ]),
     "data": Page("`gradcore.utils.data`", "gradcore.utils.data", [
         Section("Data sets", names="Dataset ?*Dataset Subset"),
-        Section("Loading", names="DataLoader default_collate", headings=True),
+        Section("Loading", names="DataLoader default_collate default_convert get_worker_info", headings=True),
         Section("Samplers", names="Sampler ?*Sampler"),
         Section("Splits and preparation", names="random_split train_test_split *Scaler one_hot"),
+    ]),
+    "vision": Page("`gradcore.vision`", "gradcore.vision", [
+        Section("Data sets", "vision.datasets"),
+        Section("Transforms", "vision.transforms.fixed vision.transforms.augmentations", "transforms.Interpolation*"),
+        Section("Transforms as functions", "vision.transforms.functional"),
+        Section("Networks", "vision.models"),
+        Section("Pictures", "vision.utils"),
     ]),
     "distributed": Page("`gradcore.distributed`", "gradcore.distributed", [
         Section("The job", "distributed.job distributed.world", headings=True),
@@ -130,10 +204,12 @@ PAGES = {
     ]),
     "training": Page("`gradcore.training`", "gradcore.training", [
         Section("Training", names="Trainer DivergenceError", headings=True),
+        Section("Stored runs", names="load_run Run", headings=True),
         Section("Sweeps", names="run_sweep SweepResults", headings=True),
     ]),
     "models": Page("`gradcore.models`", "gradcore.models", [
-        Section("Networks", names="models.mlp models.cnn models.*", headings=True),
+        Section("Networks", names="models.mlp models.cnn models.resnet models.shake_shake", headings=True),
+        Section("Pretrained weights", "models.hub", headings=True),
     ]),
     "estimators": Page("`gradcore.estimators`", "gradcore.estimators", [
         Section("Estimators", names="MLPRegressor MLPClassifier", headings=True),
@@ -166,11 +242,18 @@ class Entry:
 
     @property
     def function(self) -> Any:
-        return getattr(self.value, "fget", None) or getattr(self.value, "__func__", self.value)
+        if isinstance(self.value, property):
+            return self.value.fget
+        return getattr(self.value, "__func__", self.value)
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether it is a ready-made object, whose docstring would be its class's."""
+        return not inspect.isclass(self.function) and not inspect.isroutine(inspect.unwrap(self.function))
 
     @property
     def file(self) -> str:
-        return getattr(self.function, "__module__", "")
+        return getattr(inspect.unwrap(self.function), "__module__", "")
 
     @property
     def doc(self) -> str:
@@ -178,7 +261,9 @@ class Entry:
             return f"A `dtype` of {8 * self.value.itemsize} bits."
         if isinstance(self.value, float):
             return f"Python's `math.{self.names[0]}`."
-        doc = inspect.cleandoc(self.function.__doc__ or "")
+        if self.is_instance:
+            return f"A `{next(kind.__name__ for kind in type(self.value).__mro__ if kind.__name__[0] != '_')}`."
+        doc = inspect.cleandoc(self.function.__doc__ or (isinstance(self.value, property) and self.value.__doc__) or "")
         # A dataclass or named tuple without a docstring is given its signature as one.
         return "" if doc.startswith(f"{self.function.__name__}(") else doc
 
@@ -191,7 +276,9 @@ def merged(named: dict[str, Any], prefix: str, *, in_class: bool = False) -> lis
     """An entry for each distinct object, with the name that it was defined under first."""
     entries: dict[int, Entry] = {}
     for name, value in named.items():
-        entry = entries.setdefault(id(value), Entry(value, [], in_class and not isinstance(value, staticmethod)))
+        # Each name of a function may have a wrapper of its own, such as the one that takes `out=`.
+        key = id(value if in_class else inspect.unwrap(value))
+        entry = entries.setdefault(key, Entry(value, [], in_class and not isinstance(value, staticmethod)))
         own = getattr(entry.function, "__name__", None) or getattr(value, "name", None)
         entry.names.insert(0 if name == own else len(entry.names), prefix + name)
     return list(entries.values())
@@ -219,7 +306,12 @@ def public_entries() -> list[Entry]:
     for package, prefix in PREFIXES.items():
         module = import_module(package)
         named = {name: getattr(module, name) for name in module.__all__}
-        entries += merged({name: value for name, value in named.items() if not inspect.ismodule(value)}, prefix)
+        earlier = {id(entry.value): entry for entry in entries} if package in REPEATING else {}
+        for entry in merged({name: value for name, value in named.items() if not inspect.ismodule(value)}, prefix):
+            if first := earlier.get(id(entry.value)):
+                first.names += entry.names
+            else:
+                entries.append(entry)
     # Users never name this class, but every `Function` is handed one.
     entries.append(Entry(import_module("gradcore.autograd.function").FunctionCtx, ["ctx"]))
     public = [entry.value for entry in entries]
@@ -241,8 +333,8 @@ def files_of(section: Section) -> list[str]:
 
 def position(entry: Entry) -> tuple[str, int]:
     """Where it is defined. What has no name in its file, such as a method, comes after what has."""
-    defined = list(vars(sys.modules[entry.file]).values())
-    return entry.file, next((n for n, value in enumerate(defined) if value is entry.value), len(defined))
+    defined, own = list(vars(sys.modules[entry.file]).values()), inspect.unwrap(entry.value)
+    return entry.file, next((n for n, value in enumerate(defined) if inspect.unwrap(value) is own), len(defined))
 
 
 def arranged(entries: list[Entry]) -> dict[Section, list[Entry]]:
@@ -305,7 +397,7 @@ def parameters_of(entry: Entry) -> list[inspect.Parameter]:
 def arguments_of(entry: Entry) -> list[str] | None:
     """What goes between the brackets, or None for what users do not call."""
     value = entry.value
-    if isinstance(value, property) or not callable(entry.function) or entry.names == ["ctx"]:
+    if isinstance(value, property) or entry.is_instance or entry.names == ["ctx"]:
         return None
     if inspect.isclass(value) and (value in (gradcore.dtype, gradcore.Size) or issubclass(value, BaseException)):
         return None
