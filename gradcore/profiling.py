@@ -161,16 +161,19 @@ class profile:
     # What a player tells its observer
 
     def ran(self, kernel: str, steps: Sequence[Step], seconds: float) -> None:
+        """A kernel did the work of these steps. Internal."""
         started, unknown, self._departure = perf_counter(), Origin(), None
         sources = [(x.operation.name, self._origins.get(x.gradient_of or x, unknown)) for x in steps]
         self._add(kernel, sources, seconds)
         self._excuse(started)
 
     def compiled(self, seconds: float) -> None:
+        """Code was generated and loaded. Internal."""
         self.compile_seconds += seconds
         self._counted += seconds
 
     def passed_over(self, reason: str) -> None:
+        """A tape is about to run op by op. Internal."""
         if self._departure is not None and reason.startswith("is new"):
             line, how = self._departure
             self.not_compiled[line, f"the tape is new, because {how}"] += 1
