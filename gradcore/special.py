@@ -87,6 +87,13 @@ def _log_ndtr(xp: Namespace, x: Array) -> Array:
     return xp.where(x < 0, xp.log(half_tail) - x * x / 2, xp.log1p(-xp.exp(-x * x / 2) * half_tail))
 
 
+def _slope_of_log_ndtr(xp: Namespace, grad: Array, x: Array, out: Array) -> Array:
+    # Far below zero, the exponent would be the small difference of two great numbers.
+    below = x < -1
+    in_the_tail = 2 / _erfcx(xp, xp.where(below, -x, 1.0) / _ROOT_2)
+    return grad * xp.where(below, in_the_tail, xp.exp(xp.where(below, 0.0, -x * x / 2 - out))) / _ROOT_TAU
+
+
 def _ndtri(xp: Namespace, p: Array) -> Array:
     return _ROOT_2 * xp.where(p < 0.25, -inverse_tail(xp, 2 * p), inverse_error_function(xp, 2 * p - 1))
 
@@ -110,7 +117,7 @@ log_ndtr = real_function(
     "log_ndtr",
     "The logarithm of `ndtr`, accurate far below zero.",
     _log_ndtr,
-    lambda xp, grad, x, out: grad * xp.exp(-x * x / 2 - out) / _ROOT_TAU,
+    _slope_of_log_ndtr,
 )
 ndtri = real_function(
     "ndtri", "The inverse of `ndtr`.", _ndtri, lambda xp, grad, out: grad * _ROOT_TAU * xp.exp(out * out / 2)

@@ -265,6 +265,13 @@ def test_special_functions_keep_their_digits(name, arguments, dtype, tolerance):
     np.testing.assert_allclose(getattr(gradcore.special, name)(*ours).numpy(), expected, rtol=tolerance)
 
 
+def test_the_slope_of_log_ndtr_keeps_its_digits_far_below_zero():
+    x = gradcore.tensor([-1e20, -500, -30, -1.5, 0, 3], requires_grad=True)
+    gradcore.special.log_ndtr(x).sum().backward()
+    expected = math.sqrt(2 / math.pi) / needs.module("scipy.special").erfcx(-x.detach().double().numpy() / math.sqrt(2))
+    np.testing.assert_allclose(x.grad.numpy(), expected, rtol=3e-6)
+
+
 @pytest.mark.parametrize("shape", [(4096, 33), (4099, 33), (3, 70000), (30, 5, 900)], ids=str)
 def test_large_float32_sums_keep_their_digits(shape):
     values = np.random.default_rng(0).uniform(100, 101, shape).astype("float32")

@@ -12,9 +12,10 @@ STANDINGS = ("right", "refused", "absent", "wrong")
 _NAMESPACES = r"nn\.functional|nn|optim|fft|linalg|masked|signal\.windows|special"
 _TOLERANCE = """\
 Float32 results agree within 2e-4 of their size plus 2e-5, and float64 ones within 1e-7. Where terms cancel, a float32
-result also agrees if it is at most four times as far from PyTorch's float64 result as PyTorch's own is. Gradients among
-inputs of mixed precision are compared at the lowest, singular vectors and eigenvectors without their signs, and
-`digamma` and `polygamma` away from their poles and infinity."""
+result also agrees if its error is at most four times PyTorch's own, both measured from PyTorch's float64 result.
+Gradients among inputs of mixed precision are compared at the lowest. Singular vectors and eigenvectors are compared
+without their signs; `digamma`, `polygamma` and `log_ndtr` without poles or extreme values, where PyTorch's are
+inexact or NaN."""
 
 
 def _names(verdicts, standing):

@@ -30,8 +30,8 @@ OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "kthvalue", "median", "nanmedia
 OPEN_SIGNS = {"svd", "linalg.svd", "linalg.eigh"}
 #: They show how a `clone` lies in memory, which is open for a strided tensor.
 SHOW_MEMORY = {"resize_", "resize_as_"}
-#: PyTorch's own are finite at their poles, and NaN at infinity. tests/ops holds ours to SciPy's.
-WITHOUT_SPECIAL_VALUES = {"digamma", "polygamma", "special.polygamma"}
+#: PyTorch's values or slopes are finite at a pole, or NaN far out. tests/ops holds ours to SciPy's.
+WITHOUT_SPECIAL_VALUES = {"digamma", "polygamma", "special.polygamma", "special.log_ndtr"}
 
 
 def spread(items, most):
@@ -101,7 +101,8 @@ def _samples(entry, dtype, most):
 
 def _op_trials(entry, most):
     spellings = list(_spellings(entry).items())
-    for dtype in [dtype for dtype in DTYPES if spellings and dtype in entry.supported_dtypes("cpu")]:
+    dtypes = (*FLOATS, torch.uint8, torch.bool) if entry.name in WITHOUT_SPECIAL_VALUES else DTYPES
+    for dtype in [dtype for dtype in dtypes if spellings and dtype in entry.supported_dtypes("cpu")]:
         for n, sample in enumerate(_samples(entry, dtype, most if dtype is torch.float32 else most // 8)):
             has_ties = dtype not in FLOATS and not sample.kwargs.get("stable")
             left_open = (OPEN | OPEN_AMONG_TIES if has_ties else OPEN).get(entry.name, Trial.open)

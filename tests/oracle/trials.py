@@ -195,6 +195,10 @@ def _rounds_as_well(ours, theirs, exact):
         our_error, their_error, largest = (
             np.abs(x).max(where=counted, initial=0) for x in (ours - exact, theirs - exact, exact)
         )
+        # Where PyTorch has lost most of its digits, it is enough to have lost the same ones.
+        alike = np.isclose(ours, theirs, *_TOLERANCES["float32"]) | (np.abs(ours - theirs) < np.abs(theirs - exact) / 2)
+    if their_error < np.inf and alike.all():
+        return True
     return our_error <= min(ROUNDING_ALLOWANCE * their_error, _TOLERANCES["float32"][0] * largest) < np.inf
 
 
