@@ -19,31 +19,16 @@ from gradcore.ops import Tensor
 
 #: PyTorch programs call these to turn results into arrays. They give tensors only where an array would not do.
 _GATHERING = {
-    *(
-        "append",
-        "block",
-        "column_stack",
-        "concatenate",
-        "dstack",
-        "hstack",
-        "stack",
-        "vstack",
-        "where",
-        "nonzero",
-        "isin",
-        "insert",
-        "copy",
-        "apply_along_axis",
-        "bincount",
-        "select",
-    ),
-    *("empty_like", "full_like", "ones_like", "zeros_like"),
+    *("append", "block", "column_stack", "concatenate", "dstack", "hstack", "insert", "stack", "vstack"),
+    *("copy", "empty_like", "full_like", "ones_like", "zeros_like"),
+    *("apply_along_axis", "isin", "nonzero", "partition", "select", "sort", "where"),
+    *("bincount", "convolve", "corrcoef", "correlate", "cov", "interp", "median", "percentile", "quantile"),
 }
 #: Of these, NumPy's callers need NumPy's own dtypes and arrays.
 _NOT_FOR_NUMPY = {"can_cast", "result_type", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
 _MODULES = {"numpy": (namespace, numpy_only), "numpy.lib.stride_tricks": (numpy_only,), "numpy.linalg": (linalg,)}
 _WRITING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
-_FOLDS = {
+_FOLDS: dict[tuple[str, str], Callable[..., Any]] = {
     ("add", "reduce"): namespace.sum,
     ("multiply", "reduce"): namespace.prod,
     ("maximum", "reduce"): namespace.max,

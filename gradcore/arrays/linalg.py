@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gradcore import linalg, ops
-from gradcore.arrays.operands import Axes, as_tensor, on_tensors, tensors
+from gradcore.arrays.operands import Axes, as_dtype, as_tensor, on_tensors, tensors
 from gradcore.ops import Tensor
 
 det, inv, slogdet, svdvals = map(on_tensors, (linalg.det, linalg.inv, linalg.slogdet, linalg.svdvals))
@@ -106,5 +106,5 @@ def diagonal(x: Any, *, offset: int = 0) -> Tensor:
     return as_tensor(x).diagonal(offset, -2, -1)
 
 
-def trace(x: Any, *, offset: int = 0) -> Tensor:
-    return diagonal(x, offset=offset).sum(-1)
+def trace(x: Any, *, offset: int = 0, dtype: Any = None) -> Tensor:
+    return diagonal(x, offset=offset).sum(-1, dtype=as_dtype(dtype))

@@ -219,7 +219,7 @@ def gradient(f: Any, *spacing: Any, axis: Axes = None) -> Any:
 
     def along(axis: int, step: Any) -> Tensor:
         x = values.movedim(axis, 0)
-        return (ops.cat([x[1:2] - x[:1], (x[2:] - x[:-2]) / 2, x[-1:] - x[-2:-1]]) / step).movedim(0, axis)
+        return ops.div(ops.cat([x[1:2] - x[:1], (x[2:] - x[:-2]) / 2, x[-1:] - x[-2:-1]]), step).movedim(0, axis)
 
     slopes = tuple(map(along, axes, spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes)))
     return slopes[0] if len(slopes) == 1 else slopes

@@ -47,6 +47,7 @@ EXPRESSIONS = [
     np.polyval(x[0], V), np.polyval([1, 2, 3], x), np.interp(x, np.sort(V), x[0]), np.linspace(x[0], 2, 5, False)
     np.convolve(x[0], V[:2]), np.convolve(V[:2], x[0], "same"), np.convolve(x[0], V[:3], "valid")
     np.einsum("ij,ki->kj", x, A), np.linalg.norm(x, axis=1), np.linalg.norm(x[0], 1), np.linalg.norm(x, 1)
+    np.linalg.trace(x, offset=1, dtype=np.float64)
     np.linalg.solve(x[:, :3], A[0]), np.linalg.solve(A[:3], x), np.linalg.matrix_power(x[:, :3], 3)
     np.abs(np.linalg.eigh(x @ x.T).eigenvectors), np.linalg.svd(x, False).S, np.abs(np.linalg.qr(x.T).R)
     np.sum(x, 1, where=X > 0.5, initial=1), np.max(x, 0, initial=0.6, where=X < 0.8)
@@ -148,6 +149,7 @@ def test_plain_tensors_give_tensors_but_are_gathered_into_arrays():
     assert all(type(y) is gradcore.Tensor for y in (np.exp(x), np.sum(x), A @ x, np.sqrt(x.long()), np.mean(x.long())))
     assert np.sqrt(x.long()).dtype is gradcore.float64
     assert all(type(y) is np.ndarray for y in (np.concatenate([x, x]), np.zeros_like(x), np.fft.fft(x)))
+    assert np.array_equal(np.sort(x)[::-1], np.sort(X)[::-1])
     total = np.zeros((3, 4))
     same = total
     total += x
