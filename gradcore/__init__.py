@@ -34,6 +34,7 @@ from gradcore.core.errors import (
     DataError,
     DeviceError,
     DTypeError,
+    ExportError,
     GradcoreError,
     GradcoreWarning,
     OutOfMemoryError,
@@ -58,15 +59,17 @@ from gradcore.random import (
 from gradcore.serialization import load, save
 
 if TYPE_CHECKING:
-    from gradcore import accelerator, amp, backends, func, special, testing
+    from gradcore import accelerator, amp, backends, func, onnx, special, testing
     from gradcore.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+    from gradcore.export.c.model import export_c
     from gradcore.func import vmap
     from gradcore.profiling import profile
 else:
     __getattr__ = lazily(
         __name__,
-        *("accelerator", "amp", "backends", "distributions", "func", "special", "testing"),
+        *("accelerator", "amp", "backends", "distributions", "func", "onnx", "special", "testing"),
         **dict.fromkeys(("GradScaler", "autocast", "get_autocast_dtype", "is_autocast_enabled"), "amp"),
+        export_c="export.c.model",
         vmap="func",
         profile="profiling",
     )
@@ -85,6 +88,7 @@ __all__ = [
     "DTypeError",
     "DataError",
     "DeviceError",
+    "ExportError",
     "Generator",
     "GradScaler",
     "GradcoreError",
@@ -115,6 +119,7 @@ __all__ = [
     "dtype",
     "e",
     "enable_grad",
+    "export_c",
     "float",
     "float16",
     "float32",
@@ -143,6 +148,7 @@ __all__ = [
     "nan",
     "nn",
     "no_grad",
+    "onnx",
     "optim",
     "pi",
     "random",

@@ -49,6 +49,10 @@ class CompileError(GradcoreError, RuntimeError):
     """Generated code was asked for and there is none, or it disagrees with running op by op."""
 
 
+class ExportError(GradcoreError, RuntimeError):
+    """A model cannot be written as ONNX or C, or the file would not give its results."""
+
+
 class StateError(GradcoreError, ValueError, RuntimeError):
     """A state dict does not fit the object that it is loaded into."""
 
