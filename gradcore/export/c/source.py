@@ -98,6 +98,13 @@ def _fold_constants(recording: Recording) -> None:
             ]
 
 
+def _with_libm(code: str) -> str:
+    """In place of the functions that a backend would tune."""
+    for name in expressions.TUNED:
+        code = code.replace(f" {name}_float32(", f" {name}f(").replace(f" {name}_float64(", f" {name}(")
+    return code
+
+
 def _flattened(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
     for kernel in kernels:
         yield from _flattened(kernel.body) if isinstance(kernel, Repeat) else [kernel]
@@ -179,7 +186,7 @@ class Network:
                 lines.append(f"if ({test}) {self.name}_fault = 1;")
             else:
                 assert not isinstance(kernel, External)
-                name = self._functions.setdefault(loops.function(kernel), f"{self.name}_step{len(self._functions)}")
+                name = self._functions.setdefault(_with_libm(loops.function(kernel)), f"{self.name}_step{len(self._functions)}")
                 lines.append(f"{name}({', '.join(pointers)});")
         return lines
 
@@ -218,7 +225,6 @@ class Network:
             f"{self.arena_bytes} bytes, so two calls must not overlap in time. Nor may outputs overlap inputs.",
         ]
         macros = [f"#define {name.upper()}_ARENA_BYTES {self.arena_bytes}"]
-        code = re.sub(rf"\b({'|'.join(expressions.TUNED)})_float(?:(32)|64)\(", lambda m: f"{m[1]}{'f' * bool(m[2])}(", code)
         calls = set(re.findall(r"(\w+)\(", code))
         needed: list[str] = []
         for found in reversed(list(_DEFINITION.finditer(f"{_SUPPORT}\n{expressions.PRELUDE}"))):

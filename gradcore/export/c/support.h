@@ -58,12 +58,17 @@ INLINE int32 find_level(const char *text, const Spelling *spellings, long count)
     return 0;
 }
 
+INLINE void fill_moment(float64 *fields, float64 value) {
+    for (int n = 0; n < 8; n++) fields[n] = value;
+}
+
 // Whether a text has the form of a layout, whose numbers go to `fields`. In a layout, 4 is a number of four digits,
-// 2 one of one or two, f any fraction, and z a zone. The text may end at a |, and [ ] list the marks that may stand there.
+// 2 one of one or two, f any fraction, and z a zone's sign or Z. The text may end at a |, and [ ] list the marks
+// that may stand in a place.
 INLINE int read_moment(const char *text, const char *layout, float64 *fields) {
     int count = 0;
     float64 sign = 1;
-    for (int n = 0; n < 8; n++) fields[n] = 0;
+    fill_moment(fields, 0);
     while (is_blank(*text)) text++;
     for (;; layout++) {
         const char *rest = text;
