@@ -17,7 +17,9 @@ from gradcore.training import load_run
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that gradcore train wrote.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write, which ends in .onnx or .c.")],
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Of the C function. By default net.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Of the C function. By default net.")
+    ] = None,
 ) -> None:
     """Write a run as one ONNX or C file, which takes raw columns or pixels and gives what predict gives."""
     # The other commands need not wait for these.

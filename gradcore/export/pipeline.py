@@ -1,6 +1,6 @@
 """A run's whole prediction as one module, from numbers and codes to amounts or classes.
 
-The scaling and decoding are `predict`'s own functions, which NumPy hands over to tensors. Only text is left to each format.
+The scaling and decoding are `predict`'s own functions, which NumPy hands over to tensors. Each format reads the text.
 """
 
 from __future__ import annotations
@@ -67,8 +67,9 @@ class Pipeline(nn.Module):
             expected.append(np.array(columns[f"prediction{suffix}"], None if classes is None else str))
             if classes is not None:
                 expected.append(np.column_stack([columns[f"probability{suffix}_{name}"] for name in classes]))
-        if fault := difference(predict(sample), expected):
-            raise ExportError(f"The file does not give what gradcore predict gives, so it was not written: {fault}.")
+        for rows in (slice(None), slice(1)):
+            if fault := difference(predict({name: x[rows] for name, x in sample.items()}), [x[rows] for x in expected]):
+                raise ExportError(f"The file does not give what predict gives, so it was not written: {fault}.")
 
 
 class ImagePipeline(Pipeline):
@@ -129,7 +130,9 @@ class TablePipeline(Pipeline):
             scales = ops.tensor(np.array([number.scale for number in self.numbers], np.float64)).unbind(1)
             blocks += replace(self.numbers[0], scale=scales, has_gaps=True).parts(values)  # type: ignore[arg-type]
             places |= {number.name: [n, count + n][: number.width] for n, number in enumerate(self.numbers)}
-        for n, (date, fields) in enumerate(zip(self.dates, next(remaining).unbind(1) if self.dates else (), strict=True)):
+        for n, (date, fields) in enumerate(
+            zip(self.dates, next(remaining).unbind(1) if self.dates else (), strict=True)
+        ):
             days, is_wrong = texts.days_of(date, fields)
             start = sum(block.shape[1] for block in blocks)
             blocks += [part[:, None] for part in date.parts(days + getattr(self, self.date_guard(n))[is_wrong.long()])]

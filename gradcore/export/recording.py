@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +35,9 @@ _MOST_TRIED_BYTES = 1 << 27
 _READERS = {"bool": "A branch on a tensor", "getitem": "Indexing by a mask or a 0-d tensor", "array": "NumPy"}
 _ZEROS = Operation()
 _ZEROS.name, _ZEROS.forward = "empty", lambda xp, *, shape, kind: xp.zeros(shape, dtype=getattr(xp, kind))
+
+#: A module's tensors, each with its name and its values on the host.
+Weights = Mapping[Storage, tuple[str, HostArray]]
 
 
 @dataclass
@@ -112,11 +117,13 @@ def _users_line() -> str:
 
 def _reader() -> str:
     """The function of ours that is reading values, as the user would know it."""
-    frames = map(sys._getframe, range(users_frame()[1] - 2, 0, -1))
     known = ("gradcore.core.tensor", "gradcore.ops.", "gradcore.nn.functional.", "gradcore.nn.utils.")
-    names = (frame.f_code.co_qualname for frame in frames if frame.f_globals["__name__"].startswith(known))
-    name = next((name for name in names if "<locals>" not in name), "An op").rpartition(".")[2].strip("_")
-    return _READERS.get(name, f"{name}()")
+    user, reader = users_frame()[0], "An op"
+    for frame, _ in itertools.takewhile(lambda entry: entry[0] is not user, traceback.walk_stack(sys._getframe())):
+        if frame.f_globals["__name__"].startswith(known) and "<locals>" not in frame.f_code.co_qualname:
+            name = frame.f_code.co_name.strip("_")
+            reader = _READERS.get(name, f"{name}()")
+    return reader
 
 
 class _Recorded(Storage):
@@ -130,8 +137,8 @@ class _Recorded(Storage):
 
 
 class _Recorder:
-    def __init__(self, inputs: Sequence[Form], names: Mapping[Storage, str]) -> None:
-        self.recording, self.names = Recording(inputs), names
+    def __init__(self, inputs: Sequence[Form], weights: Weights) -> None:
+        self.recording, self.weights = Recording(inputs), weights
         self.slots = weakref.WeakKeyDictionary[Storage, int]()
         self.backends = weakref.WeakKeyDictionary[Storage, Backend]()
         #: The storages that the model filled from its own data, and those that it wrote to with the step's origin.
@@ -142,7 +149,8 @@ class _Recorder:
 
     def pending(self, slot: int, backend: Backend) -> Storage:
         storage = _Recorded()
-        storage.recorder, self.slots[storage], self.backends[storage] = self, slot, backend
+        storage.recorder, storage.stale = self, True
+        self.slots[storage], self.backends[storage] = slot, backend
         return storage
 
     def read(self, storage: Storage) -> Array:
@@ -164,11 +172,10 @@ class _Recorder:
             return Operand(x, None)
         storage = x._storage
         if storage not in self.slots:
-            array = x._form.backend.to_host(storage.values())
+            name, array = self.weights.get(storage) or ("", x._form.backend.to_host(storage.values()))
             is_fleeting = not storage.permanent and storage.is_shared()
             self.slots[storage] = slot = self.recording.add_constant(array.copy() if is_fleeting else array)
-            if storage in self.names:
-                self.recording.names[slot] = self.names[storage]
+            self.recording.names[slot] = name
         return Operand(self.slots[storage], x._form)
 
     def prepare_target(self, target: Tensor, name: str) -> None:
@@ -233,6 +240,7 @@ class _Recorder:
                     cause = ExportError("it was made during an export, which does no arithmetic.")
                     storage.failure = Failure(cause, threading.get_ident() + 1)
                 del storage.recorder
+                storage.stale = False
                 storage.__class__ = Storage  # type: ignore[assignment]
 
 
@@ -291,11 +299,11 @@ class _RecordingTapes(dict[Backend, Tape]):
 
 
 def record(
-    function: Callable[[list[Tensor]], list[Tensor]], inputs: Sequence[Form], names: Mapping[Storage, str]
+    function: Callable[[list[Tensor]], list[Tensor]], inputs: Sequence[Form], weights: Weights
 ) -> Recording:
     """What `function` does to tensors of these forms."""
     run_tapes()
-    recorder = _Recorder(inputs, names)
+    recorder = _Recorder(inputs, weights)
     recording = recorder.recording
     recording.varying.update(~n for n in range(len(inputs)))
     try:

@@ -24,7 +24,7 @@ from gradcore.core.tape import op_by_op
 from gradcore.core.tensor import Tensor
 from gradcore.export.recording import Recording, record
 from gradcore.nn import Module
-from gradcore.nn.parameter import UninitializedParameter
+from gradcore.nn.lazy import _Lazy
 
 
 class Subject:
@@ -51,12 +51,10 @@ class Subject:
         owner = getattr(model, "__self__", model)
         self._root = owner if isinstance(owner, Module) else Module()
         held = [*self._root.named_parameters(), *self._root.named_buffers()]
-        self._names = {x._storage: name for name, x in held}
+        self._weights = {x._storage: (name, x._backend.to_host(x._storage.values())) for name, x in held}
         for module in self._root.modules():
-            if type(module).__name__.startswith("Lazy") and hasattr(module, "_shapes"):
+            if isinstance(module, _Lazy):
                 raise ExportError(f"The model's {type(module).__name__} has no weights yet. Call the model once first.")
-        if any(isinstance(x, UninitializedParameter) for _, x in held):
-            raise ExportError("Some of the model's parameters have no values yet. Call the model once first.")
 
     @contextmanager
     def _left_as_it_was(self) -> Iterator[None]:
@@ -79,7 +77,7 @@ class Subject:
         with self._left_as_it_was():
             results = [x for x in leaves(self._model(*args, **kwargs)) if x is not None]
         if not results or not all(isinstance(x, Tensor) for x in results):
-            found = next((f"a {type(x).__name__}" for x in results if not isinstance(x, Tensor)), "nothing")
+            found = next((f"a value of type {type(x).__name__}" for x in results if not isinstance(x, Tensor)), "nothing")
             raise ExportError(f"A file can give only tensors, and the model returns {found}.")
         if any(x.dtype is dtypes.bfloat16 for x in (*tensors, *results)):
             raise ExportError("A file cannot take or give bfloat16. Convert the model and its inputs with float().")
@@ -89,7 +87,7 @@ class Subject:
         shapes = [x.shape for x in self.examples] if shapes is None else shapes
         forms = [form_of(x._backend, shape, x.dtype) for x, shape in zip(self._tensors, shapes, strict=True)]
         with no_grad(), outside_arenas():
-            return record(self._call, forms, self._names)
+            return record(self._call, forms, self._weights)
 
     def results(self, arrays: Sequence[HostArray]) -> list[HostArray]:
         with no_grad(), outside_arenas(), op_by_op():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -26,13 +27,12 @@ def _cases(texts: Iterable[str]) -> set[str]:
 
 def spellings(category: Category, missing: Sequence[str]) -> dict[str, int]:
     """The codes that `predict` gives to the likely spellings of the levels. Any other text has the code 0."""
-    keys = [level_key(level) for level in category.levels]
+    keys = [*map(level_key, category.levels), *_TRUTHS, *missing]
     variants = [f"{key}.0" if re.fullmatch(r"-?\d+", key) else f"{key}." for key in keys if key]
-    texts = sorted(_cases([*category.levels, *keys, *variants, *MISSING, "NaN", "NaT", *_TRUTHS]))
-    cells = np.array([*texts, ""], object)
-    *codes, blank = (level_codes(Column.of_text(category.name, cells), category.levels) + 1).tolist()
-    found = dict(zip(texts, codes, strict=True)) | dict.fromkeys(_cases(missing), blank)
-    return {text: code for text, code in found.items() if code}
+    texts = sorted(_cases([*category.levels, *keys, *variants, *MISSING, "NaN", "NaT"]))
+    column = functools.reduce(Column.without, missing, Column.of_text(category.name, np.array(texts, object)))
+    codes = (level_codes(column, category.levels) + 1).tolist()
+    return {text: code for text, code in zip(texts, codes, strict=True) if code}
 
 
 def missing_numbers(missing: Sequence[str]) -> list[float]:
@@ -86,7 +86,9 @@ def days_of(date: Date, fields: Any) -> tuple[Any, Any]:
     else:
         is_year_first = first > 99
         own = (first, second) if date.order == "month-first" else (second, first)
-        year, month, day = (ops.where(is_year_first, a, b) for a, b in zip((first, second, third), (third, *own), strict=True))
+        year, month, day = (
+            ops.where(is_year_first, a, b) for a, b in zip((first, second, third), (third, *own), strict=True)
+        )
         months = 12 * year + month - 3
         days = _days_since_1970(months, day)
         is_wrong = (month < 1) | (month > 12) | (day < 1) | (days >= _days_since_1970(months + 1, 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from math import prod
 
 from gradcore.compiler.expressions import expression, identity, memory_type, offset, register_type, statements
@@ -28,7 +29,14 @@ def _nested(loop: Loop, axes: Sequence[int], lines: list[str]) -> list[str]:
     return lines
 
 
+def _unremarkable(loop: Loop, step: Instruction) -> Instruction:
+    """`isnan` of an integer is `x != x`, which compilers warn of."""
+    is_idle = step.op == "not_equal" and len(set(step.args)) == 1 and "float" not in loop.body[step.args[0]].dtype
+    return step._replace(op="bitwise_xor") if is_idle else step
+
+
 def _loop(loop: Loop) -> list[str]:
+    loop = replace(loop, body=[_unremarkable(loop, step) for step in loop.body])
     axes, indices = range(len(loop.shape)), [f"i{axis}" for axis in range(len(loop.shape))]
     body = statements(loop, indices)
     totals = [step for step in loop.body if step.op == "reduce"]
@@ -86,7 +94,11 @@ def _as_loop(product: Contraction) -> Loop:
         access._replace(layout=Layout(shape, own, access.layout.offset).permute(axes))
         for access, own in zip(product.accesses, strides, strict=True)
     ]
-    body = [Instruction("load", dtype, (), 0), Instruction("load", dtype, (), 1), Instruction("multiply", dtype, (0, 1))]
+    body = [
+        Instruction("load", dtype, (), 0),
+        Instruction("load", dtype, (), 1),
+        Instruction("multiply", dtype, (0, 1)),
+    ]
     body.append(Instruction("reduce", dtype, (2,), (2, "add")))
     return Loop(accesses[0].layout.shape, tuple([axis in sums for axis in axes]), accesses, [], body)
 

@@ -43,7 +43,7 @@ def built(source: str, name: str) -> Callable[..., None]:
 def export_c(model: Callable[..., Any], args: Any, path: str | os.PathLike[str], name: str = "net") -> None:
     """Write what `model(*args)` computes in eval mode as one C99 file, with `void net(input..., output...)`.
 
-    The file has the weights in it, takes inputs of the example's shapes, and needs only libm. See [Export](../export.md).
+    The file holds the weights, takes inputs of the example's shapes, and needs only libm. See [Export](../export.md).
     """
     target = destination(path)
     require_name(name)
@@ -54,7 +54,10 @@ def export_c(model: Callable[..., Any], args: Any, path: str | os.PathLike[str],
     notes = [f"  {each}: {form.dtype.name} {list(form.shape)}" for each, form in zip(names, forms, strict=True)]
     notes = ["Each array is dense and row-major:", *notes]
     if network.can_fault:
-        notes += ["", f"After a call, `int {name}_fault` is 1 if an index was out of range, and the outputs are no use."]
+        notes += [
+            "",
+            f"After a call, `int {name}_fault` is 1 if an index was out of range, and the outputs are no use.",
+        ]
     source = network.file(signature, notes, network.definition(signature))
     inputs, expected = subject.trial([x.shape for x in subject.examples])
     if compiler_name():

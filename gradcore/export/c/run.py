@@ -60,7 +60,10 @@ class _Wrapper:
                 self.add_names(f"{parameter[:-1]}_columns", [x.name for x in features])
                 for n, x in enumerate(features):
                     self.notes.append(f"  {parameter}[{n}]: {quoted(x.name[:200])}, {quoted(texts.described(x))[1:-1]}")
-        for declared, count in (("double dates", texts.FIELDS * len(pipeline.dates)), ("int64_t codes", len(pipeline.categories))):
+        for declared, count in (
+            ("double dates", texts.FIELDS * len(pipeline.dates)),
+            ("int64_t codes", len(pipeline.categories)),
+        ):
             self.before += [f"{declared}[{count}];"] * bool(count)
         for position, x in enumerate(worded):
             if isinstance(x, Category):
@@ -70,7 +73,10 @@ class _Wrapper:
                 is_gap = self.add_spellings(position, dict.fromkeys(texts.missing_dates(pipeline.missing), 1))
                 fields = f"dates + {texts.FIELDS * pipeline.dates.index(x)}"
                 wrong = " && ".join(f'!read_moment(texts[{position}], "{each}", {fields})' for each in texts.layouts(x))
-                self.before += [f"if ({is_gap}) fill_moment({fields}, NAN);", f"else if ({wrong}) fill_moment({fields}, -1);"]
+                self.before += [
+                    f"if ({is_gap}) fill_moment({fields}, NAN);",
+                    f"else if ({wrong}) fill_moment({fields}, -1);",
+                ]
         given = {"numbers": pipeline.numbers, "dates": pipeline.dates, "codes": pipeline.categories}
         self.arguments += [name for name, features in given.items() if features]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from gradcore.export.onnx.translation import translate
 from gradcore.export.subject import Subject
 
 #: Small sizes, round and odd ones, and some far enough out to pass a limit in the model.
-_LADDER = (2, 3, 4, 5, 7, 8, 12, 16, 23, 32, 48, 67, 131, 256, 1031, 4096, 4099)
+_LADDER = (2, 3, 4, 5, 7, 8, 12, 16, 23, 32, 47, 64, 131, 256, 512, 1024, 2048, 4096, 4099)
 _EVERY_SIZE = range(2, 71)
 #: Two sizes fit any line.
 _FEWEST_SIZES = 3
@@ -127,10 +128,10 @@ class Explorer:
                     break  # It loops over the axis.
         return points
 
-    def _settled(self, base: Point, directions: Sequence[Direction]) -> Point:
+    def _settled(self, base: Point, directions: Sequence[Direction], sizes: Sequence[int]) -> Point:
         """A point whose structure is that of most sizes. The example's may be an accident, as with a batch of one."""
         for direction in directions:
-            points = self._along(base, direction, _LADDER)
+            points = self._along(base, direction, sizes)
             ((usual, _),) = Counter(self._graph(point).structure for point in points).most_common(1)
             alike = [point for point in points if self._graph(point).structure == usual]
             base = min(alike, key=lambda point: abs(point[direction[0]] - base[direction[0]]))
@@ -157,7 +158,7 @@ class Explorer:
             points += [point] if min(point) > 1 and self._at(point) else []
         return list(dict.fromkeys([base, *points]))
 
-    def explore(self) -> Exploration:
+    def explore(self, ladder: Sequence[int] = _LADDER) -> Exploration:
         example = self._graph(self._example)
         if not self._names:
             trial = Trial(self._shapes(()), "the example's sizes")
@@ -165,19 +166,22 @@ class Explorer:
         base = tuple([n if n > 1 else 3 for n in self._example])
         base = base if self._at(base) else self._example
         directions = self._directions(base)
-        base = self._settled(base, directions)
+        base = self._settled(base, directions, ladder)
         usual = self._graph(base)
-        for sizes in (_LADDER, (*_EVERY_SIZE, *_LADDER)):
+        for sizes in (ladder, (*_EVERY_SIZE, *ladder)):
             points = self._points(base, directions, sizes)
             alike = [point for point in points if self._graph(point).structure == usual.structure]
             merger = Merger(list(map(self._graph, alike)), self._opset)
             if not merger.sizes.needs_every_size:
                 break
         # Where the structure is another, only running the file can show that it gives the same.
-        unlike = {self._graph(point).structure: point for point in sorted(points, key=np.prod, reverse=True)}
+        kinds = defaultdict(list)
+        for point in sorted(points, key=prod):
+            kinds[self._graph(point).structure].append(point)
+        least = [point for each in kinds.values() for point in each[:2] if prod(point) <= 4 * prod(each[0])]
         ones = [self._moved(base, direction, 1) for direction in directions]
         trials = []
-        for point in dict.fromkeys([*reversed(unlike.values()), *ones, self._example]):
+        for point in dict.fromkeys([*least, *ones, self._example]):
             if graph := self._at(point):
                 parting = None if graph.structure == usual.structure else usual.parting_from(graph)
                 trials.append(Trial(self._shapes(point), self._label(point), parting))
@@ -186,6 +190,10 @@ class Explorer:
     def _output_axes(self, points: Sequence[Point]) -> list[dict[int, str | None]]:
         names = dict(reversed(list(zip(zip(*points, strict=True), self._names, strict=True))))
         return [
-            {axis: names.get(sizes) for axis, sizes in enumerate(zip(*[x.shape for x in each], strict=True)) if len(set(sizes)) > 1}
+            {
+                axis: names.get(sizes)
+                for axis, sizes in enumerate(zip(*[x.shape for x in each], strict=True))
+                if len(set(sizes)) > 1
+            }
             for each in zip(*(self._graph(point).outputs for point in points), strict=True)
         ]

@@ -38,7 +38,9 @@ def library() -> ModuleType:
     try:
         return import_module("onnx")
     except ImportError:
-        raise ExportError('Writing ONNX needs the onnx package. Install it with: pip install "gradcore[onnx]"') from None
+        raise ExportError(
+            'Writing ONNX needs the onnx package. Install it with: pip install "gradcore[onnx]"'
+        ) from None
 
 
 def _names(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[Value, str]:

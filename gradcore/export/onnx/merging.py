@@ -1,6 +1,6 @@
 """One graph from several of one structure, which were recorded at different sizes.
 
-A constant that differs among them is computed from the inputs' sizes. A node that changes nothing at any size is dropped.
+A constant that differs among them is computed from the inputs' sizes. A view that never changes anything is dropped.
 """
 
 from __future__ import annotations
@@ -77,7 +77,9 @@ class Merger:
         if node.op in _ARRANGEMENTS and all(x.node.array is not None for x in inputs):
             is_alone = self._uses[node.inputs[0]] == 1 and node.outputs[0].size <= sum(x.size for x in inputs)
             if is_alone:
-                value = xp.constant(np.asarray(_ARRANGEMENTS[node.op](*[x.node.array for x in inputs], **node.attributes)))
+                value = xp.constant(
+                    np.asarray(_ARRANGEMENTS[node.op](*[x.node.array for x in inputs], **node.attributes))
+                )
                 value.node.name = inputs[0].node.name
                 return [value]
         return xp.add_node(choice.op, inputs, [(x.shape, x.dtype) for x in node.outputs], **choice.attributes)

@@ -85,7 +85,7 @@ def exported(
         raise ArgumentError(f"The inputs and outputs need different names, not {[*inputs, *outputs]}.")
     if unknown := [name for name in dynamic_axes if name not in values]:
         raise ArgumentError(
-            f"dynamic_axes names {unknown[0]!r}, which is none of {list(values)}. Add it to input_names or output_names."
+            f"dynamic_axes names {unknown[0]!r}, which is none of {list(values)}. Give it in input_names."
         )
     given = dict(zip(inputs, dynamic_inputs, strict=False)) | dict(dynamic_axes)
     axes = {name: _free_axes(name, value, given.get(name, {})) for name, value in values.items()}

@@ -21,6 +21,8 @@ from gradcore.export.pipeline import Pipeline, Sample, TablePipeline
 from gradcore.export.subject import Subject
 
 _ROWS, _TEXT = 3, np.dtype(object)
+#: The library's own networks do not branch on their number of rows, so a few sizes show all.
+_OTHER_ROWS = (7, 4099)
 _FREE = {0: "rows"}
 #: The first with StringSplit and RegexFullMatch.
 _OPSET_FOR_DATES = 20
@@ -49,7 +51,9 @@ def _fields(xp: Nodes, column: Value, date: Date, gaps: list[str]) -> Any:
     is_gap = matches(column, f"(?i) *({'|'.join(map(re.escape, gaps))}) *")
     pieces = or_zero(is_date, column)
     for mark in "-/. T:+Z":
-        pieces, _ = xp.add_node("StringSplit", [pieces], [((_ROWS, 1, 1), _TEXT), ((_ROWS, 1), np.int64)], delimiter=mark)
+        pieces, _ = xp.add_node(
+            "StringSplit", [pieces], [((_ROWS, 1, 1), _TEXT), ((_ROWS, 1), np.int64)], delimiter=mark
+        )
         pieces = xp.node("Flatten", pieces, shape=(_ROWS, 1), axis=1)
     # The numbers lie among empty pieces. Each is counted to its place.
     is_number = matches(pieces, r"\d+")
@@ -84,7 +88,7 @@ def exported(pipeline: Pipeline) -> tuple[bytes, list[str]]:
     opset = _OPSET_FOR_DATES if table and table.dates else file.USUAL_OPSET
     subject = Subject(pipeline, pipeline.example(_ROWS))
     example = translate(subject.record(), opset)
-    core = Explorer(subject, example, [_FREE] * len(example.inputs), opset).explore().graph
+    core = Explorer(subject, example, [_FREE] * len(example.inputs), opset).explore(_OTHER_ROWS).graph
     before, after = Nodes(opset), Nodes(opset)
     inputs, notes = core.inputs, {"image": "pixels from 0 to 255, as (rows, channels, height, width)"}
     if table:

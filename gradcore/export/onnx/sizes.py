@@ -63,7 +63,9 @@ def _clamped(x: HostArray, wanted: HostArray) -> Formula | None:
     for name, limit in (("minimum", int(wanted.max())), ("maximum", int(wanted.min()))):
         free = wanted != limit
         if min(len(np.unique(x[free])), len(np.unique(x[~free]))) > 1 and (line := _straight(x[free], wanted[free])):
-            clamped = functools.partial(lambda f, name, limit, xp, x: getattr(xp, name)(f(xp, x), limit), line, name, limit)
+            clamped = functools.partial(
+                lambda f, name, limit, xp, x: getattr(xp, name)(f(xp, x), limit), line, name, limit
+            )
             if len(np.unique(wanted)) > 2 and (clamped(np, x) == wanted).all():
                 return clamped
     return None
@@ -83,7 +85,7 @@ def _rounded(x: HostArray, wanted: HostArray) -> Formula | None:
         for n in [*plain, *fits][:1]:
             divisor, slope = int(_DIVISORS[n]), int(slopes[n])
             offset = next(int(b) for b in (0, divisor - 1, least[n]) if least[n] <= b <= most[n])
-            return lambda xp, x: _line(_line(x, slope, offset) // divisor, unit, 0)  # noqa: B023
+            return lambda xp, x: _line(_line(x, slope, offset) // divisor, unit, 0)
     return None
 
 
@@ -92,7 +94,7 @@ def _cyclic(x: HostArray, wanted: HostArray) -> Formula | None:
     for slope in (1, -1) if wanted.min() >= 0 else ():
         rests = wanted - slope * x
         if (period := int(np.gcd.reduce(rests - rests[0]))) > wanted.max():
-            return lambda xp, x: _line(x, slope, int(rests[0]) % period) % period  # noqa: B023
+            return lambda xp, x: _line(x, slope, int(rests[0]) % period) % period
     return None
 
 
@@ -104,7 +106,7 @@ def _curved(x: HostArray, wanted: HostArray) -> Formula | None:
         if np.isfinite(terms / scale[:, None]).all() and np.isfinite(target).all():
             slope, offset = np.linalg.lstsq(terms / scale[:, None], target / scale)[0].tolist()
             if np.allclose(outer(np, given * slope + offset), wanted, rtol=1e-6, atol=1e-9 * np.abs(wanted).max()):
-                return lambda xp, x: outer(xp, _line(inner(xp, xp.astype(x, np.float64)), slope, offset))  # noqa: B023
+                return lambda xp, x: outer(xp, _line(inner(xp, xp.astype(x, np.float64)), slope, offset))
     return None
 
 
