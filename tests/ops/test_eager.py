@@ -22,6 +22,16 @@ def assign_by_mask(lib, x):
     return y
 
 
+def write_after_asking_for_formats(lib, x):
+    plain, turned = x.detach().clone().view(1, 3, 2, 2), x.detach().clone().view(1, 3, 2, 2).permute(0, 3, 1, 2)
+    for images in (plain, turned):
+        for order in (lib.channels_last, lib.contiguous_format):
+            images.contiguous(memory_format=order).add_(1)
+            images.to(memory_format=order).mul_(2)
+            images.float(memory_format=order).sub_(5)
+    return plain, turned
+
+
 def count_pairs(lib, x):
     counts = x.new_zeros(4, 4)
     for truth, guess in zip(x[0].abs().long(), x[1].abs().long(), strict=True):
@@ -34,6 +44,8 @@ EAGER = {
     "Tensor.__getitem__/mask": lambda lib, x: (x[x > 0], x[x[:, 0] > 0], x[:, x[0] > 0], x[x > 9]),
     "Tensor.__setitem__/mask": assign_by_mask,
     "Tensor.__setitem__/0-d": count_pairs,
+    "Tensor.contiguous/formats": write_after_asking_for_formats,
+    "Tensor.to/switches": lambda lib, x: (x.to(x.device, lib.float64, True), x.to(x.dtype, False, True) is x),
     "Tensor.__contains__": lambda lib, x: (2 in x, 7 in x),
     "Tensor.squeeze_": lambda lib, x: x.detach()[:1].squeeze_(0).unsqueeze_(1),
     "nonzero": lambda lib, x: (lib.nonzero(x), *x.nonzero(as_tuple=True)),
@@ -195,6 +207,7 @@ def test_the_error_function_keeps_its_digits_near_zero_and_in_the_tail(name, dty
 NUMBERS = np.concatenate([np.geomspace(1e-9, 1e9, 60), np.linspace(-7.87, 7.9, 60)])
 SHARES = np.concatenate([np.geomspace(1e-30, 0.1, 30), np.linspace(0.1, 0.999, 30)])
 SHAPES = np.geomspace(0.01, 1000, 12)[:, None]
+HUGE_SHAPES = np.geomspace(1e4, 1e10, 7)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float64", 1e-10)])
@@ -202,6 +215,7 @@ SHAPES = np.geomspace(0.01, 1000, 12)[:, None]
     ("name", "arguments"),
     [
         *((name, [NUMBERS]) for name in ("gammaln", "digamma")),
+        ("gammainc", [HUGE_SHAPES, HUGE_SHAPES]),
         ("erfcx", [NUMBERS[NUMBERS > -3]]),
         ("log_ndtr", [-NUMBERS[NUMBERS > -3]]),
         *((name, [SHARES]) for name in ("erfinv", "ndtri")),
