@@ -33,7 +33,7 @@ _FOLDS: dict[tuple[str, str], Callable[..., Any]] = {
     ("multiply", "reduce"): namespace.prod,
     ("maximum", "reduce"): namespace.max,
     ("minimum", "reduce"): namespace.min,
-    ("logaddexp", "reduce"): lambda x, axis, keepdims=False: ops.logsumexp(x, axis, keepdims),
+    ("logaddexp", "reduce"): ops.logsumexp,
     ("add", "accumulate"): namespace.cumsum,
     ("maximum", "accumulate"): lambda x, axis: ops.cummax(x, axis).values,
     ("minimum", "accumulate"): lambda x, axis: ops.cummin(x, axis).values,

@@ -384,7 +384,9 @@ def test_agrees_with_pytorch(run, torch):
 )
 def test_every_backend_agrees(run, target):
     step = target.prepare(run)
-    assert_same(results(step, gradcore, target.device), results(run, gradcore))
+    with gradcore.device(target.device):  # Or the layers would start on the CPU, in a program of their own.
+        found = results(step, gradcore, target.device)
+    assert_same(found, results(run, gradcore))
     assert not target.compiled or step.recordings == 1
 
 
