@@ -4,6 +4,21 @@ Parameters are tensors or numbers, and broadcast. Unless `validate_args=False`, 
 are checked. A bad number raises at once. A tensor's check waits on the tape, so that it does not split a compiled step:
 it raises a `ValueError` that names your line when a value is next read or the step ends, before any weight changes.
 
+```python
+import gradcore
+from gradcore.distributions import Categorical, Normal, kl_divergence
+
+logits = gradcore.zeros(8, 3, requires_grad=True)
+policy = Categorical(logits=logits)
+actions = policy.sample()  # It has no history, so the gradient comes through log_prob.
+(-policy.log_prob(actions) * (actions == 2)).mean().backward()
+
+mean = gradcore.ones(8, 2, requires_grad=True)
+posterior = Normal(mean, 0.5)
+codes = posterior.rsample()  # The gradient flows through the draw.
+(codes.square().mean() + kl_divergence(posterior, Normal(0.0, 1.0)).mean()).backward()
+```
+
 ## Differences from PyTorch
 
 - Not offered: `ContinuousBernoulli`, `GeneralizedPareto`, `Kumaraswamy`, `LKJCholesky`, `VonMises`, `Wishart`,

@@ -11,6 +11,10 @@ from gradcore import distributions
 from tests.tables.distributions import DIVERGENCES, FAMILIES, TRANSFORMS, Parameters
 
 each_family = pytest.mark.parametrize("name", FAMILIES)
+COMMON = ("Normal", "Categorical", "Bernoulli", "Beta", "MultivariateNormal", "TransformedDistribution")
+common_families_first = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in COMMON else pytest.mark.slow) for name in FAMILIES]
+)
 DRAWS = 4000
 
 
@@ -77,7 +81,7 @@ def test_agrees_with_pytorch(name, torch, request):
     assert_alike(described(ours, our_parameters, draws), described(theirs, their_parameters, draws))
 
 
-@each_family
+@common_families_first
 def test_every_backend_draws_and_scores_alike(name, device):
     def outcome(device):
         d, parameters = built(name, device=device)
@@ -96,7 +100,7 @@ def assert_near(estimates, expected):
     assert not (error > 5 * estimates.std(0) / math.sqrt(len(estimates)) + 1e-9).any()
 
 
-@each_family
+@common_families_first
 def test_draws_follow_the_density(name):
     """Under its own density, and no other, the slope of `log_prob` in each parameter averages to zero."""
     d, parameters = built(name)
