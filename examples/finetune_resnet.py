@@ -69,7 +69,7 @@ def run(options):
     model = models.resnet(18, len(classes), pretrained=options.weights).to(options.device)
     # The last layer is new, so it has further to go than the others.
     trained = [p for name, p in model.named_parameters() if not name.startswith("fc.")]
-    optimizer = optim.AdamW([{"params": trained}, {"params": model.fc.parameters(), "lr": 10 * options.lr}], options.lr)
+    optimizer = optim.AdamW([{"params": trained}, {"params": model.fc.parameters(), "lr": 20 * options.lr}], options.lr)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs * len(batches))
 
     started = time.perf_counter()
@@ -105,7 +105,7 @@ def main(arguments=None):
     parser.add_argument("--epochs", type=count, default=5)
     parser.add_argument("--batch-size", type=count, default=16)
     parser.add_argument("--image-size", type=count, default=160, help="the side that photos are fitted to")
-    parser.add_argument("--lr", type=float, default=3e-4)
+    parser.add_argument("--lr", type=float, default=5e-4)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
     if options.out and not Path(options.out).parent.is_dir():
