@@ -90,6 +90,11 @@ def load_model(source):
     return model
 
 
+def load_tokenizer(source):
+    tokenizer = Tokenizer.from_file(str(pretrained_file(source, "tokenizer.json")))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # From version 1, it must be compiled.
+
+
 def save_model(model, source, folder):
     for name in ("config.json", "tokenizer.json"):
         if (original := pretrained_file(source, name)).resolve() != (folder / name).resolve():
@@ -123,7 +128,7 @@ def run(options):
     model, context = load_model(options.weights).to(options.device), options.context
     if context > model.context:
         raise ValueError(f"{options.weights} sees at most {model.context} tokens. Give a smaller --context.")
-    tokenizer = Tokenizer.from_file(str(pretrained_file(options.weights, "tokenizer.json")))
+    tokenizer = load_tokenizer(options.weights)
     tokens = gradcore.tensor(tokenizer.encode(text).ids, device=options.device)
     if len(tokens) < (needed := 10 * (context + 1)):
         raise ValueError(f"{options.data} has {len(tokens)} tokens. Give {needed} or more, or a smaller --context.")

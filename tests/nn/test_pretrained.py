@@ -82,7 +82,8 @@ def test_the_gpt2_example_learns_and_gives_pytorchs_outputs(torch, tmp_path, cap
     for source in (GPT2, str(out)):
         with gradcore.no_grad(), torch.no_grad():
             actual = example.load_model(source).eval()(gradcore.tensor(tokens)).numpy()
-            expected = transformers.GPT2LMHeadModel.from_pretrained(source).eval()(torch.tensor(tokens)).logits
+            peer = transformers.GPT2LMHeadModel.from_pretrained(source, use_kernels=False)
+            expected = peer.eval()(torch.tensor(tokens)).logits
         np.testing.assert_allclose(actual, expected, atol=1e-3)
 
 
