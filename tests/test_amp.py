@@ -24,6 +24,10 @@ CALLS = {
     "cross_entropy": lambda lib, F, x, w: F.cross_entropy(x[0] @ w, lib.arange(4)),
     "mse_loss": lambda lib, F, x, w: F.mse_loss(x @ w, x),
     "logits": lambda lib, F, x, w: F.binary_cross_entropy_with_logits(x @ w, x.sigmoid()),
+    "dot": lambda lib, F, x, w: lib.mv(w, x[0, 0]).dot(w[0]),
+    "vecdot": lambda lib, F, x, w: lib.linalg.vecdot(x @ w, x),
+    "cosine_similarity": lambda lib, F, x, w: F.cosine_similarity(x @ w, x),
+    "index_copy": lambda lib, F, x, w: (x @ w).index_copy(0, lib.tensor([1]), x[:1]),
     "float64": lambda lib, F, x, w: x.double() @ w.double(),
 }
 
