@@ -296,20 +296,14 @@ class Function:
             edge_of(x) if context.grad_enabled and isinstance(x, Tensor) else None for x in args
         ]
         ctx = FunctionCtx(cls.__name__, tuple([edge is not None for edge in edges]))
-        versions = {x._storage: x._storage.version for x, edge in zip(args, edges, strict=True) if edge is not None}
         with changed(context, grad_enabled=False):
             if cls.setup_context is Function.setup_context:
                 returned = cls.forward(ctx, *args)
             else:
                 returned = cls.forward(*args)
                 cls.setup_context(ctx, args, returned)
-        if not versions:
+        if not any(ctx.needs_input_grad):
             return returned
-        dirty = [x._storage for x in ctx._dirty]
-        if any(storage.version != version and storage not in dirty for storage, version in versions.items()):
-            raise AutogradError(
-                f"{cls.__name__}.forward changed an argument in place. Change a clone() of it, or call ctx.mark_dirty."
-            )
         outputs = _listed(returned)
         levels = levels_among([*args, *outputs])
         call = _FunctionNode(cls.__name__, all_with_sharing(edges, args, levels))

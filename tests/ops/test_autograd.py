@@ -75,7 +75,6 @@ def test_a_backward_that_writes_to_its_gradient_harms_no_other():
         (lambda ctx, x: x * 2, lambda ctx, g: (g, g), "returned 2 gradients for 1 arguments"),
         (lambda ctx, x: x * 2, lambda ctx, g: g[:1], r"shape \(1,\) for argument 0, of shape \(2,\)"),
         (lambda ctx, x: x * 2, lambda ctx, g: g.numpy(), "Custom.backward takes tensors"),
-        (lambda ctx, x: x.mul_(2), lambda ctx, g: g, "changed an argument in place"),
     ],
 )
 def test_mistakes_in_a_function_are_named(forward, gradient, message):

@@ -358,6 +358,26 @@ def a_learner_puts_adapted_weights_in_its_module(k):
     return k.grad(layer(x).square().sum(), start)
 
 
+@program
+def a_function_shifts_its_argument_without_saying_so(k):
+    class Softmax(k.lib.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            x -= x.max()
+            ctx.save_for_backward(y := x.softmax(0))
+            return y
+
+        @staticmethod
+        def backward(ctx, grad):
+            (y,) = ctx.saved_tensors
+            return y * (grad - grad @ y)
+
+    x = k.normal(3, grad=True)
+    with pytest.raises(RuntimeError, match="in ?place"):
+        Softmax.apply(x.exp())[0].backward()
+    return k.grad(Softmax.apply(doubled := x * 2)[0] + doubled.square().sum(), x)
+
+
 def results(run, lib, device="cpu"):
     return [None if x is None else x.detach().clone().cpu().numpy() for x in leaves(run(Kit(lib, device)))]
 
