@@ -373,7 +373,7 @@ def a_function_shifts_its_argument_without_saying_so(k):
             return y * (grad - grad @ y)
 
     x = k.normal(3, grad=True)
-    with pytest.raises(RuntimeError, match="in ?place"):
+    with pytest.raises(RuntimeError, match=r"in ?place"):
         Softmax.apply(x.exp())[0].backward()
     return k.grad(Softmax.apply(doubled := x * 2)[0] + doubled.square().sum(), x)
 
