@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gradcore import ops
+from gradcore.core import dtypes
 from gradcore.core.checks import require_positive
 from gradcore.core.errors import ShapeError
 from gradcore.core.tensor import Tensor
@@ -40,7 +41,8 @@ def cosine_embedding_loss(
         )
     first, second = (ops.sum(x * x, -1) + 1e-12 for x in (input1, input2))
     cosine = ops.sum(input1 * input2, -1) / ops.sqrt(first * second)
-    apart = ops.where(target.to(cosine.dtype) == -1, ops.clamp(cosine - margin, min=0), 0.0)
+    signs = target.char() if target.dtype is dtypes.uint8 else target.to(cosine.dtype)  # To PyTorch, 255 is −1.
+    apart = ops.where(signs == -1, ops.clamp(cosine - margin, min=0), 0.0)
     return reduce_loss(name, ops.where(target == 1, 1 - cosine, apart), reduction)
 
 
