@@ -19,7 +19,7 @@ _NOT_USERS = ("<", *(folder + os.sep for folder in _FOLDERS))
 _BAD_KEYWORD = re.compile(r"([\w.<>]+)\(\) got an unexpected keyword argument '(\w+)'")
 _BAD_IMPORT = re.compile(r"cannot import name '(\w+)' from '(gradcore|torch(?:vision)?\b[\w.]*)'")
 #: What PyTorch's modules have and gradcore's lack. `save` is a scripted module's.
-_MODULES_LACK = {"share_memory", "save", "register_backward_hook", "xpu"}
+_MODULES_LACK = {"share_memory", "save", "xpu"}
 
 
 class Gap(Exception):
