@@ -358,6 +358,26 @@ def a_learner_puts_adapted_weights_in_its_module(k):
     return k.grad(layer(x).square().sum(), start)
 
 
+@program
+def a_function_shifts_its_argument_without_saying_so(k):
+    class Softmax(k.lib.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            x -= x.max()
+            ctx.save_for_backward(y := x.softmax(0))
+            return y
+
+        @staticmethod
+        def backward(ctx, grad):
+            (y,) = ctx.saved_tensors
+            return y * (grad - grad @ y)
+
+    x = k.normal(3, grad=True)
+    with pytest.raises(RuntimeError, match=r"in ?place"):
+        Softmax.apply(x.exp())[0].backward()
+    return k.grad(Softmax.apply(doubled := x * 2)[0] + doubled.square().sum(), x)
+
+
 def results(run, lib, device="cpu"):
     return [None if x is None else x.detach().clone().cpu().numpy() for x in leaves(run(Kit(lib, device)))]
 
@@ -384,7 +404,9 @@ def test_agrees_with_pytorch(run, torch):
 )
 def test_every_backend_agrees(run, target):
     step = target.prepare(run)
-    assert_same(results(step, gradcore, target.device), results(run, gradcore))
+    with gradcore.device(target.device):  # Or the layers would start on the CPU, in a program of their own.
+        found = results(step, gradcore, target.device)
+    assert_same(found, results(run, gradcore))
     assert not target.compiled or step.recordings == 1
 
 
