@@ -141,6 +141,15 @@ def test_can_be_stepped_in_a_compiled_function(name):
     np.testing.assert_array_equal(follow(schedule, 5), follow(twin, 5))
 
 
+def test_a_milestone_between_steps_is_passed_over_with_a_warning(torch, tmp_path):
+    with pytest.warns(gradcore.GradcoreWarning, match="7.5 falls between steps"):
+        ours = lr_scheduler.MultiStepLR(two_groups(), [5.0, 7.5])
+    gradcore.save(ours.state_dict(), tmp_path / "schedule")
+    ours.load_state_dict(gradcore.load(tmp_path / "schedule"))
+    theirs = torch.optim.lr_scheduler.MultiStepLR(two_groups(torch), [5.0, 7.5])
+    np.testing.assert_allclose(follow(ours, 10), follow(theirs, 10))
+
+
 def test_two_schedules_on_one_optimizer_multiply(torch):
     def both(lib):
         first = build("ExponentialLR", lib)
@@ -238,7 +247,7 @@ def test_one_cycle_measures_fully_decoupled_decay_from_its_peak():
         (lambda m, o: m.StepLR(o, 0), "step_size .* not 0"),
         (lambda m, o: m.StepLR(o.param_groups, 1), "optimizer first"),
         (lambda m, o: m.StepLR(o, 1, last_epoch=3), "initial_lr"),
-        (lambda m, o: m.MultiStepLR(o, [2.5]), "milestone .* not 2.5"),
+        (lambda m, o: m.MultiStepLR(o, [-2]), "milestone .* not -2"),
         (lambda m, o: m.ExponentialLR(o, -1), "gamma .* not -1"),
         (lambda m, o: m.LinearLR(o, 0), "LambdaLR can start from 0"),
         (lambda m, o: m.LambdaLR(o, 0.5), "function"),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from gradcore.core.checks import require_count, require_fraction, require_positive, require_range
-from gradcore.core.errors import DTypeError
+from gradcore.core.errors import DTypeError, warn
 from gradcore.optim.lr_scheduler.base import LRScheduler, attributes_of, per_group
 from gradcore.optim.optimizer import Optimizer
 
@@ -46,19 +46,25 @@ class StepLR(_FactorLR):
         return 1.0 if epoch % self.step_size else self.gamma
 
 
+def _milestone(given: float | str) -> float:
+    return int(number) if (number := float(given)).is_integer() else number
+
+
 class MultiStepLR(_FactorLR):
     """Multiplies the rate by `gamma` at each of the `milestones`."""
 
     def __init__(
-        self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
+        self, optimizer: Optimizer, milestones: Iterable[float], gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
         if not isinstance(milestones, Iterable):
             raise DTypeError(f"MultiStepLR takes a list of milestones, not {milestones!r}.")
         milestones = list(milestones)
         for milestone in milestones:
-            require_count("MultiStepLR", "each milestone", milestone, least=0)
+            require_range("MultiStepLR", "each milestone", milestone)
+            if milestone % 1:
+                warn(f"MultiStepLR's milestone {milestone} falls between steps, so step() never meets it. Round it.")
         require_range("MultiStepLR", "gamma", gamma)
-        self.milestones, self.gamma = Counter(map(int, milestones)), gamma
+        self.milestones, self.gamma = Counter(map(_milestone, milestones)), gamma
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -69,7 +75,7 @@ class MultiStepLR(_FactorLR):
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         super()._restore(state)
-        self.milestones = Counter({int(milestone): count for milestone, count in state["milestones"].items()})
+        self.milestones = Counter({_milestone(milestone): count for milestone, count in state["milestones"].items()})
 
 
 class ExponentialLR(_FactorLR):
