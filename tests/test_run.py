@@ -90,6 +90,10 @@ def test_other_spellings_give_pytorchs_values(run):
         leaves, outline = tree_flatten({"a": [1, 2], "b": (3,)})
         print(tree_map(lambda n: -n, tree_unflatten(leaves[::-1], outline)))
 
+        x = torch.ones(2, 2)
+        assert {type(y) for y in (np.tile(x, 2), np.dot(x, x), np.linalg.norm(x, axis=0))} == {np.ndarray}
+        assert torch.is_tensor(np.transpose(x)) and np.tile(x.requires_grad_(), 2).requires_grad
+
         state, first = torch.get_rng_state(), torch.rand(2)
         torch.random.set_rng_state(state.cpu().clone())
         torch.set_default_tensor_type("torch.DoubleTensor")

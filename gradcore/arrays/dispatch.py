@@ -13,7 +13,7 @@ from gradcore.arrays.operands import Lacking, as_dtype, as_tensor, tensors
 from gradcore.autograd.trees import leaves
 from gradcore.compiler.trees import map_leaves
 from gradcore.core import dtypes
-from gradcore.core.context import context
+from gradcore.core.context import context, numpy_gives_arrays
 from gradcore.core.errors import AutogradError, GradcoreError
 from gradcore.ops import Tensor
 
@@ -144,6 +144,13 @@ def _without_dispatch(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **options: np.empty(0).__array_function__(function, (np.ndarray,), args, options)
 
 
+def _calls_a_method(name: str) -> bool:
+    """NumPy hands these to the tensor's own method, so they give a tensor in PyTorch too, or fail."""
+    return name in ("amax", "amin", "around", "array_split", "linspace", "moveaxis", "split") or (
+        hasattr(np.ndarray, name) and name not in ("dot", "ravel", "sort", "diagonal", "trace")
+    )
+
+
 def call_function(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     name, module = function.__name__, function.__module__
     # An axis or a count that NumPy computed.
@@ -151,7 +158,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], options: Ma
     call = _Call(f"{module.replace('numpy', 'np')}.{name}", (*args[:1], *others), options)
     ours = _ours(name, *_MODULES.get(module, ()))
     writes = name in _WRITING or options.get("out") is not None
-    if ours is None or name in _NOT_FOR_NUMPY or (name in _GATHERING and not call.needs_tensors):
+    gives_array = name in _GATHERING or (numpy_gives_arrays[0] and not _calls_a_method(name))
+    if ours is None or name in _NOT_FOR_NUMPY or (gives_array and not call.needs_tensors):
         return call.by_numpy(_without_dispatch(function), writes)
     given = {key: value for key, value in options.items() if not (key == "out" and value is None)}
     if (result := call.by_ops(ours, **given)) is not NotImplemented:

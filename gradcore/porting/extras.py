@@ -224,8 +224,11 @@ def _base_classes() -> Names:
 
 
 @_module("torch.nn.utils")
-def _clipping() -> Names:
-    return {"clip_grad_norm": nn.utils.clip_grad_norm_}
+def _utilities() -> Names:
+    return {
+        "clip_grad_norm": nn.utils.clip_grad_norm_,
+        "skip_init": lambda module_cls, *args, **options: module_cls(*args, **options),
+    }
 
 
 @_module("torch.types", "torch.nn.common_types")
@@ -294,6 +297,12 @@ def _distributed() -> Names:
     names: Names = dict.fromkeys(("is_available", "is_initialized", "is_nccl_available", "is_mpi_available"), _no)
     names["ReduceOp"] = SimpleNamespace(**{name: name for name in ("SUM", "AVG", "MIN", "MAX", "PRODUCT")})
     return names | _placeholders("torch.distributed", used_by_several)
+
+
+@_module("torch.nn")
+def _across_processes() -> Names:
+    """Scripts list it among the kinds of layer that they initialise."""
+    return _placeholders("torch.nn", "SyncBatchNorm")
 
 
 @_module("torch.nn.parallel")
