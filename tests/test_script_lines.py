@@ -141,3 +141,11 @@ def test_a_checkpointed_function_keeps_its_gradient():
     y = checkpoint.checkpoint(gradcore.mul, x, other=3, use_reentrant=False)
     checkpoint.checkpoint_sequential([gradcore.square, gradcore.neg], 2, y).backward()
     assert x.grad.item() == -18
+
+
+def test_a_tensor_serves_as_a_setting():
+    labels, F = gradcore.tensor([0, 1]), gradcore.nn.functional
+    assert F.one_hot(labels, labels.max() + 1).tolist() == [[1, 0], [0, 1]]
+    assert gradcore.tensor(0.26, dtype=gradcore.float64).round(decimals=labels[1]).item() == pytest.approx(0.3)
+    scores = gradcore.tensor([[0.0, 0.0], [9.0, 0.0]])
+    assert F.cross_entropy(scores, labels, ignore_index=labels[1]).item() == pytest.approx(np.log(2))

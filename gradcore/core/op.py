@@ -91,6 +91,8 @@ class Op(Operation):
         return register
 
     def __call__(self, *inputs: Any, **options: Any) -> Tensor:
+        if options:
+            _read_settings(options)
         for x in inputs:
             if isinstance(x, Tensor):
                 return apply(self, inputs, options, x._form.backend)
@@ -98,6 +100,7 @@ class Op(Operation):
 
     def results(self, *inputs: Any, **options: Any) -> list[Any]:
         """A tensor for each of the outputs, and then one without history, or None, for each of `keeps`."""
+        _read_settings(options)
         tape = tapes.on[next(x._form.backend for x in inputs if isinstance(x, Tensor))]
         tracks = self.differentiable and context.grad_enabled
         edges = [edge_of(x) if tracks and isinstance(x, Tensor) else None for x in inputs]
@@ -134,6 +137,13 @@ def op(*, keeps: Sequence[str] = (), outputs: int = 1, **traits: bool) -> Callab
 
 #: A call's tape, its step there unless it ran at once, and the storages and forms of its results.
 Made: TypeAlias = tuple[Tape, Step | None, list[Any], Sequence[Any]]
+
+
+def _read_settings(options: dict[str, Any]) -> None:
+    """As in PyTorch, a tensor of one element serves as a number. A step's key must hold the number."""
+    for name, value in options.items():
+        if isinstance(value, Tensor):
+            options[name] = value.item()
 
 
 def apply(op: Op, inputs: Sequence[Any], options: Mapping[str, Any], backend: Backend) -> Tensor:
