@@ -50,6 +50,7 @@ def test_pytorchs_paths_and_switches_are_served(run):
         import torch.backends.cudnn as cudnn
         import torch.multiprocessing, torch.nn.parallel, torch.onnx, torch.utils.data.distributed
         from torch.distributed import init_process_group
+        from torch.distributions.categorical import Categorical
         from torch.nn import *
         from torch.nn.modules.batchnorm import _BatchNorm
         from torch.nn.utils.clip_grad import clip_grad_norm_

@@ -24,7 +24,8 @@ _FILES = {
     "loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling",
     "torch.nn.parallel": "distributed",
     "torch.nn.utils": "clip_grad convert_parameters spectral_norm weight_norm",
-    "torch.optim": "adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam rmsprop rprop sgd",
+    "torch.optim": "adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam rmsprop rprop sgd "
+    "sparse_adam",
     "torch.utils.data": "dataloader dataset distributed sampler _utils",
     "torch.utils.data._utils": "collate",
     "torch.utils.tensorboard": "writer",
@@ -50,8 +51,10 @@ def _counterpart(path: str) -> str | None:
     root, dot, rest = path.partition(".")
     if root not in _ROOTS:
         return None
+    name = _ROOTS[root] + dot + rest
     try:
-        return name if find_spec(name := _ROOTS[root] + dot + rest) else None
+        import_module(name.rpartition(".")[0] or name)  # A package may register modules that have no file.
+        return name if find_spec(name) else None
     except ModuleNotFoundError:
         return None
 
