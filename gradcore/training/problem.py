@@ -87,8 +87,11 @@ class Problem(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, source: str, options: DataOptions, learned: Self | None = None) -> Data:
-        """Read, split and encode. A resumed run passes the problem that it `learned`, which is then used as it is."""
+    def read(cls, source: str, options: DataOptions, learned: Self | None = None, model: str | None = None) -> Data:
+        """Read, split and encode. A resumed run passes the problem that it `learned`, which is then used as it is.
+
+        `model` is the one that was asked for, if any, which the defaults should suit.
+        """
 
     @abstractmethod
     def read_queries(self, source: str, options: DataOptions) -> Queries:
@@ -133,6 +136,9 @@ class Problem(ABC):
 
     def prepare(self, model: Module, train: Rows) -> None:  # noqa: B027
         """Give a new model what it counts in the training rows, and does not train."""
+
+    def load_pretrained(self, model: Module, recipe: TrainingRecipe) -> None:  # noqa: B027
+        """Give a new model the weights that it starts from. A checkpoint makes this needless."""
 
     def calibrate(self, model: Module, predict: Callable[[Inputs], HostArray], validation: Rows) -> bool:
         """Adjust a trained model to how it did on rows that it had not seen. Returns whether it did."""

@@ -94,7 +94,7 @@ class RunPlan:
             raise DataError(f"{source} is a folder, and holds no images. For a table, name its file.")
         options = overridden(DataOptions(), given)
         with needing_memory(f"reading {source}", LESS_DATA):
-            data = problem_class(kind).read(source, options, learned)
+            data = problem_class(kind).read(source, options, learned, given.get("model"))
         if stored is not None:
             folder.require_same(stored, {"data": data.fingerprint})
         if options.test is not None:
@@ -127,11 +127,13 @@ class RunPlan:
         settings = asdict(self.options) | asdict(self.recipe)
         return {name: v for name, v in settings.items() if v != usual[name] and applies(name, self.recipe)}
 
-    def trainer(self, seed: int, device: DeviceLike, **others: Any) -> Trainer:
+    def trainer(self, seed: int, device: DeviceLike, *, has_checkpoint: bool = False, **others: Any) -> Trainer:
         recipe = self.recipe
         with Generator().manual_seed(seed).use(), op_by_op():
             model = self.data.problem.build_model(recipe)
             self.data.problem.prepare(model, self.data.train)
+            if not has_checkpoint:
+                self.data.problem.load_pretrained(model, recipe)
             model.to(device)
         restarts = {"restart_period": recipe.restart_period, "restart_mult": recipe.restart_mult}
         return Trainer(
@@ -178,7 +180,7 @@ def train_run(
             note(f"There is no run in {folder.path} yet, so this one starts from the beginning.")
     plan = RunPlan.read(source, given, folder, note)
     require_used(given, [plan.recipe])
-    trainer = plan.trainer(plan.options.seed, device, world=world, shard=shard)
+    trainer = plan.trainer(plan.options.seed, device, has_checkpoint=folder.has_checkpoint(), world=world, shard=shard)
     with folder.keeping_claim():
         outcome = plan.fit(trainer, folder, plan.description())
         seconds, data = round(time.perf_counter() - started, 3), plan.data

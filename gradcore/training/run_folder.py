@@ -174,6 +174,10 @@ class RunFolder(Folder):
     scratch = tuple(f".{name}.*.partial" for name in files)
 
     @on_first_rank
+    def has_checkpoint(self) -> bool:
+        return self.resume and (self.path / "checkpoint.safetensors").exists()
+
+    @on_first_rank
     def checkpoint(self) -> dict[str, Any] | None:
         path = self.path / "checkpoint.safetensors"
         if not path.exists():

@@ -21,8 +21,11 @@ Schedule: TypeAlias = Callable[[Optimizer, int], LRScheduler | None]
 T = TypeVar("T", "TrainingRecipe", "DataOptions")
 
 _SCHEDULES = ("constant", "step", "cosine", "restarts", "one-cycle")
+#: The models for images that start from trained weights.
+PRETRAINED = ("resnet18", "resnet34", "resnet50")
 #: The options that mean something only where another has certain values.
 _NEEDS = {
+    "weights": ("model", PRETRAINED),
     "momentum": ("optimizer", ("sgd", "sgdw")),
     "fully_decoupled": ("optimizer", ("adamw", "sgdw")),
     "restart_period": ("schedule", ("restarts",)),
@@ -53,7 +56,8 @@ class DataOptions(Format):
 class ModelRecipe:
     """What a run builds the model, the loss, the optimizer and the schedule from."""
 
-    model: Annotated[str, "mlp; for tables also ensemble; for images cnn or shake-shake-26-2x32d.", "NAME"] = "mlp"
+    model: Annotated[str, "mlp; tables: ensemble; images: cnn, resnet18, shake-shake-26-2x32d.", "NAME"] = "mlp"
+    weights: Annotated[str | None, "A ResNet's first weights: a Hugging Face name, folder or file.", "SOURCE"] = None
     hidden: Annotated[tuple[int, ...], "The widths of the layers.", "128,64"] = (128, 64)
     dropout: Annotated[float, "The share of units to drop in training.", "SHARE"] = 0.0
     loss: Annotated[str, "mse, huber or l1 for a quantity; cross-entropy for classes.", "NAME"] = "mse"

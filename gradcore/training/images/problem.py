@@ -48,7 +48,7 @@ class ImageProblem(Problem):
         return holds_images(source)
 
     @classmethod
-    def read(cls, source: str, options: DataOptions, learned: Self | None = None) -> Data:
+    def read(cls, source: str, options: DataOptions, learned: Self | None = None, model: str | None = None) -> Data:
         _refuse_table_options(options, "target", *(field.name for field in fields(Format)))
         if len(options.target) > 1:
             raise ArgumentError("Images are trained on one label. Give --target once.")

@@ -58,7 +58,7 @@ class TableProblem(Problem):
         return not Path(source).is_dir()
 
     @classmethod
-    def read(cls, source: Source, options: DataOptions, learned: Self | None = None) -> Data:
+    def read(cls, source: Source, options: DataOptions, learned: Self | None = None, model: str | None = None) -> Data:
         for flag, given in (("--augment", options.augment), ("--image-size", options.image_size)):
             if given:
                 raise ArgumentError(f"{flag} is for images, and this data is a table. Leave it out.")
