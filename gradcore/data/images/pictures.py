@@ -31,8 +31,8 @@ _UNREAD = "heic heif jxl dng cr2 cr3 nef arw"
 SUFFIXES = tuple(f".{suffix}" for suffix in f"{_READ} {_UNREAD}".split())
 #: Pillow would hand these to another program, or they are not still images.
 _NOT_OPENED = {"EPS", "WMF", "MPEG", "FLI", "BUFR", "GRIB", "HDF5"}
-#: Images of one size keep it up to this side. Others get about the default's square.
-_KEPT_SIDE, _DEFAULT_SIDE = 128, 64
+#: Images of one size keep it up to this side at least.
+_KEPT_SIDE = 128
 #: Pillow's own bound.
 _MOST_PIXELS = 178_956_970
 _THREADS = 2
@@ -54,6 +54,8 @@ class Fitting(NamedTuple):
     #: The values that are black and white, in images of more than 8 bits.
     tones: Sequence[float] | None = None
     always_on_white: bool = False
+    #: Without a `size`, large images get about as many pixels as a square of this side.
+    side: int = 64
 
 
 UNDECIDED = Fitting()
@@ -97,13 +99,13 @@ def _shown_size(path: Path) -> Size:
         return (image.height, image.width) if is_turned else image.size
 
 
-def _default_size(sizes: Sequence[Size]) -> Size:
+def _default_size(sizes: Sequence[Size], side: float) -> Size:
     """The median image's shape, or a square for both upright and wide ones, made small enough to train on quickly."""
     widths, heights = np.array(sizes).T
-    if len(set(sizes)) == 1 and max(sizes[0]) <= _KEPT_SIDE:
+    if len(set(sizes)) == 1 and max(sizes[0]) <= max(side, _KEPT_SIDE):
         return sizes[0]
     is_mixed = min(np.mean(widths > heights), np.mean(widths < heights)) > 0.1
-    side = min(np.sqrt(np.median(widths * heights)), _DEFAULT_SIDE)
+    side = min(np.sqrt(np.median(widths * heights)), side)
     stretch = 1 if is_mixed else np.sqrt(np.median(widths / heights))
     return max(round(side * stretch), 1), max(round(side / stretch), 1)
 
@@ -192,7 +194,7 @@ def read_pictures(
     _require_pillow()
     broken: dict[Path, str] = {}
     sizes = [] if fitting.size else list(filter(None, _each(_shown_size, paths[:training], broken)))
-    size = fitting.size or _default_size(sizes or [(1, 1)])
+    size = fitting.size or _default_size(sizes or [(1, 1)], fitting.side)
     images = _each(lambda path: _decode(path, size, fitting.always_on_white), paths, broken)
     deep: dict[int, HostArray] = {}
     try:

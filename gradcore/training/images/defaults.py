@@ -1,14 +1,17 @@
-"""The one recipe for all images. It looks only at their number, and at whether they are augmented."""
+"""The recipes for images. They look only at their number, and at whether they are augmented."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import ceil
 
 from gradcore.training.settings import TrainingRecipe
 
 VALIDATION = 0.1
 #: The optimizer steps that a default run aims for. Augmented images take longer to fit.
-_STEPS, _AUGMENTED_STEPS = 3_000, 10_000
+_STEPS, _AUGMENTED_STEPS, _FINE_TUNING_STEPS = 3_000, 10_000, 300
+#: For a pretrained network, photos are fitted to about the first side, and small images enlarged to near the second.
+PRETRAINED_SIDE, ENLARGED_SIDE = 160, 128
 
 
 def default_recipe(images: int, augment: bool) -> TrainingRecipe:
@@ -25,3 +28,10 @@ def default_recipe(images: int, augment: bool) -> TrainingRecipe:
         epochs=min(max(epochs, 5), 100),
         restore_best=False,
     )
+
+
+def fine_tuning_recipe(images: int) -> TrainingRecipe:
+    # The size that leaves the fullest last batch, since one of a few images upsets BatchNorm's statistics.
+    batch_size = min(range(24, 15, -1), key=lambda size: -images % size)
+    epochs = ceil(_FINE_TUNING_STEPS / ceil(images / batch_size))
+    return replace(default_recipe(images, False), lr=1e-3, batch_size=batch_size, epochs=min(max(epochs, 2), 10))

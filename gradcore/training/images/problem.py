@@ -20,11 +20,18 @@ from gradcore.data.images.sets import describe
 from gradcore.data.splits import split_rows
 from gradcore.data.tables.format import Format
 from gradcore.models.preparation import PrepareImages
+from gradcore.models.residual import IMAGENET_MEAN, IMAGENET_STD
 from gradcore.training import metrics, report
 from gradcore.training.examples import Rows
-from gradcore.training.images.defaults import VALIDATION, default_recipe
+from gradcore.training.images.defaults import (
+    ENLARGED_SIDE,
+    PRETRAINED_SIDE,
+    VALIDATION,
+    default_recipe,
+    fine_tuning_recipe,
+)
 from gradcore.training.problem import Columns, Data, Note, Problem, Queries, fingerprint
-from gradcore.training.settings import DataOptions, TrainingRecipe
+from gradcore.training.settings import PRETRAINED, DataOptions, TrainingRecipe
 
 _LONGEST_SIDE = 4096
 
@@ -42,6 +49,8 @@ class ImageProblem(Problem):
     tones: list[float] | None
     #: Whatever is transparent is white, even behind white shapes. Format 1 read images so.
     always_on_white: bool
+    #: How many times the model enlarges each side, for a network that learned from larger images.
+    zoom: int = 1
 
     @classmethod
     def accepts(cls, source: str) -> bool:
@@ -53,6 +62,8 @@ class ImageProblem(Problem):
         if len(options.target) > 1:
             raise ArgumentError("Images are trained on one label. Give --target once.")
         fitting = learned._fitting if learned else Fitting(_size(options.image_size))
+        if is_pretrained := model in PRETRAINED:
+            fitting = fitting._replace(side=PRETRAINED_SIDE)
         sets = read_sets(source, fitting, _tracked, next(iter(options.target), None), options)
         if not sets.has_table:
             _refuse_table_options(options)
@@ -72,15 +83,17 @@ class ImageProblem(Problem):
         # Grey data sets are mostly of digits or letters, whose meaning a mirror changes.
         augment = train.pixels.shape[1] == 3 if options.augment is None else options.augment
         tones = None if sets.tones is None else list(sets.tones)
-        problem = learned or cls(
-            classes, list(train.pixels.shape[1:]), *_channel_statistics(train.pixels), augment, tones, False
-        )
+        shape = list(train.pixels.shape[1:])
+        mean, std = _imagenet_statistics(shape[0]) if is_pretrained else _channel_statistics(train.pixels)
+        zoom = max(ENLARGED_SIDE // max(shape[1:]), 1) if is_pretrained and options.image_size is None else 1
+        problem = learned or cls(classes, shape, mean, std, augment, tones, False, zoom)
+        count = len(train.labels)
         return Data(
             problem=problem,
             train=problem._rows(train, f"training images of {source}"),
             validation=problem._rows(validation, f"validation images of {source}"),
             test=None if sets.test is None else problem._rows(sets.test, f"test images of {source}"),
-            recipe=default_recipe(len(train.labels), problem.augment),
+            recipe=fine_tuning_recipe(count) if is_pretrained else default_recipe(count, problem.augment),
             fingerprint=fingerprint(
                 *[x for part in sets.parts.values() for x in (part.pixels, json.dumps(part.labels.tolist()).encode())]
             ),
@@ -117,6 +130,7 @@ class ImageProblem(Problem):
         )
         return [
             f"Images are {describe(self.shape)}, in {len(self.classes)} classes: {_listed(self.classes)}.",
+            *[f"The network sees them {self.zoom} times as large. --image-size sets another size."] * (self.zoom > 1),
             augmenting,
         ]
 
@@ -158,9 +172,14 @@ class ImageProblem(Problem):
         return cls(**{**first_format, **state})
 
     def build_model(self, recipe: TrainingRecipe) -> nn.Module:
-        return nn.Sequential(
-            {"prepare": PrepareImages(self.mean, self.std, self.augment), "net": self._network(recipe)}
-        )
+        parts: dict[str, nn.Module] = {"prepare": PrepareImages(self.mean, self.std, self.augment)}
+        if self.zoom > 1:
+            parts["enlarge"] = nn.Upsample(scale_factor=self.zoom, mode="bilinear")
+        return nn.Sequential(parts | {"net": self._network(recipe)})
+
+    def load_pretrained(self, model: nn.Module, recipe: TrainingRecipe) -> None:
+        if recipe.model in PRETRAINED:
+            model.net.load_pretrained(f"timm/{recipe.model}.a1_in1k" if recipe.weights is None else recipe.weights)
 
     def _network(self, recipe: TrainingRecipe) -> nn.Module:
         classes, (channels, *size) = len(self.classes), self.shape
@@ -171,16 +190,19 @@ class ImageProblem(Problem):
                 prod(self.shape), classes, recipe.hidden or TrainingRecipe.hidden, dropout=recipe.dropout
             )
             return nn.Sequential(nn.Flatten(), *layers)
-        if not (named := re.fullmatch(r"shake-shake-(\d+)-2x(\d+)d", recipe.model)):
+        shake = re.fullmatch(r"shake-shake-(\d+)-2x(\d+)d", recipe.model)
+        if not shake and recipe.model not in PRETRAINED:
             raise ArgumentError(
-                f"There is no model {recipe.model!r} for images. Use cnn, mlp, or shake-shake-26-2x32d with any depth "
-                "and width."
+                f"There is no model {recipe.model!r} for images. Use cnn, mlp, {', '.join(PRETRAINED)}, or "
+                "shake-shake-26-2x32d with any depth and width."
             )
         if recipe.hidden or recipe.dropout:
             raise ArgumentError(
                 f"{recipe.model} has its size in its name, and no dropout. Leave out --hidden and --dropout."
             )
-        return models.shake_shake(int(named[1]), int(named[2]), classes, channels)
+        if shake:
+            return models.shake_shake(int(shake[1]), int(shake[2]), classes, channels)
+        return models.resnet(int(recipe.model.removeprefix("resnet")), classes, channels)
 
     def decode(self, outputs: HostArray, probabilities: bool) -> Columns:
         columns = {"prediction": np.array(self.classes)[outputs.argmax(axis=1)]}
@@ -232,6 +254,13 @@ def _channel_statistics(pixels: HostArray) -> tuple[list[float], list[float]]:
     mean = pixels.sum(axis=(0, 2, 3), dtype=np.int64) / count
     variance = np.einsum("nchw,nchw->c", pixels, pixels, dtype=np.int64) / count - mean**2
     return mean.tolist(), np.sqrt(np.where(variance > 0, variance, 1)).tolist()
+
+
+def _imagenet_statistics(channels: int) -> tuple[list[float], list[float]]:
+    """What a pretrained network's inputs were normalized by. Channels that are not colours each count as grey."""
+    levels = 255 * np.array([IMAGENET_MEAN, IMAGENET_STD])
+    mean, std = (levels if channels == 3 else levels.mean(axis=1, keepdims=True).repeat(channels, axis=1)).tolist()
+    return mean, std
 
 
 def _listed(classes: list[Any]) -> str:
