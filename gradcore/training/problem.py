@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Literal, Self, TypeAlias
@@ -139,6 +139,10 @@ class Problem(ABC):
 
     def load_pretrained(self, model: Module, recipe: TrainingRecipe) -> None:  # noqa: B027
         """Give a new model the weights that it starts from. A checkpoint makes this needless."""
+
+    def parameters(self, model: Module, recipe: TrainingRecipe) -> Iterable[Any]:
+        """What the optimizer gets: tensors, or groups with rates of their own."""
+        return model.parameters()
 
     def calibrate(self, model: Module, predict: Callable[[Inputs], HostArray], validation: Rows) -> bool:
         """Adjust a trained model to how it did on rows that it had not seen. Returns whether it did."""

@@ -7,7 +7,7 @@ The data goes one way. The `Problem` of its kind reads, divides and encodes it, 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -45,14 +45,14 @@ _OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
 _REGRESSION_LOSSES: dict[str, Callable[[], nn.Module]] = {"mse": nn.MSELoss, "huber": nn.HuberLoss, "l1": nn.L1Loss}
 
 
-def _optimizer(recipe: TrainingRecipe, model: nn.Module) -> optim.Optimizer:
+def _optimizer(recipe: TrainingRecipe, parameters: Iterable[Any]) -> optim.Optimizer:
     require_choice("Training", "optimizer", recipe.optimizer, *_OPTIMIZERS)
     settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
     if applies("fully_decoupled", recipe):
         settings["fully_decoupled"] = recipe.fully_decoupled or recipe.normalized_decay
     if applies("momentum", recipe):
         settings["momentum"] = recipe.momentum
-    return _OPTIMIZERS[recipe.optimizer](model.parameters(), **settings)
+    return _OPTIMIZERS[recipe.optimizer](parameters, **settings)
 
 
 def _loss(recipe: TrainingRecipe, rows: Rows) -> nn.Module:
@@ -139,7 +139,7 @@ class RunPlan:
         return Trainer(
             model,
             _loss(recipe, self.data.train),
-            _optimizer(recipe, model),
+            _optimizer(recipe, self.data.problem.parameters(model, recipe)),
             schedule=named_schedule(recipe.schedule, recipe.epochs, normalized=recipe.normalized_decay, **restarts),
             metrics=self.data.problem.metrics,
             seed=seed,
