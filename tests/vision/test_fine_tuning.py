@@ -50,7 +50,7 @@ def test_images_are_prepared_as_the_network_knows_them(shape, size, fitted, zoom
 def test_a_mistake_is_named_and_leaves_no_run(line, message):
     write_photos()
     write_table("table.csv")
-    assert message in run(f"train {line} --out run", status=2).output
+    assert message in run(f"train {line} --out run", status=1).output
     assert not Path("run/run.json").exists()
 
 

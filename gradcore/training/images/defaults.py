@@ -9,9 +9,11 @@ from gradcore.training.settings import TrainingRecipe
 
 VALIDATION = 0.1
 #: The optimizer steps that a default run aims for. Augmented images take longer to fit.
-_STEPS, _AUGMENTED_STEPS, _FINE_TUNING_STEPS = 3_000, 10_000, 300
+_STEPS, _AUGMENTED_STEPS, _FINE_TUNING_STEPS = 3_000, 10_000, 75
 #: For a pretrained network, photos are fitted to about the first side, and small images enlarged to near the second.
 PRETRAINED_SIDE, ENLARGED_SIDE = 160, 128
+#: Its last layer is new, and has much further to go than the others. This multiplies that layer's rate.
+NEW_LAYER_SPEED = 20
 
 
 def default_recipe(images: int, augment: bool) -> TrainingRecipe:
@@ -34,4 +36,4 @@ def fine_tuning_recipe(images: int) -> TrainingRecipe:
     # The size that leaves the fullest last batch, since one of a few images upsets BatchNorm's statistics.
     batch_size = min(range(24, 15, -1), key=lambda size: -images % size)
     epochs = ceil(_FINE_TUNING_STEPS / ceil(images / batch_size))
-    return replace(default_recipe(images, False), lr=1e-3, batch_size=batch_size, epochs=min(max(epochs, 2), 10))
+    return replace(default_recipe(images, False), lr=5e-4, batch_size=batch_size, epochs=min(max(epochs, 5), 20))

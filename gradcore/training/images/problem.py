@@ -25,6 +25,7 @@ from gradcore.training import metrics, report
 from gradcore.training.examples import Rows
 from gradcore.training.images.defaults import (
     ENLARGED_SIDE,
+    NEW_LAYER_SPEED,
     PRETRAINED_SIDE,
     VALIDATION,
     default_recipe,
@@ -180,6 +181,12 @@ class ImageProblem(Problem):
     def load_pretrained(self, model: nn.Module, recipe: TrainingRecipe) -> None:
         if recipe.model in PRETRAINED:
             model.net.load_pretrained(f"timm/{recipe.model}.a1_in1k" if recipe.weights is None else recipe.weights)
+
+    def parameters(self, model: nn.Module, recipe: TrainingRecipe) -> Iterable[Any]:
+        if recipe.model not in PRETRAINED:
+            return model.parameters()
+        trained = [p for name, p in model.net.named_parameters() if not name.startswith("fc.")]
+        return [{"params": trained}, {"params": model.net.fc.parameters(), "lr": NEW_LAYER_SPEED * recipe.lr}]
 
     def _network(self, recipe: TrainingRecipe) -> nn.Module:
         classes, (channels, *size) = len(self.classes), self.shape
