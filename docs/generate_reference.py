@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum
 from fnmatch import fnmatchcase
 from fractions import Fraction
 from importlib import import_module
@@ -35,7 +36,7 @@ PREFIXES = {
     "gradcore.distributed": "distributed.",
     "gradcore.distributions": "",
     "gradcore.distributions.constraints": "constraints.",
-    "gradcore.distributions.transforms": "transforms.",
+    "gradcore.distributions.transforms": "",
     "gradcore.distributions.utils": "distributions.utils.",
     "gradcore.estimators": "",
     "gradcore.func": "func.",
@@ -48,6 +49,7 @@ PREFIXES = {
     "gradcore.nn.utils.parametrizations": "parametrizations.",
     "gradcore.nn.utils.parametrize": "parametrize.",
     "gradcore.nn.utils.rnn": "nn.utils.rnn.",
+    "gradcore.onnx": "onnx.",
     "gradcore.optim": "optim.",
     "gradcore.optim.lr_scheduler": "lr_scheduler.",
     "gradcore.optim.swa_utils": "swa_utils.",
@@ -117,7 +119,8 @@ PAGES = {
         Section("What they share", "distributions.distribution", headings=True),
         Section("Continuous", "distributions.real distributions.gamma distributions.derived"),
         Section("Multivariate", "distributions.multivariate"),
-        Section("Discrete", "distributions.discrete distributions.relaxed"),
+        Section("Discrete", "distributions.discrete"),
+        Section("Relaxed", "distributions.relaxed"),
         Section("Made of others", "distributions.combined"),
         Section("Divergences", "distributions.kl"),
         Section("Transforms", "distributions.transforms"),
@@ -207,6 +210,10 @@ PAGES = {
         Section("Stored runs", names="load_run Run", headings=True),
         Section("Sweeps", names="run_sweep SweepResults", headings=True),
     ]),
+    "export": Page("Export", "gradcore.onnx", [
+        Section("ONNX", names="onnx.export onnx.*", headings=True),
+        Section("C", names="export_c", headings=True),
+    ]),
     "models": Page("`gradcore.models`", "gradcore.models", [
         Section("Networks", names="models.mlp models.cnn models.resnet models.shake_shake", headings=True),
         Section("Pretrained weights", "models.hub", headings=True),
@@ -262,7 +269,8 @@ class Entry:
         if isinstance(self.value, float):
             return f"Python's `math.{self.names[0]}`."
         if self.is_instance:
-            return f"A `{next(kind.__name__ for kind in type(self.value).__mro__ if kind.__name__[0] != '_')}`."
+            kind = next(kind for kind in type(self.value).__mro__ if not kind.__name__.startswith("_"))
+            return f"An instance of `{kind.__name__}`."
         doc = inspect.cleandoc(self.function.__doc__ or (isinstance(self.value, property) and self.value.__doc__) or "")
         # A dataclass or named tuple without a docstring is given its signature as one.
         return "" if doc.startswith(f"{self.function.__name__}(") else doc
@@ -277,7 +285,7 @@ def merged(named: dict[str, Any], prefix: str, *, in_class: bool = False) -> lis
     entries: dict[int, Entry] = {}
     for name, value in named.items():
         # Each name of a function may have a wrapper of its own, such as the one that takes `out=`.
-        key = id(value if in_class else inspect.unwrap(value))
+        key = id(value if in_class or name.endswith("_") else inspect.unwrap(value))
         entry = entries.setdefault(key, Entry(value, [], in_class and not isinstance(value, staticmethod)))
         own = getattr(entry.function, "__name__", None) or getattr(value, "name", None)
         entry.names.insert(0 if name == own else len(entry.names), prefix + name)
@@ -306,10 +314,10 @@ def public_entries() -> list[Entry]:
     for package, prefix in PREFIXES.items():
         module = import_module(package)
         named = {name: getattr(module, name) for name in module.__all__}
-        earlier = {id(entry.value): entry for entry in entries} if package in REPEATING else {}
+        earlier = {id(entry.value): entry for entry in reversed(entries)} if package in REPEATING else {}
         for entry in merged({name: value for name, value in named.items() if not inspect.ismodule(value)}, prefix):
             if first := earlier.get(id(entry.value)):
-                first.names += entry.names
+                first.names += [name for name in entry.names if name not in first.names]
             else:
                 entries.append(entry)
     # Users never name this class, but every `Function` is handed one.
@@ -399,7 +407,7 @@ def arguments_of(entry: Entry) -> list[str] | None:
     value = entry.value
     if isinstance(value, property) or entry.is_instance or entry.names == ["ctx"]:
         return None
-    if inspect.isclass(value) and (value in (gradcore.dtype, gradcore.Size) or issubclass(value, BaseException)):
+    if inspect.isclass(value) and (value in (gradcore.dtype, gradcore.Size) or issubclass(value, BaseException | Enum)):
         return None
     if inspect.isclass(value) and type(value).__call__ is type.__call__ and value.__init__ is object.__init__:
         return list(value._fields) if issubclass(value, tuple) else None

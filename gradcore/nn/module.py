@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import textwrap
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -311,7 +312,7 @@ class Module(Tree):
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Parameters, buffers and extra state under PyTorch's keys. The tensors share memory with the module."""
-        destination = {} if destination is None else destination
+        destination = OrderedDict() if destination is None else destination
         for hook in self._state_dict_pre_hooks:
             hook.function(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
