@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import threading
 from collections import Counter
@@ -25,9 +26,14 @@ MEMORY = 16 << 30
 #: Fresh memory reads as NaN or -1, up to this much of each block.
 _MOST_POISONED = 16 << 20
 
-_libc = ctypes.CDLL(None)
-_libc.aligned_alloc.argtypes, _libc.aligned_alloc.restype = [ctypes.c_size_t] * 2, ctypes.c_void_p
-_libc.free.argtypes = [ctypes.c_void_p]
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    """Not loaded on import, which happens on Windows too."""
+    libc = ctypes.CDLL(None)
+    libc.aligned_alloc.argtypes, libc.aligned_alloc.restype = [ctypes.c_size_t] * 2, ctypes.c_void_p
+    libc.free.argtypes = [ctypes.c_void_p]
+    return libc
 
 
 class Status(IntEnum):
@@ -128,7 +134,7 @@ def lend(address: int, nbytes: int, device: int) -> None:
 def allocate(nbytes: int, device: int) -> int:
     if used(device) + nbytes > capacity[device]:
         refuse(Status.MEMORY_ALLOCATION)
-    address: int = _libc.aligned_alloc(512, (nbytes // 512 + 1) * 512)
+    address: int = _libc().aligned_alloc(512, (nbytes // 512 + 1) * 512)
     allocations[address] = Allocation(nbytes, device)
     lend(address, nbytes, device)
     return address
@@ -138,7 +144,7 @@ def free(address: int) -> None:
     if address not in allocations:
         raise Violation(f"{address:#x} was freed, but is not a live allocation.")
     library().remove_allocations(address, allocations.pop(address).nbytes)
-    _libc.free(address)
+    _libc().free(address)
 
 
 def owner(address: int) -> int | None:
