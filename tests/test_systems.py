@@ -22,7 +22,7 @@ from gradcore.core.errors import StateError
 from gradcore.training.run_folder import RunFolder
 from gradcore_cpu import toolchain
 from tests import needs
-from tests.training.commands import records, report, run, write_table
+from tests.training.commands import records, run, write_table
 
 WINDOWS = sys.platform == "win32"
 only_windows = pytest.mark.skipif(not WINDOWS, reason="it is about Windows")
@@ -214,7 +214,8 @@ def test_a_folder_is_locked_until_its_writer_is_killed(tmp_path):
 @only_windows
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGBREAK", 143)])
 def test_a_stopped_run_resumes_bit_for_bit(name, status, in_folder):
-    assert report(f"{TRAIN} --out whole")["compiled"]
+    whole = run(f"{TRAIN} --out whole --json")
+    assert json.loads(whole.stdout)["compiled"], whole.stderr
     stopped = python(Path(__file__).with_name("training") / "stopping.py", name, 8, *f"{TRAIN} --out broken".split())
     assert (stopped.returncode, b"Go on with --resume" in stopped.stderr) == (status, True), stopped.stderr
     run("train t.csv --out broken --resume")

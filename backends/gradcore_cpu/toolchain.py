@@ -152,7 +152,8 @@ def compile_library(toolchain: Toolchain, source: str, path: Path) -> None:
         done = _run(command, source if command is commands[0] else "")
         if done.returncode:
             complaint = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr[-200:])
-            raise CannotCompile(f"{toolchain.version} failed ({complaint.strip()}); name another C compiler in CC")
+            complaint = complaint.strip() or f"status {done.returncode}"
+            raise CannotCompile(f"{toolchain.version} failed ({complaint}); name another C compiler in CC")
 
 
 def build(toolchain: Toolchain, source: str) -> ctypes.CDLL:
