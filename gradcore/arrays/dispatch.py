@@ -13,42 +13,27 @@ from gradcore.arrays.operands import Lacking, as_dtype, as_tensor, tensors
 from gradcore.autograd.trees import leaves
 from gradcore.compiler.trees import map_leaves
 from gradcore.core import dtypes
-from gradcore.core.context import context
+from gradcore.core.context import context, numpy_gives_arrays
 from gradcore.core.errors import AutogradError, GradcoreError
 from gradcore.ops import Tensor
 
 #: PyTorch programs call these to turn results into arrays. They give tensors only where an array would not do.
 _GATHERING = {
-    *(
-        "append",
-        "block",
-        "column_stack",
-        "concatenate",
-        "dstack",
-        "hstack",
-        "stack",
-        "vstack",
-        "where",
-        "nonzero",
-        "isin",
-        "insert",
-        "copy",
-        "apply_along_axis",
-        "bincount",
-        "select",
-    ),
-    *("empty_like", "full_like", "ones_like", "zeros_like"),
+    *("append", "block", "column_stack", "concatenate", "dstack", "hstack", "insert", "stack", "vstack"),
+    *("copy", "empty_like", "full_like", "ones_like", "zeros_like"),
+    *("apply_along_axis", "isin", "nonzero", "partition", "select", "sort", "where"),
+    *("bincount", "convolve", "corrcoef", "correlate", "cov", "interp", "median", "percentile", "quantile"),
 }
 #: Of these, NumPy's callers need NumPy's own dtypes and arrays.
 _NOT_FOR_NUMPY = {"can_cast", "result_type", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
 _MODULES = {"numpy": (namespace, numpy_only), "numpy.lib.stride_tricks": (numpy_only,), "numpy.linalg": (linalg,)}
 _WRITING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
-_FOLDS = {
+_FOLDS: dict[tuple[str, str], Callable[..., Any]] = {
     ("add", "reduce"): namespace.sum,
     ("multiply", "reduce"): namespace.prod,
     ("maximum", "reduce"): namespace.max,
     ("minimum", "reduce"): namespace.min,
-    ("logaddexp", "reduce"): lambda x, axis, keepdims=False: ops.logsumexp(x, axis, keepdims),
+    ("logaddexp", "reduce"): ops.logsumexp,
     ("add", "accumulate"): namespace.cumsum,
     ("maximum", "accumulate"): lambda x, axis: ops.cummax(x, axis).values,
     ("minimum", "accumulate"): lambda x, axis: ops.cummin(x, axis).values,
@@ -159,6 +144,13 @@ def _without_dispatch(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **options: np.empty(0).__array_function__(function, (np.ndarray,), args, options)
 
 
+def _calls_a_method(name: str) -> bool:
+    """NumPy hands these to the tensor's own method, so they give a tensor in PyTorch too, or fail."""
+    return name in ("amax", "amin", "around", "array_split", "linspace", "moveaxis", "split") or (
+        hasattr(np.ndarray, name) and name not in ("dot", "ravel", "sort", "diagonal", "trace")
+    )
+
+
 def call_function(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     name, module = function.__name__, function.__module__
     # An axis or a count that NumPy computed.
@@ -166,7 +158,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], options: Ma
     call = _Call(f"{module.replace('numpy', 'np')}.{name}", (*args[:1], *others), options)
     ours = _ours(name, *_MODULES.get(module, ()))
     writes = name in _WRITING or options.get("out") is not None
-    if ours is None or name in _NOT_FOR_NUMPY or (name in _GATHERING and not call.needs_tensors):
+    gives_array = name in _GATHERING or (numpy_gives_arrays[0] and not _calls_a_method(name))
+    if ours is None or name in _NOT_FOR_NUMPY or (gives_array and not call.needs_tensors):
         return call.by_numpy(_without_dispatch(function), writes)
     given = {key: value for key, value in options.items() if not (key == "out" and value is None)}
     if (result := call.by_ops(ours, **given)) is not NotImplemented:
