@@ -62,6 +62,7 @@ PREFIXES = {
     "gradcore.utils.data": "",
     "gradcore.utils.tensorboard": "utils.tensorboard.",
     "gradcore.vision.datasets": "datasets.",
+    "gradcore.vision.io": "vision.io.",
     "gradcore.vision.models": "vision.models.",
     "gradcore.vision.transforms": "transforms.",
     "gradcore.vision.transforms.functional": "TF.",
@@ -199,7 +200,7 @@ PAGES = {
         Section("Transforms", "vision.transforms.fixed vision.transforms.augmentations", "transforms.Interpolation*"),
         Section("Transforms as functions", "vision.transforms.functional"),
         Section("Networks", "vision.models"),
-        Section("Pictures", "vision.utils"),
+        Section("Pictures", "vision.io vision.utils"),
     ]),
     "distributed": Page("`gradcore.distributed`", "gradcore.distributed", [
         Section("The job", "distributed.job distributed.world", headings=True),
