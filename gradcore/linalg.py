@@ -15,7 +15,7 @@ from gradcore.core.checks import Dims, checked_axes, require_choice, require_cou
 from gradcore.core.errors import ArgumentError, ShapeError
 from gradcore.core.tensor import Tensor
 from gradcore.ops import det, factors, matmul, matrix_exp, matrix_power, slogdet
-from gradcore.ops.autocasting import autocast_widens
+from gradcore.ops.autocasting import autocast_lowers, autocast_widens
 from gradcore.ops.create import DTypeLike
 from gradcore.ops.factors import QR, LinAlgError, eigh, pinv, require_real_matrices, svdvals
 from gradcore.ops.operands import (
@@ -94,12 +94,12 @@ def matrix_norm(
         raise ShapeError(f"matrix_norm needs two dimensions of shape {A.shape}, not dim={dim}.")
     if isinstance(ord, str):
         return ops.norm(A, ord, dim, keepdim)
+    summed, compared = dim if abs(ord) == 1 else dim[::-1]
+    if ord > 0 and (not A.shape[compared] or (ord == 2 and not A.shape[summed])):
+        return A.detach().sum(dim, keepdim)  # The largest of nothing counts as 0.
     if abs(ord) == 2:
         return spectral_norm("matrix_norm", A, ord * math.inf, dim, keepdim)
-    summed, compared = dim if abs(ord) == 1 else dim[::-1]
-    sums = A.abs().sum(summed, keepdim=True)
-    extreme = ops.sum if ord > 0 and not A.shape[compared] else ops.amax if ord > 0 else ops.amin
-    return extreme(sums, dim, keepdim)
+    return (ops.amax if ord > 0 else ops.amin)(A.abs().sum(summed, keepdim=True), dim, keepdim)
 
 
 @numpy_names
@@ -194,7 +194,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     has_residuals = rows > columns and driver != "gelsy" and bool((rank == columns).all())
     return LeastSquares(
         solution if targets is B else solution.squeeze(-1),
-        (A @ solution - targets).square().sum(-2) if has_residuals else nothing,
+        (A @ solution - targets).square().sum(-2) if has_residuals else solution.flatten()[:0].clone(),
         rank,
         svdvals(A.detach()) if driver in ("gelsd", "gelss") else nothing,
     )
@@ -271,6 +271,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return ops.cross(input, other, dim)
 
 
+@autocast_lowers
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of the vectors along `dim`."""
     require_floating("vecdot", x, y)
