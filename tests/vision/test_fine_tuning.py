@@ -39,18 +39,18 @@ def test_images_are_prepared_as_the_network_knows_them(shape, size, fitted, zoom
 
 
 @pytest.mark.parametrize(
-    ("line", "status", "message"),
+    ("line", "message"),
     [
-        ("photos --weights photos", 2, "--weights is for --model resnet18"),
-        ("table.csv --weights photos", 2, "--weights is for --model resnet18"),
-        ("photos --model resnet18 --weights photos", 1, "photos has no model.safetensors"),
-        ("photos --model resnet18 --dropout 0.1", 2, "Leave out --hidden and --dropout"),
+        ("photos --weights photos", "--weights is for --model resnet18"),
+        ("table.csv --target y --weights photos", "--weights is for --model resnet18"),
+        ("photos --model resnet18 --weights photos", "photos has no model.safetensors"),
+        ("photos --model resnet18 --dropout 0.1", "Leave out --hidden and --dropout"),
     ],
 )
-def test_a_mistake_is_named_and_leaves_no_run(line, status, message):
+def test_a_mistake_is_named_and_leaves_no_run(line, message):
     write_photos()
     write_table("table.csv")
-    assert message in run(f"train {line} --out run", status).output
+    assert message in run(f"train {line} --out run", status=2).output
     assert not Path("run/run.json").exists()
 
 
