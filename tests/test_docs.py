@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 #: A page that imports one of these is run as far as it can be without.
-OPTIONAL = {"torch", "jax", "cupy", "sklearn", "PIL", "mpi4py", "pyarrow"}
+OPTIONAL = {"torch", "jax", "cupy", "sklearn", "PIL", "mpi4py", "pyarrow", "onnxruntime"}
 
 
 def each_page(pages):

@@ -10,6 +10,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,8 @@ class Recording:
     #: The slots whose values depend on the inputs.
     varying: set[int] = field(default_factory=set)
     outputs: list[Operand] = field(default_factory=list)
+    #: The user's functions that are known to have run.
+    callers: set[CodeType] = field(default_factory=set)
 
     def add_constant(self, array: HostArray) -> int:
         self.constants[slot := ~(len(self.inputs) + len(self.constants))] = array
@@ -211,6 +214,7 @@ class _Recorder:
         step = self._last = Step(self._last, None, operation, operands, options, outline)
         recording.steps.append(step)
         recording.origins[step] = origin
+        recording.callers.add(users_frame()[0].f_code)
         if varies:
             recording.varying.update(range(step.first_slot, step.next_slot))
             recording.varying.update(operands[position].where for position in operation.writes)
@@ -298,9 +302,7 @@ class _RecordingTapes(dict[Backend, Tape]):
         return self.setdefault(backend, _RecordingTape(backend, self.recorder))
 
 
-def record(
-    function: Callable[[list[Tensor]], list[Tensor]], inputs: Sequence[Form], weights: Weights
-) -> Recording:
+def record(function: Callable[[list[Tensor]], list[Tensor]], inputs: Sequence[Form], weights: Weights) -> Recording:
     """What `function` does to tensors of these forms."""
     run_tapes()
     recorder = _Recorder(inputs, weights)

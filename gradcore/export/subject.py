@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,9 @@ class Subject:
         with self._left_as_it_was():
             results = [x for x in leaves(self._model(*args, **kwargs)) if x is not None]
         if not results or not all(isinstance(x, Tensor) for x in results):
-            found = next((f"a value of type {type(x).__name__}" for x in results if not isinstance(x, Tensor)), "nothing")
+            found = next(
+                (f"a value of type {type(x).__name__}" for x in results if not isinstance(x, Tensor)), "nothing"
+            )
             raise ExportError(f"A file can give only tensors, and the model returns {found}.")
         if any(x.dtype is dtypes.bfloat16 for x in (*tensors, *results)):
             raise ExportError("A file cannot take or give bfloat16. Convert the model and its inputs with float().")
@@ -87,7 +89,11 @@ class Subject:
         shapes = [x.shape for x in self.examples] if shapes is None else shapes
         forms = [form_of(x._backend, shape, x.dtype) for x, shape in zip(self._tensors, shapes, strict=True)]
         with no_grad(), outside_arenas():
-            return record(self._call, forms, self._weights)
+            recording = record(self._call, forms, self._weights)
+        for function in (self._model, *(module.forward for module in self._root.modules())):
+            if hasattr(function, "__code__") and not str(function.__module__).startswith("gradcore."):
+                recording.callers.add(function.__code__)
+        return recording
 
     def results(self, arrays: Sequence[HostArray]) -> list[HostArray]:
         with no_grad(), outside_arenas(), op_by_op():
@@ -104,10 +110,12 @@ class Subject:
             arrays.append(array)
         # An example of zeros would hide most mistakes.
         shaken = [np.asarray(x + random.random(x.shape) / 4, x.dtype) if x.dtype.kind == "f" else x for x in arrays]
-        try:
-            return shaken, self.results(shaken)
-        except (ValueError, AssertionError):  # The model takes only certain values.
-            return arrays, self.results(arrays)
+        # But the model may take only certain values, and an index in the example may not suit a shorter axis.
+        for inputs in (shaken, arrays, [np.array(x.clip(0, 1)) if x.dtype.kind == "i" else x for x in shaken]):
+            with suppress(ValueError, AssertionError):
+                return inputs, self.results(inputs)
+        zeros = [np.zeros_like(x) if x.dtype.kind == "i" else x for x in arrays]
+        return zeros, self.results(zeros)
 
 
 def _is_array(x: Any) -> bool:
@@ -116,6 +124,8 @@ def _is_array(x: Any) -> bool:
 
 def difference(found: Sequence[HostArray], expected: Sequence[HostArray]) -> str | None:
     """How a file's results differ from the model's by more than rounding, if they do."""
+    if len(found) != len(expected):
+        return f"the model returns {len(expected)} tensor(s), and the file {len(found)}"
     for number, (ours, true) in enumerate(zip(found, expected, strict=True)):
         # `squeeze()` drops a batch of one, where the file keeps its number of dimensions.
         ours, true = np.squeeze(ours), np.squeeze(true)

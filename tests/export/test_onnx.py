@@ -74,7 +74,9 @@ SIZE_READERS = {
     "crop": lambda x: (x[:, -100:], x[:, :6], x * min(x.shape[1], 9)),
     "pad to a multiple": lambda x: F.pad(x, (0, 0, 0, -x.shape[1] % 16)).unflatten(1, (-1, 16)),
     "made in python": lambda x: x * gradcore.tensor(x.shape[1]) + gradcore.tensor(np.arange(x.shape[1]))[:, None],
+    "large": lambda x: x + x.shape[1] ** 2,
     "filled": filled,
+    "nearest": lambda x: F.interpolate(x.mT[..., ::2], size=x.shape[1]),
     "causal": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
     "resized": lambda x: F.interpolate(x.mT, scale_factor=2, mode="linear"),
     "gathered": lambda x: x.gather(1, x.argsort(1)).roll(1, 1).cumsum(1),
@@ -98,6 +100,16 @@ def test_axes_that_must_agree_need_not_share_a_name(path):
     assert_close(in_onnxruntime(path, *other), results(model, *other))
 
 
+def test_an_example_whose_indices_do_not_suit_other_sizes(path):
+    def last(x, lengths):
+        return x[gradcore.arange(len(x)), lengths - 1]
+
+    axes = {"input": {0: "batch", 1: "time"}, "input_1": {0: "batch"}}
+    gradcore.onnx.export(last, (normal(2, 5), np.array([5, 4])), path, dynamic_axes=axes)
+    other = normal(3, 9), np.array([9, 1, 4])
+    assert_close(in_onnxruntime(path, *other), results(last, *other))
+
+
 def looping(x):
     return sum(x[n] * n for n in range(len(x)))
 
@@ -105,6 +117,7 @@ def looping(x):
 FROZEN = {
     "A Python loop over an axis": looping,
     "does other work than at other sizes, from add, at line": lambda x: x.exp() if len(x) > 500 else x + 1,
+    "With rows=10 the model does other work": lambda x: x * 2 if len(x) == 10 else x,
     "With rows=1 the model does other work": lambda x: x + 1 if len(x) > 1 else x * 3,
     "mul, at line .* has a number that changes": lambda x: x * (2 if len(x) > 100 else 3),
     "has a table of values that changes": lambda x: x * gradcore.tensor(np.hanning(len(x))).float()[:, None],

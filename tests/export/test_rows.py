@@ -101,7 +101,7 @@ EXAMPLES = {
     "autoencoder": (lambda: example("autoencoder").Autoencoder(), normal, (28, 28)),
     "heat": (lambda: example("heat_equation").network(), normal, (2,)),
     "gpt": (lambda: example("char_gpt").GPT(20, 16, layers=2, heads=1, dropout=0.1), tokens, (11,)),
-    "cnn": (lambda: models.cnn(10, 1, (12, 12), hidden=(4, 8)), normal, (1, 12, 12)),
+    "cnn": (lambda: models.cnn(10, 1, (12, 12), widths=(4, 8)), normal, (1, 12, 12)),
     "shake-shake": (lambda: models.shake_shake(8, 4), normal, (3, 12, 12)),
 }
 

@@ -16,11 +16,13 @@ from gradcore.core.layout import Shape
 from gradcore.export.onnx.graph import Graph
 from gradcore.export.onnx.merging import Merger
 from gradcore.export.onnx.translation import translate
+from gradcore.export.recording import Recording
 from gradcore.export.subject import Subject
 
 #: Small sizes, round and odd ones, and some far enough out to pass a limit in the model.
 _LADDER = (2, 3, 4, 5, 7, 8, 12, 16, 23, 32, 47, 64, 131, 256, 512, 1024, 2048, 4096, 4099)
 _EVERY_SIZE = range(2, 71)
+_MOST_WRITTEN, _LARGEST_SIZE = 12, 10_000
 #: Two sizes fit any line.
 _FEWEST_SIZES = 3
 _JOINT_POINTS, _MOST_TIED = 6, 6
@@ -31,9 +33,16 @@ Point = tuple[int, ...]
 Direction = tuple[int, ...]
 
 
+def telling_sizes(recording: Recording) -> list[int]:
+    """The sizes to record at. A number in the model's code may be one that it compares a size with."""
+    written = {n for code in recording.callers for n in code.co_consts if type(n) is int and 5 < n <= _LARGEST_SIZE}
+    return [*_LADDER, *[n + more for n in sorted(written)[:_MOST_WRITTEN] for more in (0, 1)]]
+
+
 class Trial(NamedTuple):
     """Sizes to check the file at."""
 
+    point: Point
     shapes: list[Shape]
     label: str
     #: Where the model does other work at these sizes than the file does, if it does.
@@ -158,15 +167,16 @@ class Explorer:
             points += [point] if min(point) > 1 and self._at(point) else []
         return list(dict.fromkeys([base, *points]))
 
-    def explore(self, ladder: Sequence[int] = _LADDER) -> Exploration:
+    def explore(self, ladder: Sequence[int], like: Point | None = None) -> Exploration:
+        """The file does the work that the model does at most sizes, or else at `like`."""
         example = self._graph(self._example)
         if not self._names:
-            trial = Trial(self._shapes(()), "the example's sizes")
+            trial = Trial((), self._shapes(()), "the example's sizes")
             return Exploration(Merger([example], self._opset).graph, [trial], [{} for _ in example.outputs])
         base = tuple([n if n > 1 else 3 for n in self._example])
         base = base if self._at(base) else self._example
         directions = self._directions(base)
-        base = self._settled(base, directions, ladder)
+        base = like or self._settled(base, directions, ladder)
         usual = self._graph(base)
         for sizes in (ladder, (*_EVERY_SIZE, *ladder)):
             points = self._points(base, directions, sizes)
@@ -184,7 +194,7 @@ class Explorer:
         for point in dict.fromkeys([*least, *ones, self._example]):
             if graph := self._at(point):
                 parting = None if graph.structure == usual.structure else usual.parting_from(graph)
-                trials.append(Trial(self._shapes(point), self._label(point), parting))
+                trials.append(Trial(point, self._shapes(point), self._label(point), parting))
         return Exploration(merger.graph, trials, self._output_axes(alike))
 
     def _output_axes(self, points: Sequence[Point]) -> list[dict[int, str | None]]:

@@ -29,7 +29,9 @@ _OPERATORS = {
 }
 _LOGIC = {
     **{f"{kind}_{name}": name.title() for kind in ("bitwise", "logical") for name in ("and", "or", "xor")},
-    "bitwise_invert": "Not", "logical_not": "Not", "not_equal": "Xor",
+    "bitwise_invert": "Not",
+    "logical_not": "Not",
+    "not_equal": "Xor",
 }
 
 

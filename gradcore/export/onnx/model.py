@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from gradcore.core.errors import ArgumentError, ExportError, warn
 from gradcore.export.onnx import file
-from gradcore.export.onnx.axes import Explorer, Trial
+from gradcore.export.onnx.axes import Explorer, Point, Trial, telling_sizes
 from gradcore.export.onnx.file import Port
 from gradcore.export.onnx.graph import Value
 from gradcore.export.onnx.translation import translate
@@ -37,34 +38,38 @@ def _free_axes(name: str, value: Value, given: Axes) -> dict[int, str]:
     return axes
 
 
-def check(data: bytes, subject: Subject, trials: Sequence[Trial]) -> None:
+def _first_fault(data: bytes, subject: Subject, trials: Sequence[Trial]) -> tuple[Trial, str] | None:
     """Run the file beside the model, if there is a runtime."""
     if file.runtime_name() is None:
         # At a size of 1, which broadcasts, most models take another way to the same result.
-        for trial in [trial for trial in trials if trial.parting and "=1," not in f"{trial.label},"][:1]:
+        for trial in [trial for trial in trials if trial.parting and 1 not in trial.point][:1]:
             warn(
                 f"With {trial.label} the model does other work than the file, from {trial.parting}. "
                 "Install onnxruntime and export again, to check that the results are the same."
             )
         subject.results(subject.examples)  # A hook that keeps what it last saw gets real values.
-        return
+        return None
     run = file.loaded(data)
     for trial in trials:
         inputs, expected = subject.trial(trial.shapes)
         try:
-            fault = difference(run(inputs), expected)
+            if fault := difference(run(inputs), expected):
+                return trial, fault
         except file.Refused as refusal:
-            fault = str(refusal)
-        if fault and trial.parting:
-            raise ExportError(
-                f"With {trial.label} the model does other work than at other sizes, from {trial.parting}, and one file "
-                f"cannot do both: {fault}. Take out the branch on the size, or leave that axis out of dynamic_axes."
-            )
-        if fault:
-            raise ExportError(
-                f"The file does not give the model's results with {trial.label}, so it was not written: {fault}. "
-                "Does the model give the same results each time that it is called?"
-            )
+            return trial, str(refusal)
+    return None
+
+
+def _error(trial: Trial, fault: str) -> ExportError:
+    if trial.parting:
+        return ExportError(
+            f"With {trial.label} the model does other work than at other sizes, from {trial.parting}, and one file "
+            f"cannot do both: {fault}. Take out the branch on the size, or leave that axis out of dynamic_axes."
+        )
+    return ExportError(
+        f"The file does not give the model's results with {trial.label}, so it was not written: {fault}. "
+        "Does the model give the same results each time that it is called?"
+    )
 
 
 def exported(
@@ -77,7 +82,7 @@ def exported(
 ) -> bytes:
     """The checked file. `dynamic_inputs` gives free axes by the position of an input, and `dynamic_axes` by name."""
     file.library()
-    example = translate(subject.record(), opset)
+    example = translate(recording := subject.record(), opset)
     inputs = _names("input", input_names, len(example.inputs))
     outputs = _names("output", output_names, len(example.outputs))
     values = dict(zip([*inputs, *outputs], [*example.inputs, *example.outputs], strict=True))
@@ -89,9 +94,23 @@ def exported(
         )
     given = dict(zip(inputs, dynamic_inputs, strict=False)) | dict(dynamic_axes)
     axes = {name: _free_axes(name, value, given.get(name, {})) for name, value in values.items()}
-    graph, trials, varying = Explorer(subject, example, [axes[name] for name in inputs], opset).explore()
-    for name, found in zip(outputs, varying, strict=True):
-        axes[name] = {axis: label or f"{name}_{axis}" for axis, label in found.items()} | axes[name]
-    data = file.serialized(graph, *([Port(name, axes[name]) for name in names] for names in (inputs, outputs)), opset)  # type: ignore[arg-type]
-    check(data, subject, trials)
+    explorer = Explorer(subject, example, [axes[name] for name in inputs], opset)
+
+    def attempt(like: Point | None) -> tuple[bytes, tuple[Trial, str] | None]:
+        graph, trials, varying = explorer.explore(telling_sizes(recording), like)
+        given = [
+            Port(name, {axis: label or f"{name}_{axis}" for axis, label in found.items()} | axes[name])
+            for name, found in zip(outputs, varying, strict=True)
+        ]
+        data = file.serialized(graph, [Port(name, axes[name]) for name in inputs], given, opset)
+        return data, _first_fault(data, subject, trials)
+
+    data, failure = attempt(None)
+    if failure and failure[0].parting:
+        # The usual work may be a short cut, as for sizes that divide evenly, and the other may serve every size.
+        with suppress(ExportError):
+            data, again = attempt(failure[0].point)
+            failure = again and failure
+    if failure:
+        raise _error(*failure)
     return data

@@ -153,7 +153,8 @@ class Sizes:
             return self._xp.constant(column[:1])
         if not np.isfinite(column).all():
             return None
-        is_whole = bool((column % 1 == 0).all())
+        is_exact = column.dtype.kind != "f" or np.spacing(np.abs(column).max()) <= 1
+        is_whole = bool(is_exact and (column % 1 == 0).all())
         wanted = column.astype(np.int64 if is_whole else np.float64)
         if is_whole and (make := self._known.get(key := tuple(wanted.tolist()))):
             return make()  # type: ignore[no-any-return]
