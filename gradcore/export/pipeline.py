@@ -100,8 +100,8 @@ class TablePipeline(Pipeline):
         self.dates = [x for x in self.features if isinstance(x, Date)]
         self.categories = [x for x in self.features if isinstance(x, Category)]
         self.missing = tuple(problem.habits.missing)
-        classes = [label.classes for label in problem.labels] or [None] * len(problem.quantities)
-        self.targets = list(map(Target, problem._suffixes, problem._target_names, classes))  # type: ignore[arg-type]
+        classes = [*(label.classes for label in problem.labels), *[None] * len(problem.quantities)]
+        self.targets = list(map(Target, problem._suffixes, problem._target_names, classes))
         # A file cannot raise, but it can look outside a table. These have one row, for the dates that can be read.
         for n in range(len(self.dates)):
             self.register_buffer(self.date_guard(n), ops.tensor([0.0]).double())

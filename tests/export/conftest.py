@@ -2,12 +2,11 @@ import pytest
 
 from tests import needs
 
-# The models that files are compared with are tiny, and compiling them would take most of the time.
-
 
 @pytest.fixture(autouse=True)
-def _op_by_op(eagerly):
-    pass
+def _little_compiling(eagerly, monkeypatch):
+    """The models are tiny, so optimising them would take most of the time."""
+    monkeypatch.setenv("GRADCORE_CFLAGS", "-O0")
 
 
 @pytest.fixture

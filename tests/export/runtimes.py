@@ -35,7 +35,7 @@ def tool(name):
     return shutil.which(name) or needs.missing(kind, f"{name} is not installed")
 
 
-def library(path, compiler="gcc", level="-O1"):
+def library(path, compiler="gcc", level="-O0"):
     built = path.with_suffix(f".{compiler}.so")
     command = [tool(compiler), *STRICT, level, "-shared", "-fPIC", path, "-o", built, "-lm"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)

@@ -41,7 +41,7 @@ def test_layers_are_onnx_operators_at_any_size_of_image(path):
     ]
 
 
-@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize("kind", ["LSTM", *(pytest.param(x, marks=pytest.mark.slow) for x in ("GRU", "RNN"))])
 def test_a_recurrent_layer_is_one_node_for_any_length(kind, path):
     layer = getattr(nn, kind)(3, 4, 2, batch_first=True, bidirectional=True)
     assert_follows(layer, path, (1, 5, 3), [(6, 1, 3), (2, 77, 3)], {0: "batch", 1: "time"})
@@ -83,6 +83,7 @@ SIZE_READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SIZE_READERS)
 def test_a_size_that_was_read_is_not_frozen(name, path):
     others = [(3, 1, 4)] * (name != "mean") + [(1, 13, 4), (6, 33, 4), (2, 150, 4)]

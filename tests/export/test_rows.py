@@ -49,12 +49,11 @@ def test_rows_in_onnxruntime(cases, onnx, tmp_path):
 
 
 @pytest.mark.parametrize("cases", batches(ROWS, 120))
-def test_rows_in_c(cases, tmp_path, monkeypatch):
-    monkeypatch.setenv("GRADCORE_CFLAGS", "-O0")
+def test_rows_in_c(cases, tmp_path):
     function, example, other = together(cases)
     gradcore.export_c(function, tuple(example), tmp_path / "rows.c")
     for compiler in ("gcc", "clang"):
-        found = in_c(library(tmp_path / "rows.c", compiler, "-O0").net, other, results(function, *other))
+        found = in_c(library(tmp_path / "rows.c", compiler).net, other, results(function, *other))
         assert_rows_agree(cases, function, other, found)
 
 

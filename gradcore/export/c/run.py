@@ -121,7 +121,7 @@ def _predicted(function: Any, pipeline: Pipeline, real: Any, sample: Sample) -> 
             inputs.append(sample["image"][row])
         if any(sizes):
             function(*inputs, labels := (ctypes.c_char_p * len(sizes))(), shares := np.empty(sum(sizes), np.float32))
-            pairs = zip([label.decode() for label in labels], np.split(shares, np.cumsum(sizes)), strict=False)
+            pairs = zip([(label or b"").decode() for label in labels], np.split(shares, np.cumsum(sizes)), strict=False)
             found.append([x for pair in pairs for x in pair])
         else:
             function(*inputs, amounts := np.empty(len(sizes), real))

@@ -163,7 +163,7 @@ class Explorer:
             steps.append(np.subtract(alike[: max(len(alike) // 2, _FEWEST_SIZES)], base))
         random = np.random.default_rng(0)
         for _ in range(_JOINT_POINTS * (len(directions) > 1)):
-            point = tuple((base + sum(random.choice(each) for each in steps)).tolist())
+            point = tuple(np.sum([base, *map(random.choice, steps)], axis=0).tolist())
             points += [point] if min(point) > 1 and self._at(point) else []
         return list(dict.fromkeys([base, *points]))
 

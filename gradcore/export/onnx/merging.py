@@ -47,7 +47,7 @@ class Merger:
         self.sizes = Sizes(self._xp)
         first = graphs[0]
         self._merged: dict[Value, Value] = {}
-        self._alike: dict[Value, list[Value]] = {}
+        self._alike: dict[Value | None, list[Value]] = {}
         self._uses = Counter(x for node in first.nodes for x in node.inputs)
         for nodes in zip(*(graph.nodes for graph in graphs), strict=True):
             for values in zip(*(node.outputs for node in nodes), strict=True):

@@ -173,7 +173,7 @@ class Nodes(Layer):
         if name in ("any", "all") and axes:  # Counting gives the right answer over an empty axis too.
             count = self.reduce("sum", x if name == "any" else ~x, axis=axes, keepdims=keepdims)
             return count > 0 if name == "any" else count == 0  # type: ignore[no-any-return]
-        return self._as_number(x, total) if axes else x  # type: ignore[no-any-return]
+        return self._as_number(x, total) if axes else x
 
     def cumulative_sum(self, x: Value, *, axis: int, dtype: Any = None) -> Value:
         return self._as_number(self.asarray(x, dtype), lambda x: self.node("CumSum", x, self.integers(axis)))

@@ -144,7 +144,7 @@ def _enlarge(xp: Nodes, x: Value, *, factors: Shape) -> Any:
 
 
 @_rule("interpolate")
-def _interpolate(xp: Nodes, x: Value, sources: Value, weights: Value, *_: Any, axis: int) -> Any:
+def _interpolate(xp: Nodes, x: Value, sources: Any, weights: Any, *_: Any, axis: int) -> Any:
     """The op has only tables, which are for one size. Those of the usual modes are recognised."""
     (taps, count), length = sources.shape, x.shape[axis + 1]
     shape = (*x.shape[: axis + 1], count, *x.shape[axis + 2 :])
@@ -189,14 +189,14 @@ def _recurrence(
     xp: Nodes, x: Value, h: Any, c: Any, active: Any, *weights: Any, mode: str, reverse: bool, batch_first: bool
 ) -> Any:
     w_ih, w_hh, b_ih, b_hh, w_hr = weights
-    if x.ndim != 3 or active is not None or w_hr is not None:
+    if x.ndim != 3 or active is not None or w_hr is not None or (b_ih is None) != (b_hh is None):
         return None
     (op, attributes, gates), width = _CELLS[mode], w_hh.shape[1]
     rows = np.arange(len(gates) * width).reshape(-1, width)[gates].reshape(1, -1)
-    w_ih, w_hh, b_ih, b_hh = (w if w is None else xp.take(w, xp.constant(rows)) for w in weights[:4])
+    w_ih, w_hh, *biases = (xp.take(w, xp.constant(rows)) for w in (w_ih, w_hh, b_ih, b_hh) if w is not None)
     x = xp.permute_dims(x, (1, 0, 2)) if batch_first else x
     (length, batch, _), state = x.shape, [h, c][: 1 + (mode == "LSTM")]
-    inputs = [x, w_ih, w_hh, None if b_ih is None else xp.concat([b_ih, b_hh], axis=1), None, *state]
+    inputs = [x, w_ih, w_hh, xp.concat(biases, axis=1) if biases else None, None, *state]
     results = [((length, 1, batch, width), x.dtype), *[((1, batch, width), x.dtype)] * len(state)]
     direction = "reverse" if reverse else "forward"
     each, *last = xp.add_node(op, inputs, results, hidden_size=width, direction=direction, **attributes)

@@ -120,7 +120,7 @@ class Sizes:
     def observe(self, value: Value, shapes: Sequence[Sequence[int]]) -> None:
         """Take note of a tensor, with its shape at each size."""
         xp, varying = self._xp, []
-        shape = functools.cache(lambda: xp.node("Shape", value, shape=(value.ndim,), dtype=np.int64))
+        shape: Maker = functools.cache(lambda: xp.node("Shape", value, shape=(value.ndim,), dtype=np.int64))
         for axis, column in enumerate(zip(*shapes, strict=True)):
             if len(set(column)) > 1:
                 read = functools.partial(lambda axis: xp.take(shape(), xp.integers([axis])), axis)
