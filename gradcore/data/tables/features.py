@@ -66,6 +66,10 @@ class Number:
         values = _readable(table, column, found, f"numbers in {self.unit}" if self.unit else "numbers", self.strays)
         if not self.has_gaps:
             _report_new_gaps(table, column, np.isnan(values) & ~found.unreadable, "get the training rows' median")
+        return self.parts(values)
+
+    def parts(self, values: HostArray) -> list[HostArray]:
+        """Export passes a tensor, so this keeps to NumPy's functions that give one back."""
         return [scaled(values, *self.scale), np.isnan(values)][: self.width]
 
     def _read(self, table: Table, column: Column) -> Quantities:
@@ -125,6 +129,10 @@ class Date:
         days = _readable(table, column, found, "dates", self.strays)
         if not self.has_gaps:
             _report_new_gaps(table, column, np.isnan(days) & ~found.unreadable, "get the training rows' median")
+        return self.parts(days)
+
+    def parts(self, days: HostArray) -> list[HostArray]:
+        """As in `Number`."""
         parts = [scaled(part, *self.scales[name]) for name, part in date_parts(days).items() if name in self.scales]
         return [*parts, np.isnan(days)][: self.width]
 

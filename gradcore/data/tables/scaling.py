@@ -27,4 +27,5 @@ def scaled(values: HostArray, center: float | HostArray, spread: float | HostArr
     A gap gets the centre's value, which is zero.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(2 * np.arcsinh(np.nan_to_num((values - center) / spread / 2)))
+        result: HostArray = 2 * np.arcsinh(np.nan_to_num((values - center) / spread / 2))
+    return result

@@ -42,12 +42,13 @@ class Quantity:
         return ((values - self.mean) / self.deviation).astype(np.float32)
 
     def unscaled(self, encoded: HostArray) -> HostArray:
-        return encoded.astype(np.float64) * self.deviation + self.mean
+        return np.astype(encoded, np.float64) * self.deviation + self.mean
 
     def floored(self, amounts: HostArray) -> HostArray:
         return amounts if self.floor is None else np.maximum(amounts, self.floor)
 
     def decode(self, outputs: HostArray) -> HostArray:
+        """Export passes a tensor, so this keeps to NumPy's functions that give one back."""
         return self.floored(self.unscaled(np.exp(outputs) if self.logarithmic else outputs))
 
 
