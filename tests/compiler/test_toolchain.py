@@ -140,7 +140,7 @@ def test_the_pool_survives_fork_and_sleeps_when_idle(compiler):
         while states().count("R") > 1:
             time.sleep(0.01)
     """
-    if not os.path.exists("/proc/self/task"):
+    if not hasattr(os, "fork") or not os.path.exists("/proc/self/task"):
         pytest.skip("threads are counted through /proc")
     assert python(code, OMP_NUM_THREADS="2").stdout.split() == ["0", "2"]
 

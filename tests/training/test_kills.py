@@ -96,7 +96,8 @@ def test_a_stopped_run_resumes_bit_for_bit(how, status, saved, message):
 
 def test_ctrl_c_that_reaches_the_compiler_takes_no_eager_step(tmp_path, monkeypatch):
     script = tmp_path / "cc"
-    script.write_text(f'#!/bin/sh\ncase "$*" in *" -o "*) kill -INT 0;; esac\nexec {os.environ.get("CC", "cc")} "$@"\n')
+    once = "mkdir pressed && kill -INT 0"  # Several compilers run side by side.
+    script.write_text(f'#!/bin/sh\ncase "$*" in *" -o "*) {once};; esac\nexec {os.environ.get("CC", "cc")} "$@"\n')
     script.chmod(0o755)
     monkeypatch.setenv("CC", str(script))
     result = finished(f"{TRAIN} --out broken")
