@@ -11,7 +11,6 @@ import struct
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import weakref
 from pathlib import Path
 from typing import NamedTuple
@@ -68,15 +67,14 @@ def _words(line: str) -> tuple[str, ...]:
 
 
 def _run(command: list[str], source: str) -> subprocess.CompletedProcess[str]:
-    # zig keeps all that it builds, without bound, and by default needs a home folder for it.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with zig.environment(command[0]) as environment:
         done = subprocess.run(
             command,
             input=source,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | {"ZIG_GLOBAL_CACHE_DIR": scratch, "ZIG_LOCAL_CACHE_DIR": scratch},
+            env=environment,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # Which also keeps Ctrl-C from it.
             check=False,
         )
@@ -114,13 +112,12 @@ def with_zig(target: str, tunings: Tunings) -> Toolchain | None:
 @functools.cache
 def _choose(named: str, user_flags: str) -> Toolchain | None:
     native = ("-march=native", "-mprefer-vector-width=512") if _is_x86() else ("-mcpu=native",)
-    tunings = [_words(user_flags)] if user_flags else [native, ()]
+    tunings: Tunings = [_words(user_flags)] if user_flags else [native, ()]
     if named:
         return _probe(named, _words(named), tunings)
     target = f"{'x86_64' if _is_x86() else 'aarch64'}-windows" if _WINDOWS else "native"
-    return next(filter(None, (_probe(name, (name,), tunings) for name in _USUAL_NAMES)), None) or with_zig(
-        target, tunings
-    )
+    usual = (_probe(name, (name,), tunings) for name in _USUAL_NAMES)
+    return next(filter(None, usual), None) or with_zig(target, tunings)
 
 
 def find() -> Toolchain:

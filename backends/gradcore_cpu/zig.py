@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _MATHS = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fdim floor fma
@@ -24,6 +28,16 @@ def program() -> Path | None:
     package = importlib.util.find_spec("ziglang")
     name = "zig.exe" if sys.platform == "win32" else "zig"
     return Path(package.origin).with_name(name) if package and package.origin else None
+
+
+@contextmanager
+def environment(executable: str) -> Iterator[dict[str, str] | None]:
+    """zig keeps all that it builds, without bound, and needs a home folder for it. Other programs are left alone."""
+    if Path(executable) != program():
+        yield None
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        yield os.environ | {"ZIG_GLOBAL_CACHE_DIR": scratch, "ZIG_LOCAL_CACHE_DIR": scratch}
 
 
 def compiler(zig: Path, target: str) -> tuple[str, ...]:
