@@ -12,7 +12,7 @@ import typer
 
 import gradcore
 from gradcore import distributed
-from gradcore.cli import folders, options, output, script
+from gradcore.cli import export, folders, options, output, script
 from gradcore.compiler import cache
 from gradcore.core import devices
 from gradcore.core.errors import ArgumentError
@@ -148,6 +148,9 @@ def evaluate(run: RunPath, data: Source, device: Device = "cpu", as_json: Json =
         reading = DataOptions(**options.given(options.READING, typed))
         report = load_run(run, _device(device))._evaluate(data, reading, output.note)
         output.result(report, output.assessment(f"On {counted(report['rows'], 'row')}", report), as_json)
+
+
+app.command()(export.export)
 
 
 @app.command()

@@ -61,6 +61,7 @@ def test_it_needs_only_libm_and_the_arena_that_it_states(exported, tmp_path):
     assert set(re.findall(r" [A-TV-Z] (\w+)", listing)) == {"reader", "reader_fault"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chip", ["-mcpu=cortex-m0", "-mcpu=cortex-m4 -mfloat-abi=hard"])
 def test_it_links_for_a_microcontroller(exported, chip, tmp_path):
     command = [tool("arm-none-eabi-gcc"), *STRICT, "-mthumb", *chip.split(), "-Os", "-nostartfiles", "-Wl,-e,reader"]
@@ -68,6 +69,7 @@ def test_it_links_for_a_microcontroller(exported, chip, tmp_path):
     assert (tmp_path / "reader.elf").read_bytes()[18] == 40  # ELF's number for Arm.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-12), ("bfloat16", 2e-2), ("float16", 2e-3)])
 def test_other_precisions(dtype, tolerance, tmp_path):
     inner = nn.Sequential(nn.Linear(40, 5), nn.GELU(), nn.Linear(5, 2)).to(dtype := getattr(gradcore, dtype))

@@ -13,6 +13,7 @@ import numpy as np
 from gradcore import ops
 from gradcore.core.backend import HostArray
 from gradcore.core.tensor import Tensor
+from gradcore.data.tables import words
 from gradcore.data.tables.features import Category, Date, Number
 from gradcore.export import texts
 from gradcore.export.c.model import built, compiler_name
@@ -59,7 +60,7 @@ class _Wrapper:
                 self.parameters.append(kind + parameter)
                 self.add_names(f"{parameter[:-1]}_columns", [x.name for x in features])
                 for n, x in enumerate(features):
-                    self.notes.append(f"  {parameter}[{n}]: {quoted(x.name[:200])}, {quoted(texts.described(x))[1:-1]}")
+                    self.notes.append(f"  {parameter}[{n}]: {words.quoted(x.name)}, {texts.described(x)}")
         for declared, count in (
             ("double dates", texts.FIELDS * len(pipeline.dates)),
             ("int64_t codes", len(pipeline.categories)),
@@ -85,7 +86,7 @@ class _Wrapper:
         is_amount = pipeline.targets[0].classes is None
         self.before.append(f"double amounts[{count}];" if is_amount else f"int64_t classes[{count}];")
         for n, target in enumerate(pipeline.targets):
-            self.notes.append(f"  prediction[{n}]: {quoted(target.name[:200])}")
+            self.notes.append(f"  prediction[{n}]: {words.quoted(target.name)}")
             if target.classes is None:
                 self.arguments.append(f"amounts + {n}")
                 self.after.append(f"prediction[{n}] = ({c_type(real)})amounts[{n}];")
@@ -114,9 +115,9 @@ def _predicted(function: Any, pipeline: Pipeline, real: Any, sample: Sample) -> 
     for row in range(len(next(iter(sample.values())))):
         inputs: list[Any] = []
         if isinstance(pipeline, TablePipeline):
-            words = [sample[x.name][row].encode() for x in pipeline.features if not isinstance(x, Number)]
+            cells = [sample[x.name][row].encode() for x in pipeline.features if not isinstance(x, Number)]
             numbers = np.array([sample[x.name][row] for x in pipeline.numbers], real)
-            inputs += [x for x in (numbers, (ctypes.c_char_p * len(words))(*words)) if len(x)]
+            inputs += [x for x in (numbers, (ctypes.c_char_p * len(cells))(*cells)) if len(x)]
         else:
             inputs.append(sample["image"][row])
         if any(sizes):
@@ -146,7 +147,7 @@ def exported(pipeline: Pipeline, name: str) -> tuple[bytes, list[str]]:
     body = "\n".join([*wrapper.before, f"{name}_row({', '.join(wrapper.arguments)});", *wrapper.after])
     inner = network.definition(f"static {network.signature(f'{name}_row')}")
     code = "\n\n".join([*wrapper.tables, inner, f"{signature} {{\n{textwrap.indent(body, '    ')}\n}}"])
-    notes = ["It predicts one row. Texts are UTF-8, and NULL is a gap.", *wrapper.notes]
+    notes = ["It predicts one row. Texts are UTF-8, and NULL is a gap.", *(quoted(x)[1:-1] for x in wrapper.notes)]
     if isinstance(pipeline, TablePipeline) and pipeline.dates:
         notes += ["", f"After a call, `int {name}_fault` is 1 if a date could not be read, and the outputs are no use."]
     source = network.file(signature, notes, code)
