@@ -7,7 +7,7 @@ The data goes one way. The `Problem` of its kind reads, divides and encodes it, 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -45,14 +45,14 @@ _OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
 _REGRESSION_LOSSES: dict[str, Callable[[], nn.Module]] = {"mse": nn.MSELoss, "huber": nn.HuberLoss, "l1": nn.L1Loss}
 
 
-def _optimizer(recipe: TrainingRecipe, model: nn.Module) -> optim.Optimizer:
+def _optimizer(recipe: TrainingRecipe, parameters: Iterable[Any]) -> optim.Optimizer:
     require_choice("Training", "optimizer", recipe.optimizer, *_OPTIMIZERS)
     settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
     if applies("fully_decoupled", recipe):
         settings["fully_decoupled"] = recipe.fully_decoupled or recipe.normalized_decay
     if applies("momentum", recipe):
         settings["momentum"] = recipe.momentum
-    return _OPTIMIZERS[recipe.optimizer](model.parameters(), **settings)
+    return _OPTIMIZERS[recipe.optimizer](parameters, **settings)
 
 
 def _loss(recipe: TrainingRecipe, rows: Rows) -> nn.Module:
@@ -94,7 +94,7 @@ class RunPlan:
             raise DataError(f"{source} is a folder, and holds no images. For a table, name its file.")
         options = overridden(DataOptions(), given)
         with needing_memory(f"reading {source}", LESS_DATA):
-            data = problem_class(kind).read(source, options, learned)
+            data = problem_class(kind).read(source, options, learned, given.get("model"))
         if stored is not None:
             folder.require_same(stored, {"data": data.fingerprint})
         if options.test is not None:
@@ -127,17 +127,19 @@ class RunPlan:
         settings = asdict(self.options) | asdict(self.recipe)
         return {name: v for name, v in settings.items() if v != usual[name] and applies(name, self.recipe)}
 
-    def trainer(self, seed: int, device: DeviceLike, **others: Any) -> Trainer:
+    def trainer(self, seed: int, device: DeviceLike, *, has_checkpoint: bool = False, **others: Any) -> Trainer:
         recipe = self.recipe
         with Generator().manual_seed(seed).use(), op_by_op():
             model = self.data.problem.build_model(recipe)
             self.data.problem.prepare(model, self.data.train)
+            if not has_checkpoint:
+                self.data.problem.load_pretrained(model, recipe)
             model.to(device)
         restarts = {"restart_period": recipe.restart_period, "restart_mult": recipe.restart_mult}
         return Trainer(
             model,
             _loss(recipe, self.data.train),
-            _optimizer(recipe, model),
+            _optimizer(recipe, self.data.problem.parameters(model, recipe)),
             schedule=named_schedule(recipe.schedule, recipe.epochs, normalized=recipe.normalized_decay, **restarts),
             metrics=self.data.problem.metrics,
             seed=seed,
@@ -178,7 +180,7 @@ def train_run(
             note(f"There is no run in {folder.path} yet, so this one starts from the beginning.")
     plan = RunPlan.read(source, given, folder, note)
     require_used(given, [plan.recipe])
-    trainer = plan.trainer(plan.options.seed, device, world=world, shard=shard)
+    trainer = plan.trainer(plan.options.seed, device, has_checkpoint=folder.has_checkpoint(), world=world, shard=shard)
     with folder.keeping_claim():
         outcome = plan.fit(trainer, folder, plan.description())
         seconds, data = round(time.perf_counter() - started, 3), plan.data

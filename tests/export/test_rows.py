@@ -49,12 +49,11 @@ def test_rows_in_onnxruntime(cases, onnx, tmp_path):
 
 
 @pytest.mark.parametrize("cases", batches(ROWS, 120))
-def test_rows_in_c(cases, tmp_path, monkeypatch):
-    monkeypatch.setenv("GRADCORE_CFLAGS", "-O0")
+def test_rows_in_c(cases, tmp_path):
     function, example, other = together(cases)
     gradcore.export_c(function, tuple(example), tmp_path / "rows.c")
     for compiler in ("gcc", "clang"):
-        found = in_c(library(tmp_path / "rows.c", compiler, "-O0").net, other, results(function, *other))
+        found = in_c(library(tmp_path / "rows.c", compiler).net, other, results(function, *other))
         assert_rows_agree(cases, function, other, found)
 
 
@@ -101,7 +100,7 @@ EXAMPLES = {
     "autoencoder": (lambda: example("autoencoder").Autoencoder(), normal, (28, 28)),
     "heat": (lambda: example("heat_equation").network(), normal, (2,)),
     "gpt": (lambda: example("char_gpt").GPT(20, 16, layers=2, heads=1, dropout=0.1), tokens, (11,)),
-    "cnn": (lambda: models.cnn(10, 1, (12, 12), hidden=(4, 8)), normal, (1, 12, 12)),
+    "cnn": (lambda: models.cnn(10, 1, (12, 12), widths=(4, 8)), normal, (1, 12, 12)),
     "shake-shake": (lambda: models.shake_shake(8, 4), normal, (3, 12, 12)),
 }
 
