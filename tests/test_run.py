@@ -50,6 +50,7 @@ def test_pytorchs_paths_and_switches_are_served(run):
         import torch.backends.cudnn as cudnn
         import torch.multiprocessing, torch.nn.parallel, torch.onnx, torch.utils.data.distributed
         from torch.distributed import init_process_group
+        from torch.distributions.categorical import Categorical
         from torch.nn import *
         from torch.nn.modules.batchnorm import _BatchNorm
         from torch.nn.utils.clip_grad import clip_grad_norm_
@@ -89,6 +90,10 @@ def test_other_spellings_give_pytorchs_values(run):
         print(torch.range(1, 2, 0.5).tolist(), torch.from_numpy(np.array([65535], np.uint16)).long().item())
         leaves, outline = tree_flatten({"a": [1, 2], "b": (3,)})
         print(tree_map(lambda n: -n, tree_unflatten(leaves[::-1], outline)))
+
+        x = torch.ones(2, 2)
+        assert {type(y) for y in (np.tile(x, 2), np.dot(x, x), np.linalg.norm(x, axis=0))} == {np.ndarray}
+        assert torch.is_tensor(np.transpose(x)) and np.tile(x.requires_grad_(), 2).requires_grad
 
         state, first = torch.get_rng_state(), torch.rand(2)
         torch.random.set_rng_state(state.cpu().clone())
