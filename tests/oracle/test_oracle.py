@@ -10,7 +10,7 @@ from tests import needs
 from tests.oracle import account
 
 #: The entries that are right, and those that exist at all. These only go up.
-FLOORS = {"op_db": (238, 294), "module_db": (39, 43), "optim_db": (7, 7)}
+FLOORS = {"op_db": (519, 532), "module_db": (108, 108), "optim_db": (14, 14)}
 
 
 @pytest.mark.slow
