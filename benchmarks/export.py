@@ -123,8 +123,7 @@ def time_run(run, data, folder):
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     opened, row = session(folder / "run.onnx"), pd.read_csv(data, nrows=1)
     feed = {x.name: row[x.name].to_numpy(object if x.type == "tensor(string)" else float) for x in opened.get_inputs()}
-    real = np.float64 if "const double *numbers" in (folder / "run.c").read_text() else np.float32
-    numbers, output = np.array([x[0] for x in feed.values() if x.dtype != object], real), np.empty(64, real)
+    numbers, output = np.array([x[0] for x in feed.values() if x.dtype != object]), np.empty(64)
     texts = [str(x[0]).encode() for x in feed.values() if x.dtype == object]
     buffers = [numbers.ctypes] * bool(len(numbers)) + [(ctypes.c_char_p * len(texts))(*texts)] * bool(texts)
     contenders = from_c(folder / "run.c", [*buffers, output.ctypes])

@@ -148,7 +148,6 @@ PAGES = {
         Section("Mixed precision", "amp"),
         Section("Arenas", "core.arena"),
         Section("Files", "serialization"),
-        Section("Export", "onnx export"),
         Section("Logs", "utils.tensorboard"),
         Section("Threads", names="?et_num_threads"),
     ]),

@@ -123,10 +123,9 @@ class TablePipeline(Pipeline):
         blocks: list[Any] = []
         places: dict[str, Sequence[int]] = {}
         if count := len(self.numbers):
-            values = next(remaining).double()
+            values = next(remaining)
             for marker in texts.missing_numbers(self.missing):
-                # A caller in C may have rounded the marker to a float.
-                values = values.masked_fill((values == marker) | (values == float(np.float32(marker))), np.nan)
+                values = values.masked_fill(values == marker, np.nan)
             scales = ops.tensor(np.array([number.scale for number in self.numbers], np.float64)).unbind(1)
             blocks += replace(self.numbers[0], scale=scales, has_gaps=True).parts(values)  # type: ignore[arg-type]
             places |= {number.name: [n, count + n][: number.width] for n, number in enumerate(self.numbers)}

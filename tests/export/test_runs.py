@@ -55,7 +55,6 @@ def by_c(folder, frame, compiler="gcc"):
     run(["export", str(folder), "--out", str(path)])
     built, source = library(path, compiler), path.read_text(encoding="ascii")
     signature = re.search(r"^void net\(.*", source, re.MULTILINE)[0]
-    real = np.float64 if "double" in signature else np.float32
 
     def names(table):
         count = re.search(rf"net_{table}\[(\d+)\] =", source)
@@ -63,13 +62,13 @@ def by_c(folder, frame, compiler="gcc"):
 
     inputs = [np.array(frame["image"])] if "image" in signature else []
     if numbers := names("number_columns"):
-        inputs.append(np.array(frame[numbers], real, order="C"))
+        inputs.append(np.array(frame[numbers], float, order="C"))
     if worded := names("text_columns"):
         cells = zip(*[as_text(frame[name]) for name in worded], strict=True)
         inputs.append([(ctypes.c_char_p * len(row))(*[cell.encode() or None for cell in row]) for row in cells])
     targets, classes, rows = source.count("//   prediction["), names("classes"), []
     for given in zip(*inputs, strict=True):
-        outputs = [np.empty(targets, real)]
+        outputs = [np.empty(targets)]
         outputs = [(ctypes.c_char_p * targets)(), np.empty(len(classes), np.float32)] if classes else outputs
         built.net(*[ctypes.c_void_p(x.ctypes.data) if isinstance(x, np.ndarray) else x for x in (*given, *outputs)])
         assert ctypes.c_int.in_dll(built, "net_fault").value == 0
@@ -93,7 +92,7 @@ def assert_exports(folder, frame, source=None, compilers=("gcc",), **options):
         expected = opened.predict(frame if source is None else source, probabilities=is_classifier, **options)
     expected = expected[[name for kind in ("prediction", "probability") for name in expected if name.startswith(kind)]]
     for compiler in compilers:
-        assert_same(by_c(folder, frame, compiler), expected, 5e-5)
+        assert_same(by_c(folder, frame, compiler), expected, 1e-5)
     found = by_onnxruntime(folder, frame)
     assert set(found) == set(expected)
     assert_same([found[name] for name in expected], expected, 1e-5)

@@ -10,19 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gradcore import ops
 from gradcore.core.backend import HostArray
-from gradcore.core.tensor import Tensor
 from gradcore.data.tables import words
 from gradcore.data.tables.features import Category, Date, Number
 from gradcore.export import texts
 from gradcore.export.c.model import built, compiler_name
-from gradcore.export.c.source import Network, array, c_type, quoted, require_name
+from gradcore.export.c.source import Network, array, quoted, require_name
 from gradcore.export.pipeline import Pipeline, Sample, TablePipeline
 from gradcore.export.subject import Subject
-
-#: A float keeps too little of a column, such as a timestamp, whose centre is this many spreads from zero.
-_FARTHEST_FOR_FLOATS = 1000
 
 
 @dataclass
@@ -49,10 +44,10 @@ class _Wrapper:
         self.tables.append(array(f"static const Spelling {table}", rows, per_line=1))
         return f"find_level(texts[{position}], {table}, {len(rows)})"
 
-    def read_table(self, pipeline: TablePipeline, real: Any) -> None:
+    def read_table(self, pipeline: TablePipeline) -> None:
         worded = [x for x in pipeline.features if not isinstance(x, Number)]
         kinds: list[tuple[str, str, Sequence[Any]]] = [
-            ("numbers", f"const {c_type(real)} *", pipeline.numbers),
+            ("numbers", "const double *", pipeline.numbers),
             ("texts", "const char *const *", worded),
         ]
         for parameter, kind, features in kinds:
@@ -81,34 +76,27 @@ class _Wrapper:
         given = {"numbers": pipeline.numbers, "dates": pipeline.dates, "codes": pipeline.categories}
         self.arguments += [name for name, features in given.items() if features]
 
-    def give_targets(self, pipeline: Pipeline, real: Any) -> None:
+    def give_targets(self, pipeline: Pipeline) -> None:
         count, classes = len(pipeline.targets), list[str]()
         is_amount = pipeline.targets[0].classes is None
-        self.before.append(f"double amounts[{count}];" if is_amount else f"int64_t classes[{count}];")
+        self.before += [] if is_amount else [f"int64_t classes[{count}];"]
         for n, target in enumerate(pipeline.targets):
             self.notes.append(f"  prediction[{n}]: {words.quoted(target.name)}")
             if target.classes is None:
-                self.arguments.append(f"amounts + {n}")
-                self.after.append(f"prediction[{n}] = ({c_type(real)})amounts[{n}];")
+                self.arguments.append(f"prediction + {n}")
             else:
                 start, classes = len(classes), [*classes, *target.classes]
                 self.arguments += [f"classes + {n}", f"probabilities + {start}"]
                 self.after.append(f"prediction[{n}] = {self.name}_classes[{start} + classes[{n}]];")
                 self.notes.append(f"  probabilities[{start} to {len(classes) - 1}]: of the same in {self.name}_classes")
         if is_amount:
-            self.parameters.append(f"{c_type(real)} *prediction")
+            self.parameters.append("double *prediction")
         else:
             self.parameters += ["const char **prediction", "float *probabilities"]
             self.add_names("classes", classes)
 
 
-def _real_type(pipeline: TablePipeline) -> Any:
-    scales = [*(x.scale for x in pipeline.numbers), *((x.mean, x.deviation) for x in pipeline.problem.quantities)]
-    fits = all(abs(centre) <= _FARTHEST_FOR_FLOATS * spread and 1e-25 < spread < 1e25 for centre, spread in scales)
-    return np.float32 if fits else np.float64
-
-
-def _predicted(function: Any, pipeline: Pipeline, real: Any, sample: Sample) -> list[HostArray]:
+def _predicted(function: Any, pipeline: Pipeline, sample: Sample) -> list[HostArray]:
     """What the built file gives, a row at a time."""
     sizes = [len(target.classes or ()) for target in pipeline.targets]
     found: list[list[Any]] = []
@@ -116,7 +104,7 @@ def _predicted(function: Any, pipeline: Pipeline, real: Any, sample: Sample) -> 
         inputs: list[Any] = []
         if isinstance(pipeline, TablePipeline):
             cells = [sample[x.name][row].encode() for x in pipeline.features if not isinstance(x, Number)]
-            numbers = np.array([sample[x.name][row] for x in pipeline.numbers], real)
+            numbers = np.array([sample[x.name][row] for x in pipeline.numbers], np.float64)
             inputs += [x for x in (numbers, (ctypes.c_char_p * len(cells))(*cells)) if len(x)]
         else:
             inputs.append(sample["image"][row])
@@ -125,7 +113,7 @@ def _predicted(function: Any, pipeline: Pipeline, real: Any, sample: Sample) -> 
             pairs = zip([(label or b"").decode() for label in labels], np.split(shares, np.cumsum(sizes)), strict=False)
             found.append([x for pair in pairs for x in pair])
         else:
-            function(*inputs, amounts := np.empty(len(sizes), real))
+            function(*inputs, amounts := np.empty(len(sizes)))
             found.append(list(amounts))
     return [np.array(column) for column in zip(*found, strict=True)]
 
@@ -133,16 +121,14 @@ def _predicted(function: Any, pipeline: Pipeline, real: Any, sample: Sample) -> 
 def exported(pipeline: Pipeline, name: str) -> tuple[bytes, list[str]]:
     """The checked file, and lines that describe it."""
     require_name(name)
-    wrapper, real = _Wrapper(name), np.float32
-    example: list[Tensor] = list(pipeline.example(1))
+    wrapper, example = _Wrapper(name), pipeline.example(1)
     if isinstance(pipeline, TablePipeline):
-        wrapper.read_table(pipeline, real := _real_type(pipeline))
-        example[0] = ops.tensor(example[0].numpy().astype(real)) if pipeline.numbers else example[0]
+        wrapper.read_table(pipeline)
     else:
         wrapper.parameters, wrapper.arguments = ["const uint8_t *image"], ["image"]
         wrapper.notes.append(f"  image: pixels from 0 to 255, as (channels, height, width) = {example[0].shape[1:]}")
-    wrapper.give_targets(pipeline, real)
-    network = Network(Subject(pipeline, tuple(example)).record(), name)
+    wrapper.give_targets(pipeline)
+    network = Network(Subject(pipeline, example).record(), name)
     signature = f"void {name}({', '.join(wrapper.parameters)})"
     body = "\n".join([*wrapper.before, f"{name}_row({', '.join(wrapper.arguments)});", *wrapper.after])
     inner = network.definition(f"static {network.signature(f'{name}_row')}")
@@ -153,6 +139,6 @@ def exported(pipeline: Pipeline, name: str) -> tuple[bytes, list[str]]:
     source = network.file(signature, notes, code)
     if compiler_name():
         function = built(source, name)
-        pipeline.check(lambda sample: _predicted(function, pipeline, real, sample))
+        pipeline.check(lambda sample: _predicted(function, pipeline, sample))
     room = f"The weights take {network.weight_bytes:,} bytes, and the arena {network.arena_bytes:,}."
     return source.encode("ascii"), [f"{signature};", *wrapper.notes, room]

@@ -120,10 +120,13 @@ class Sizes:
     def observe(self, value: Value, shapes: Sequence[Sequence[int]]) -> None:
         """Take note of a tensor, with its shape at each size."""
         xp, varying = self._xp, []
-        shape: Maker = functools.cache(lambda: xp.node("Shape", value, shape=(value.ndim,), dtype=np.int64))
+
+        def size(axis: int) -> Value:
+            return xp.take(xp.node("Shape", value, shape=(value.ndim,), dtype=np.int64), xp.integers([axis]))
+
         for axis, column in enumerate(zip(*shapes, strict=True)):
             if len(set(column)) > 1:
-                read = functools.partial(lambda axis: xp.take(shape(), xp.integers([axis])), axis)
+                read: Maker = functools.partial(size, axis)
                 varying.append((np.array(column), self._known.setdefault(column, functools.cache(read))))
         if len(varying) > 1:
             count, make = self._product(varying)
@@ -134,13 +137,16 @@ class Sizes:
         count = functools.reduce(operator.mul, [column for column, _ in terms])
         return count, lambda: functools.reduce(operator.mul, [make() for _, make in terms])
 
+    def _paired(self, formula: Formula, first: Maker, second: Maker) -> Any:
+        return formula(self._xp, first(), second())
+
     def _levels(self, are_whole: bool) -> Iterator[list[tuple[HostArray, Maker]]]:
         """The sizes, then what two of them give, and then products of three."""
         known = [(np.array(column), make) for column, make in self._known.items()]
         yield known
         formulas = _PAIRS if are_whole else [*_PAIRS, lambda xp, a, b: a / b]
         yield [
-            (formula(np, a, b), functools.partial(lambda f, a, b: f(self._xp, a(), b()), formula, make_a, make_b))
+            (formula(np, a, b), functools.partial(self._paired, formula, make_a, make_b))
             for formula in formulas
             for (a, make_a), (b, make_b) in itertools.product(known[:24], repeat=2)
         ]
