@@ -91,7 +91,7 @@ def test_links_to_and_from_the_reference_hold(generator):
 WITHOUT_A_ROW = {
     *("memory_format", "layout", "strided", "linalg.LinAlgError"),
     *("contiguous_format", "preserve_format", "channels_last", "channels_last_3d"),
-    *(f"nn.{name}" for name in ("Module", "ModuleDict", "ModuleList")),
+    *(f"nn.{name}" for name in ("Module", "ModuleDict", "ModuleList", "RNNBase", "RNNCellBase")),
     *(
         f"Tensor.{name}"
         for name in ("backward", "register_hook", "retain_grad", "detach_", "grad_fn", "cpu", "cuda", "is_cuda")

@@ -72,7 +72,7 @@ class TransformedDistribution(Family):
         transforms: Transform | Sequence[Transform],
         validate_args: bool | None = None,
     ) -> None:
-        self.transforms = list(transforms) if isinstance(transforms, list | tuple) else [transforms]
+        self.transforms = list(transforms) if isinstance(transforms, Sequence) else [transforms]
         if not all(isinstance(transform, Transform) for transform in self.transforms):
             raise ArgumentError(f"{type(self).__name__} takes a Transform or a list of them, not {transforms!r}.")
         whole, base = ComposeTransform(self.transforms), base_distribution

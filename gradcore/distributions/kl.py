@@ -193,7 +193,7 @@ def _(p: Gaussian, q: Gaussian) -> Tensor:
     if p.event_shape != q.event_shape:
         raise ShapeError(f"kl_divergence got Gaussians of vectors {p.event_shape} and {q.event_shape}.")
     spread = (q._whitener @ p._factor).square().sum((-2, -1))
-    return (spread + q._squared_distance(p.loc - q.loc) - p.event_shape[0]) / 2 + q._log_width() - p._log_width()
+    return (spread + q._squared_distance(p.loc - q.loc) - p._length) / 2 + q._log_width() - p._log_width()
 
 
 @register_kl(Independent, Independent)

@@ -66,6 +66,10 @@ class Gaussian(Family):
         """Half the logarithm of the covariance's determinant."""
         return linalg.diagonal(self._factor).log().sum(-1)
 
+    @property
+    def _length(self) -> int:
+        return int(self._event_shape[0])
+
     def _over_batch(self, matrix: Tensor) -> Tensor:
         return matrix.expand(*self._batch_shape, *matrix.shape[-2:])
 
@@ -92,10 +96,10 @@ class Gaussian(Family):
 
     def log_prob(self, value: Tensor) -> Tensor:
         distance = self._squared_distance(self._checked(value) - self.loc)
-        return distance * -0.5 - self._log_width() - self._event_shape[0] * LOG_ROOT_TAU
+        return distance * -0.5 - self._log_width() - self._length * LOG_ROOT_TAU
 
     def entropy(self) -> Tensor:
-        return (self._log_width() + self._event_shape[0] * (LOG_ROOT_TAU + 0.5)).expand(self._batch_shape)
+        return (self._log_width() + self._length * (LOG_ROOT_TAU + 0.5)).expand(self._batch_shape)
 
 
 class MultivariateNormal(Gaussian):

@@ -68,7 +68,7 @@ class ExpRelaxedCategorical(OverCategories):
         return ((self.logits + noise) / self.temperature).log_softmax(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        count, scores = self._event_shape[0], self.logits - self._checked(value) * self.temperature
+        count, scores = int(self._event_shape[0]), self.logits - self._checked(value) * self.temperature
         return scores.log_softmax(-1).sum(-1) + (count - 1) * _log(self.temperature) + math.lgamma(count)
 
 

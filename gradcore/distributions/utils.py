@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from numbers import Real
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradcore import ops
 from gradcore.core.dtypes import get_default_dtype
@@ -22,9 +22,11 @@ T = TypeVar("T")
 class lazy_property(cached_property[T]):
     """An attribute that is computed when it is first read, with its history even if that is under `no_grad`."""
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        with enable_grad():
-            return super().__get__(instance, owner)
+    if not TYPE_CHECKING:  # Its types are those of the base.
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            with enable_grad():
+                return super().__get__(instance, owner)
 
 
 def broadcast_all(*values: Operand) -> tuple[Tensor, ...]:

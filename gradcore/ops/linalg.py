@@ -40,8 +40,8 @@ _matmul = Op(lambda xp, a, b: a @ b, lambda xp, grad, b: grad @ b.mT, lambda xp,
 @autocast_lowers
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as a row on the left or a column."""
-    if type(input) is np.ndarray or type(other) is np.ndarray:
-        own = other if type(input) is np.ndarray else input
+    if type(input) is np.ndarray or type(other) is np.ndarray:  # type: ignore[comparison-overlap]
+        own = input if isinstance(input, Tensor) else other
         require_tensor("matmul", own)
         input, other = (tensor(x, device=own.device) if type(x) is np.ndarray else x for x in (input, other))
         dtype = promote_types(input.dtype, other.dtype)  # As for `array @ tensor`, which comes by way of NumPy.
@@ -141,7 +141,7 @@ ger = outer
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Any] | Tensor = 2) -> Tensor:
     """Multiply, and sum over the last `dims` dimensions of `a` with the first of `b`, or over two lists of them."""
     require_tensor("tensordot", a, b)
-    given = dims.tolist() if isinstance(dims, Tensor) else dims
+    given: Any = dims.tolist() if isinstance(dims, Tensor) else dims
     if not isinstance(given, list | tuple):
         require_count("tensordot", "dims", given, least=0)
         given = [list(range(-given, 0)), list(range(given))]

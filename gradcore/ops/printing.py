@@ -15,7 +15,11 @@ from gradcore.core.devices import backend_for
 from gradcore.core.tensor import Tensor
 
 _DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
-_PROFILES = {"default": {}, "short": {"precision": 2, "edgeitems": 2}, "full": {"threshold": float("inf")}}
+_PROFILES: dict[str, dict[str, float]] = {
+    "default": {},
+    "short": {"precision": 2, "edgeitems": 2},
+    "full": {"threshold": float("inf")},
+}
 _options = dict(_DEFAULTS)
 
 

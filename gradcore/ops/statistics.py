@@ -88,7 +88,8 @@ def histogram(
         require_ndim("histogram", bins, 1)
         edges = bins.detach().clone()
     else:
-        edges = _equal_edges(*x.new_tensor(_span("histogram", x, range, 0.5)), bins)
+        low, high = x.new_tensor(_span("histogram", x, range, 0.5))
+        edges = _equal_edges(low, high, bins)
     require_count("histogram", "bins", len(edges) - 1)
     weights = x.new_ones(x.shape) if weight is None else weight.detach().flatten()
     totals = _binned(x, searchsorted(edges, x, right=True) - 1, len(edges) - 1, edges[0], edges[-1], weights)
@@ -109,10 +110,13 @@ def cov(
                 raise ShapeError(f"cov got {given.numel()} weights for {len(weights)} columns. Give one for each.")
             require_all(given >= 0, "cov's weights must not be negative.")
             weights = weights * cast(given, x.dtype)
-    total = weights.sum()
+    total: Tensor = weights.sum()
     centred = x - (x * weights).sum(1, keepdim=True) / total
-    lost = correction if aweights is None else correction * (weights * cast(aweights, x.dtype)).sum() / total
-    return (centred @ (centred * weights).mT / (total - lost).clamp_min(0)).squeeze()
+    lost: Tensor | float = (
+        correction if aweights is None else correction * (weights * cast(aweights, x.dtype)).sum() / total
+    )
+    products: Tensor = centred @ (centred * weights).mT
+    return (products / (total - lost).clamp_min(0)).squeeze()
 
 
 def corrcoef(input: Tensor) -> Tensor:

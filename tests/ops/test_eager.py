@@ -80,6 +80,7 @@ EAGER = {
     "Tensor.view/keyword": lambda lib, x: x.view(size=(2, -1)),
     "Tensor/keywords": lambda lib, x: (lib.Tensor([1], device="cpu"), lib.LongTensor(size=(2, 3)).fill_(1)),
     "set_printoptions": print_by_profile,
+    "Tensor.to_device": lambda lib, x: (x.to_device if lib is gradcore else x.to)("cpu").is_cpu,
     "Tensor.__contains__": lambda lib, x: (2 in x, 7 in x),
     "Tensor.squeeze_": lambda lib, x: x.detach()[:1].squeeze_(0).unsqueeze_(1),
     "nonzero": lambda lib, x: (lib.nonzero(x), *x.nonzero(as_tuple=True)),
@@ -155,6 +156,10 @@ for name in ("dstack", "column_stack"):
     _call(name, of=lambda x: [[x[0], x[1]]])
 for name in ("tensor_split", "vsplit", "hsplit", "dsplit", "split_with_sizes"):
     _call(name, [1, 2], of=lambda x: [x.view(3, 2, 2)])
+
+
+for name in ("half", "bfloat16", "short", "char"):
+    EAGER[f"Tensor.{name}"] = lambda lib, x, name=name: getattr(x.detach().cpu() * 1.01, name)()
 
 
 def outcome(lib, name, **place):
