@@ -58,8 +58,9 @@ class _Table(Module):
         require_floating("from_pretrained", embeddings)
         if embeddings.ndim != 2:
             raise ShapeError(f"from_pretrained takes a matrix of shape (rows, features), not {embeddings.shape}.")
-        arguments = (*embeddings.shape, *args)
-        return cls(*arguments, **options | {"_weight": embeddings}).requires_grad_(not freeze)
+        arguments: tuple[Any, ...] = (*embeddings.shape, *args)
+        options["_weight"] = embeddings
+        return cls(*arguments, **options).requires_grad_(not freeze)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)

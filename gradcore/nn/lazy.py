@@ -61,9 +61,10 @@ class _Lazy(Module):
                 getattr(self, name).copy_(values)
         return self.forward(input, *args, **options)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name in self._shapes:
-            if not (x := getattr(self, name)).numel() and hasattr(given := state_dict.get(prefix + name), "shape"):
+            given: Any = state_dict.get(prefix + name)
+            if not (x := getattr(self, name)).numel() and hasattr(given, "shape"):
                 x.data = x.new_empty(tuple(given.shape))
         super()._load_from_state_dict(state_dict, prefix, *rest)
 

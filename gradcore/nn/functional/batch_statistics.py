@@ -84,4 +84,5 @@ def batch_norm(
     output, *_, mean, variance = _batch_norm.results(input, weight, bias, None, None, training=True, eps=float(eps))
     moved = (running_mean, mean), (running_var, variance)
     update_each(_average_in, [(running.data, value) for running, value in moved if running is not None], momentum)
-    return output
+    result: Tensor = output
+    return result

@@ -94,7 +94,8 @@ def _saturate(name: str, input: Tensor, p: float, training: bool, by_channel: bo
         return input * 0.0
     floor = -SELU_SCALE * SELU_ALPHA
     dropped = rand(_channel_shape(input, True) if by_channel else input.shape, device=input.device) < p
-    return (input.masked_fill(dropped, floor) - p * floor) * ((1 - p) * (1 + p * floor**2)) ** -0.5
+    scale: float = ((1 - p) * (1 + p * floor**2)) ** -0.5
+    return (input.masked_fill(dropped, floor) - p * floor) * scale
 
 
 @honouring_inplace

@@ -89,12 +89,12 @@ def _computed(name: str) -> property:
     return property(read, lambda module, value: module.parametrizations[name].right_inverse(value))
 
 
-def _blank(kind: type[Module], names: tuple[str, ...]) -> Module:
+def _blank(kind: type, names: tuple[str, ...]) -> Module:
     return object.__new__(_parametrized(kind, names))
 
 
 @cache
-def _parametrized(kind: type[Module], names: tuple[str, ...]) -> type[Module]:
+def _parametrized(kind: type, names: tuple[str, ...]) -> type[Module]:
     """A subclass in which these attributes are computed."""
     members: dict[str, Any] = {name: _computed(name) for name in names}
     members["__reduce__"] = lambda module: (_blank, (kind, names), vars(module))
@@ -107,7 +107,7 @@ def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
     return isinstance(steps, ModuleDict) and (len(steps) > 0 if tensor_name is None else tensor_name in steps)
 
 
-def type_before_parametrizations(module: Module) -> type[Module]:
+def type_before_parametrizations(module: Module) -> type:
     """The module's own class. While it is parametrized it is of a subclass."""
     return type(module).__bases__[0] if is_parametrized(module) else type(module)
 

@@ -25,7 +25,7 @@ def checked_window(
 ) -> tuple[Shape, Shape, Shape, Shape]:
     """A pool's sizes, steps, padding and dilations, for each axis."""
     sizes = per_axis(owner, "kernel_size", kernel_size, rank)
-    steps = sizes if stride in (None, (), []) else per_axis(owner, "stride", stride, rank)  # type: ignore[arg-type]
+    steps = sizes if stride in (None, (), []) else per_axis(owner, "stride", stride, rank)
     pads = per_axis(owner, "padding", padding, rank, least=0)
     if any(2 * pad > size for pad, size in zip(pads, sizes, strict=True)):
         raise ArgumentError(f"{owner} needs padding of at most half the kernel_size {sizes}, not {pads}.")
