@@ -28,6 +28,7 @@ from gradcore.training import DivergenceError, Trainer
 from gradcore.training.examples import Rows, row_weights
 from gradcore.training.objective import Loss
 from gradcore.training.run_folder import RunFolder
+from gradcore.training.settings import TrainingRecipe
 from gradcore.training.tables import defaults
 from gradcore.training.tables.calibration import calibrate
 from gradcore.training.tables.fitted import FittedProblem
@@ -243,30 +244,38 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
     def _build(self, encoded: Rows, train: HostArray, home: devices.device, roles: Roles | None) -> nn.Module:
         shape = self._inputs.cardinalities, self.n_outputs_, self._classes()
-        self._built_from = blueprint = self._blueprint(encoded.inputs, train, *shape, bagged=bool(roles))
-        copies = defaults.copies_for(defaults.default_recipe(len(train)).model, roles)
+        self._built_from = blueprint = self._blueprint(encoded.inputs, train, *shape, roles)
         with Generator().manual_seed(self._seed + 1).use(), op_by_op():
-            network = blueprint.bag(roles, copies) if roles else blueprint.single()
+            network = blueprint.bag(roles, 1) if roles else blueprint.single()
         self.network_ = network.float().to(devices.best_available() if self.device == "auto" else self.device or home)
         self._optimizer: Optimizer | None = None
         self._fits, self._seen = 0, (0, 0.0)
         self.loss_curve_: list[float] = []
         return self.network_
 
-    def _trainer(self, network: nn.Module, optimizer: Optimizer, rows: int, scale: float, **options: Any) -> Trainer:
-        recipe = defaults.default_recipe(rows, batch_size=None if self.batch_size == "auto" else int(self.batch_size))
+    def _recipe(self, rows: int) -> TrainingRecipe:
+        roles = self.network_.roles if isinstance(self.network_, Bag) else None
+        batch_size = None if self.batch_size == "auto" else int(self.batch_size)
+        return defaults.default_recipe(rows, roles, classes=bool(self._classes()), batch_size=batch_size)
+
+    def _trainer(
+        self, network: nn.Module, earlier: Optimizer | None, rows: int, scale: float, **options: Any
+    ) -> Trainer:
+        recipe = self._recipe(rows)
+        patience = 10 if self.early_stopping is True else None if self.max_iter else recipe.patience
         usual: dict[str, Any] = {
             "epochs": self.max_iter or recipe.epochs,
             "batch_size": recipe.batch_size,
             "schedule": self._schedule(),
             "shuffle": self.shuffle,
-            "patience": self.n_iter_no_change or (10 if self.early_stopping is True else None),
+            "patience": self.n_iter_no_change or patience,
+            "average": recipe.average,
             "min_delta": self.tol,
             "seed": self._seed + 1 + self._fits,
             "progress": bool(self.verbose),
         }
         loss = self._penalized(self._loss_function(), scale, network, min(recipe.batch_size, rows))
-        return Trainer(network, loss, optimizer, **usual | options)
+        return Trainer(network, loss, self._optimizer_for(network, earlier, recipe), **usual | options)
 
     def _epochs_by_trial(self, rows: Rows) -> int | None:
         """The best epoch of a copy of the network that trains on most of the rows, if it goes on to overfit."""
@@ -289,7 +298,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
         options: dict[str, Any] = {"patience": None, "progress": False, "metrics": lambda *_: {}}
         options["callbacks"] = [lambda trial, _: has_overfitted(trial, _TRIAL_PATIENCE)]
-        trial = self._trainer(network, self._optimizer_for(network, None), len(rows), 1.0, **options)
+        trial = self._trainer(network, None, len(rows), 1.0, **options)
         trial.fit(kept.inputs, kept.targets, sample_weight=kept.weights, validation=_as_tuple(aside))
         return trial.best_epoch if has_overfitted(trial, 0) else None
 
@@ -308,14 +317,13 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
             {"metrics": lambda outputs, _: {"score": self._score(outputs, held_out)}} if held_out else {}
         )
         if partial:
-            options |= {"epochs": 1, "schedule": "constant"}
+            options |= {"epochs": 1, "schedule": "constant", "average": 0}
             # The Trainer measures weights against one call's rows, where a lone row's would count for nothing.
             scale = float(rows.weights.mean()) * self._seen[0] / self._seen[1]
         elif held_out is None and (epochs := self._epochs_by_trial(rows)):
             options["epochs"] = epochs
         # Should training fail, the moments are dropped, since they may no longer be finite.
-        optimizer, self._optimizer = self._optimizer_for(self.network_, self._optimizer), None
-        trainer = self._trainer(self.network_, optimizer, len(rows), scale, **options)
+        trainer, self._optimizer = self._trainer(self.network_, self._optimizer, len(rows), scale, **options), None
         validation = None if held_out is None else _as_tuple(self._weighted(held_out))
         before = copy.deepcopy(self.network_.state_dict())
         try:
@@ -323,7 +331,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         except DivergenceError:
             self.network_.load_state_dict(before)
             raise
-        self._optimizer, self._usable = optimizer, True
+        self._optimizer, self._usable = trainer.optimizer, True
         self.loss_curve_ += [record["loss"] for record in history]
         self.n_iter_, self.loss_, self.best_loss_ = len(history), self.loss_curve_[-1], min(self.loss_curve_)
         scores = [record["val_score"] for record in history] if held_out else None

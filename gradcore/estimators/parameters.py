@@ -15,9 +15,10 @@ from gradcore.core.checks import require_choice, require_count, require_positive
 from gradcore.core.devices import DeviceLike
 from gradcore.core.grad_mode import is_grad_enabled
 from gradcore.core.tensor import Tensor
+from gradcore.models.bag import Roles
 from gradcore.models.tabular import Bends
 from gradcore.training.objective import Loss
-from gradcore.training.settings import Schedule
+from gradcore.training.settings import Schedule, TrainingRecipe
 from gradcore.training.tables import defaults
 from gradcore.training.tables.networks import ACTIVATIONS, Blueprint
 
@@ -37,12 +38,12 @@ class Parameters:
     solver: str = "adam"
     learning_rate_init: float = defaults.LR
     learning_rate: str = "cosine"
-    weight_decay: float = defaults.WEIGHT_DECAY
+    weight_decay: float | str = "auto"
     alpha: float = 0.0
     momentum: float = 0.9
     nesterovs_momentum: bool = True
     beta_1: float = 0.9
-    beta_2: float = 0.999
+    beta_2: float | str = "auto"
     epsilon: float = 1e-8
 
     max_iter: int | None = None
@@ -95,30 +96,41 @@ class Parameters:
         return not own_network and self.early_stopping == "auto" and not self.warm_start
 
     def _blueprint(
-        self, inputs: HostArray, rows: HostArray, cardinalities: Sequence[int], outputs: int, classes: int, bagged: bool
+        self,
+        inputs: HostArray,
+        rows: HostArray,
+        cardinalities: Sequence[int],
+        outputs: int,
+        classes: int,
+        roles: Roles | None,
     ) -> Blueprint:
         """For some rows of encoded inputs."""
         quantities, widths = inputs.shape[1] - len(cardinalities), self._widths()
+        bagged, usual = roles is not None, defaults.default_recipe(len(rows), roles, classes=bool(classes))
         embeds = widths is None if self.embed_numbers == "auto" else self.embed_numbers
         return Blueprint(
             quantities,
             cardinalities,
-            defaults.default_bends(inputs[:, :quantities], rows) if embeds else Bends(),
+            defaults.default_bends(inputs[:, :quantities], rows, bagged=bagged) if embeds else Bends(),
             outputs,
             classes,
-            hidden=defaults.default_recipe(len(rows)).hidden if widths is None else widths,
+            hidden=usual.hidden if widths is None else widths,
             activation=(defaults.ACTIVATION if bagged else "relu") if self.activation == "auto" else self.activation,
             dropout=self._dropout(),
             boost=defaults.boost_for(self.solver, bagged=bagged) if embeds else 0,
             batch_norm=self.batch_norm,
         )
 
-    def _optimizer_for(self, network: nn.Module, earlier: optim.Optimizer | None) -> optim.Optimizer:
+    def _optimizer_for(
+        self, network: nn.Module, earlier: optim.Optimizer | None, usual: TrainingRecipe
+    ) -> optim.Optimizer:
         """An optimizer with the present parameters, and the moments of an earlier one of its kind."""
-        shared: dict[str, Any] = {"lr": self.learning_rate_init, "weight_decay": self.weight_decay}
+        decay = usual.weight_decay if self.weight_decay == "auto" else self.weight_decay
+        betas: Any = self.beta_1, usual.beta2 if self.beta_2 == "auto" else self.beta_2
+        shared: dict[str, Any] = {"lr": self.learning_rate_init, "weight_decay": decay}
         optimizer: optim.Optimizer
         if self.solver == "adam":
-            optimizer = optim.AdamW(network.parameters(), betas=(self.beta_1, self.beta_2), eps=self.epsilon, **shared)
+            optimizer = optim.AdamW(network.parameters(), betas=betas, eps=self.epsilon, **shared)
         else:
             nesterov = bool(self.nesterovs_momentum and self.momentum)
             optimizer = optim.SGDW(network.parameters(), momentum=self.momentum, nesterov=nesterov, **shared)

@@ -22,6 +22,8 @@ from gradcore.models.tabular import CURVES, LEVEL_WIDTH, Bends, Curves
 _MANY_LEVELS, _MOST_MEANS = 20, 8
 #: A level's vector counts half when the level has this many rows.
 _ROWS_TO_TRUST = 10
+#: How much faster than the perceptron the linear path beside it learns.
+_SHORTCUT_BOOST = 4
 
 
 class Roles(NamedTuple):
@@ -198,11 +200,16 @@ class Bag(nn.Module):
         self.level_means = LevelMeans(roles, learns, sizes[many].sum(), self._means) if len(many) else None
         width = quantities * (CURVES if bends.knots else 1) + LEVEL_WIDTH * len(sizes) + (self._means + 1) * len(many)
         self.gain = nn.Parameter(ops.zeros(self.members, width, 1))
+        self.shortcut = nn.Parameter(ops.zeros(self.members, outputs, width))
+        self._shortcut_scale = min(boost, _SHORTCUT_BOOST) * width**-0.5
         self.layers = nn.Sequential()
         for size in hidden:
             self.layers.extend([Linears(self.members, width, size), activation(), nn.Dropout(dropout)])
             width = size
         self.layers.append(Linears(self.members, width, outputs))
+        # So that the members start from what is usual, with no noise to unlearn.
+        for part in self.layers[-1].parameters():
+            nn.init.zeros_(part)
 
     def count(self, rows: HostArray, targets: HostArray) -> None:
         """Take what is counted and not trained from the training rows, which have their seats."""
@@ -237,7 +244,8 @@ class Bag(nn.Module):
             seats = rows[:, -1].to(dtypes.int64)
         else:
             seats = ops.full((len(rows),), self.roles.new, device=rows.device)
-        each: Tensor = self.layers(self._embedded(rows, seats)).permute(2, 1, 0)
+        embedded = self._embedded(rows, seats)
+        each: Tensor = (self.layers(embedded) + self.shortcut @ embedded * self._shortcut_scale).permute(2, 1, 0)
         if not self.training:
             return (each * self.speaks[seats].unsqueeze(1)).sum(-1) * self.belief + self.usual
         # In a blind member's place stands the mean of the others, so that the loss is one of training rows alone.

@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -95,6 +95,8 @@ class Fit:
             self.learner.load_settings(own["settings"])
             for compilable, choices in zip(self._compilables, own["compiled"], strict=False):
                 compilable.load(choices)
+        if self.stepper.average is not None:
+            self.stepper.average.load(state["average"])
         self.parallel.load_optimizer_state(state["optimizer"])
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
@@ -129,7 +131,7 @@ class Fit:
                     if number:
                         raise _exit_for(number)
         finally:
-            if self._keeps_best and at.history:
+            if (self._keeps_best or self.stepper.average) and at.history:
                 self._kept.restore()
         if self.folder is not None:
             self.folder.draw(at.history, at.best_epoch)
@@ -159,28 +161,35 @@ class Fit:
         at, settings = self.position, self.settings
         self._require_finite_weights()
         record = {"epoch": len(at.history) + 1, "loss": at.total / (self.stepper.mass / self._world.size)}
-        scores = {"loss": record["loss"]}
-        if self.scorer is not None:
-            with Generator().manual_seed(0).use():
-                scores = self.scorer()
-            record |= {f"val_{name}": value for name, value in scores.items()}
-        self.parallel._follow_first_rank()
-        record |= {"lr": float(self.learner.optimizer.param_groups[0]["lr"]), "seconds": at.seconds}
+        with self.stepper.average.in_place() if self.stepper.average else nullcontext():
+            scores = self._judge(record)
         if not math.isfinite(scores["loss"]):
             self._diverged("the validation loss", at.batch)
-        score = settings.badness(scores)
-        at.waited = 0 if score < at.best_score - settings.min_delta else at.waited + 1
-        improved = score < at.best_score or at.best_epoch is None
-        if improved:
-            at.best_epoch, at.best_score = len(at.history) + 1, min(at.best_score, score)
-        if improved or not self._keeps_best:
-            self._kept.take()
+        record |= {"lr": float(self.learner.optimizer.param_groups[0]["lr"]), "seconds": at.seconds}
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(scores[settings.monitor])
         at.history.append(record)
         at.batch, at.total = 0, 0.0
         told_to_stop = any(self._world.gather(self.after_epoch(record)))
         at.finished = told_to_stop or len(at.history) == settings.epochs or at.waited == settings.patience
+
+    def _judge(self, record: Record) -> Record:
+        """Score the epoch's weights, and keep them if they are the best."""
+        at, scores = self.position, {"loss": record["loss"]}
+        if self.scorer is not None:
+            with Generator().manual_seed(0).use():
+                scores = self.scorer()
+            record |= {f"val_{name}": value for name, value in scores.items()}
+        self.parallel._follow_first_rank()
+        if math.isfinite(scores["loss"]):
+            score = self.settings.badness(scores)
+            at.waited = 0 if score < at.best_score - self.settings.min_delta else at.waited + 1
+            improved = score < at.best_score or at.best_epoch is None
+            if improved:
+                at.best_epoch, at.best_score = len(at.history) + 1, min(at.best_score, score)
+            if improved or not self._keeps_best:
+                self._kept.take()
+        return scores
 
     def _require_finite_weights(self) -> None:
         if not self.learner.is_finite():
@@ -216,6 +225,7 @@ class Fit:
             "ranks": self._world.gather({"settings": changed, "compiled": [c.state() for c in self._compilables]}),
             "optimizer": self.parallel.optimizer_state(),
             "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
+            "average": self.stepper.average and self.stepper.average.state(),
             "position": vars(at),
             "environment": self.environment,
         }

@@ -29,6 +29,7 @@ from gradcore.training.settings import (
     applies,
     named_schedule,
     overridden,
+    recipe_for,
     require_stated_decay,
     require_used,
 )
@@ -50,6 +51,8 @@ def _optimizer(recipe: TrainingRecipe, parameters: Iterable[Any]) -> optim.Optim
     settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
     if applies("fully_decoupled", recipe):
         settings["fully_decoupled"] = recipe.fully_decoupled or recipe.normalized_decay
+    if applies("beta2", recipe):
+        settings["betas"] = 0.9, recipe.beta2
     if applies("momentum", recipe):
         settings["momentum"] = recipe.momentum
     return _OPTIMIZERS[recipe.optimizer](parameters, **settings)
@@ -110,7 +113,7 @@ class RunPlan:
             data = replace(data, test=rows, notes=notes)
         for line in data.notes:
             note(line)
-        return cls(source, kind, options, overridden(data.recipe, given), data)
+        return cls(source, kind, options, recipe_for(data.recipe, given), data)
 
     def description(self) -> dict[str, Any]:
         return {

@@ -27,6 +27,7 @@ PRETRAINED = ("resnet18", "resnet34", "resnet50")
 _NEEDS = {
     "weights": ("model", PRETRAINED),
     "momentum": ("optimizer", ("sgd", "sgdw")),
+    "beta2": ("optimizer", ("adamw", "adam")),
     "fully_decoupled": ("optimizer", ("adamw", "sgdw")),
     "restart_period": ("schedule", ("restarts",)),
     "restart_mult": ("schedule", ("restarts",)),
@@ -67,6 +68,7 @@ class ModelRecipe:
     optimizer: Annotated[str, "adamw, adam, sgdw, sgd, rmsprop or adagrad.", "NAME"] = "adamw"
     lr: Annotated[float, "The learning rate, at the schedule's peak.", "RATE"] = 1e-3
     momentum: Annotated[float, "The momentum of sgd and sgdw.", "X"] = 0.9
+    beta2: Annotated[float, "How long adamw and adam remember the gradient's size.", "X"] = 0.999
     weight_decay: Annotated[float, "Decoupled for adamw and sgdw; an L2 penalty for the others.", "X"] = 0.01
     fully_decoupled: Annotated[bool, "The decay follows the schedule, but not the size of the rate."] = False
     normalized_decay: Annotated[bool, "Fully decoupled, and divided by the root of the steps in a period."] = False
@@ -87,10 +89,12 @@ class LoopSettings:
     monitor: Annotated[str, "The validation score that picks the best epoch: loss, or a metric.", "NAME"] = "loss"
     patience: Annotated[int | None, "Stop after this many epochs with no better score. 0 never does.", "N"] = None
     restore_best: Annotated[bool, "End with the best epoch's weights, not the last one's."] = True
+    average: Annotated[float, "Score and keep the weights' mean over this share of the steps so far.", "SHARE"] = 0.0
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "accumulate", *["patience"] * (self.patience is not None)):
             require_count("Training", name, getattr(self, name))
+        require_range("Training", "average", self.average, below=1)
         if self.clip_norm is not None:
             require_positive("Training", "clip_norm", self.clip_norm)
 
@@ -152,6 +156,13 @@ def overridden(defaults: T, options: Mapping[str, Any]) -> T:
     own = {field.name for field in fields(defaults)}
     changes: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in options.items() if k in own}
     return replace(defaults, **changes)
+
+
+def recipe_for(usual: TrainingRecipe, given: Mapping[str, Any]) -> TrainingRecipe:
+    """Whoever lays down the course of a run does not expect it to be cut short."""
+    if given.keys() & {"epochs", "schedule", "restore_best"}:
+        usual = replace(usual, patience=None)
+    return overridden(usual, given)
 
 
 def named_schedule(

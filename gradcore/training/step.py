@@ -26,6 +26,7 @@ from gradcore.data.gather import borrowed
 from gradcore.distributed import DataParallel
 from gradcore.ops import zeros
 from gradcore.optim.stepping import RuleOptimizer
+from gradcore.training.averaging import Average
 from gradcore.training.compiling import Compilable
 from gradcore.training.examples import Examples
 from gradcore.training.objective import Objective, is_built_in
@@ -83,6 +84,7 @@ class Stepper:
         self._total, self._finite = make(1, dtype=dtypes.float64), make(1, dtype=dtypes.int64)
         self._uploaded = [np.empty(0)] * len(self._plan)
         self._encore, self._schedule = Encore(self._backend), schedule
+        self.average = Average(learner.optimizer._parameters(), settings.average) if settings.average else None
         self.begun = False
 
     @property
@@ -182,6 +184,8 @@ class Stepper:
             rows, everyones = (float(counts[piece // self._pieces]) for counts in (self._own_rows, self._all_rows))
             loss = None if loss is None else loss * (everyones / (max(rows, 1) * self._ranks))
         update_each(_tally, [(self._total, self._finite, self._parallel.step(loss, rows, self._clip_norm))])
+        if self.average is not None:
+            self.average.follow()
         return None
 
     def _backward(self, piece: int) -> Tensor:

@@ -53,6 +53,7 @@ class Trainer:
     | `maximize` | Whether more of that score is better. Needed for a score of your own. |
     | `patience`, `min_delta` | Stop after this many epochs without an improvement of more than this. |
     | `restore_best` | With validation rows, end with all that was trained as it was in the best epoch. |
+    | `average` | Score and keep a running mean of the weights, which spans this share of the steps so far. |
     | `callbacks` | Functions of `(trainer, record)`, called after each epoch. A true result stops training. |
     | `seed` | Decides the split, the orders and dropout. By default it is drawn from the global generator. |
     | `device` | Moves the model there. |
@@ -82,6 +83,7 @@ class Trainer:
         patience: int | None = LoopSettings.patience,
         min_delta: float = 0.0,
         restore_best: bool = LoopSettings.restore_best,
+        average: float = LoopSettings.average,
         callbacks: Sequence[Callback] = (),
         seed: int | None = None,
         device: DeviceLike = None,
@@ -102,6 +104,7 @@ class Trainer:
             patience=patience,
             min_delta=min_delta,
             restore_best=restore_best,
+            average=average,
             compile=compile,
         )
         self._schedule_name = schedule if isinstance(schedule, str) else "a function"

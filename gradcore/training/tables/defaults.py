@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from gradcore.core.backend import HostArray
@@ -10,16 +12,15 @@ from gradcore.models.tabular import Bends
 from gradcore.training.settings import TrainingRecipe
 
 VALIDATION = 0.15
-LR, WEIGHT_DECAY, DROPOUT, ACTIVATION = 5e-3, 0.1, 0.1, "silu"
-#: The most rows that are predicted after each epoch.
-_MOST_WATCHED = 6000
+LR, DROPOUT, ACTIVATION = 5e-3, 0.1, "silu"
+#: The most rows that are predicted after each epoch, and the fewest of a large table.
+_MOST_WATCHED, _LARGE = 6000, 30_000
 
 
 def default_roles(rows: int, groups: int) -> Roles:
-    """Few members can afford a large table. Then there are more folds than members, so that each sees more of it."""
-    if rows < 30_000 or groups < 100:
-        return Roles(min(5, groups), min(5, groups))
-    return Roles(8, 3) if rows < 100_000 else Roles(10, 2)
+    """Each member sees nine tenths of the rows. A large table can afford only a few of the ten."""
+    folds = min(10, groups)
+    return Roles(folds, folds if rows < _LARGE or groups < 100 else 3 if rows < 100_000 else 2)
 
 
 def copies_for(model: str, roles: Roles | None) -> int:
@@ -32,36 +33,44 @@ def watched(rows: HostArray) -> HostArray:
     return rows if len(rows) <= _MOST_WATCHED else rows[np.arange(_MOST_WATCHED) * len(rows) // _MOST_WATCHED]
 
 
-def default_recipe(rows: int, *, loss: str = "mse", batch_size: int | None = None) -> TrainingRecipe:
-    batch_size = batch_size or (64 if rows < 1_200 else 128 if rows < 30_000 else 256 if rows < 300_000 else 512)
+def default_recipe(rows: int, roles: Roles | None, *, classes: bool, batch_size: int | None = None) -> TrainingRecipe:
+    """For a bag with these roles, or without them for a single network."""
+    shared = TrainingRecipe(loss="cross-entropy" if classes else "mse", lr=LR, weight_decay=0.1, dropout=DROPOUT)
     # A small table gets more epochs, for enough steps. A large one has had enough after fewer.
-    epochs = max(min(800 // -(-rows // batch_size), 300), min(100, 5_000_000 // rows), 10)
-    return TrainingRecipe(
-        # On few rows one network's luck shows in its score, and several cost little.
-        model="ensemble" if rows < 1_500 else "mlp",
-        hidden=(128, 128) if rows < 30_000 else (256, 256),
-        dropout=DROPOUT,
-        loss=loss,
-        lr=LR,
-        weight_decay=WEIGHT_DECAY,
+    if roles is None:
+        batch_size = batch_size or (64 if rows < 1_200 else 128 if rows < _LARGE else 256 if rows < 300_000 else 512)
+        epochs = max(min(800 // -(-rows // batch_size), 300), min(100, 5_000_000 // rows), 10)
+        hidden = (128, 128) if rows < _LARGE else (256, 256)
+        return replace(shared, hidden=hidden, epochs=epochs, batch_size=batch_size)
+    batch_size = batch_size or (min(max(rows // 128, 2), 16) * 16 if rows < 300_000 else 512)
+    epochs = max(min(600 // -(-rows // batch_size), 200), 50 if rows < 8_000 else min(40, 4_000_000 // rows), 10)
+    return replace(
+        shared,
+        model="mlp" if roles.crossed else "ensemble",
+        hidden=(96, 96) if rows < _LARGE else (192, 192),
+        # A label says less than an amount does, so it is sooner learned by heart.
+        weight_decay=0.8 if classes else 0.1,
+        beta2=0.95,
         epochs=epochs,
         batch_size=batch_size,
+        patience=max(epochs // 4, 5),
+        average=0.1,
     )
 
 
-def default_bends(quantities: HostArray, rows: HostArray) -> Bends:
+def default_bends(quantities: HostArray, rows: HostArray, *, bagged: bool) -> Bends:
     """Knots at quantiles of some rows. More rows bear finer and freer curves, and very many columns get none."""
     columns = quantities.shape[1]
     if not 0 < columns <= 256:
         return Bends()
-    pieces = min(max(len(rows) // 50, 8), 48, 2048 // columns)
+    pieces = min(max(len(rows) // 50, 8), 32 if bagged and len(rows) < _LARGE else 48, 2048 // columns)
     sample = quantities[rows[:: len(rows) // 100_000 + 1]]
     knots = [np.unique(found) for found in np.quantile(sample, np.linspace(0, 1, pieces + 1), 0, method="nearest").T]
     most = max(2, *map(len, knots))
     padded = [np.pad(found, (0, most - len(found)), "edge").tolist() for found in knots]
-    return Bends(padded, min(len(rows) ** 0.5 / 10, 12))
+    return Bends(padded, min(len(rows) ** 0.5 / 10, 12) * (8 if bagged else 1))
 
 
 def boost_for(optimizer: str, *, bagged: bool) -> float:
     """Plain gradient steps would grow by the square of a boost, and diverge."""
-    return 1 if optimizer.startswith("sgd") else 20 if bagged else 4
+    return 1 if optimizer.startswith("sgd") else 200 if bagged else 4

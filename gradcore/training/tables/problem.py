@@ -97,7 +97,7 @@ class TableProblem(Problem):
                 encoder, inputs = encoded(table, usable[division.train.rows])
 
         train, values = division.train.rows, values[usable]
-        bends = defaults.default_bends(inputs[:, : encoder.quantities], train)
+        bends = defaults.default_bends(inputs[:, : encoder.quantities], train, bagged=not first_format)
         if learned and first_format and not math.isclose(bends.rise, learned.bends.rise):
             table.note("The version that began this run took other rows for data, so it will not end as it would have.")
         problem = learned or cls(
@@ -124,7 +124,7 @@ class TableProblem(Problem):
             parts=division.parts,
             scored_on=division.scored_on,
             cite=functools.partial(_cited, table, usable[division.scored.rows], [*encoder.ids, *encoder.names]),
-            recipe=defaults.default_recipe(len(train), loss="cross-entropy" if labels else "mse"),
+            recipe=defaults.default_recipe(len(train), problem.roles, classes=bool(labels)),
             fingerprint=fingerprint(digest(source, table)),
             notes=[*table.notes, problem._described(), *leaks],
             warnings=leaks,
