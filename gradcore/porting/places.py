@@ -24,8 +24,7 @@ _FILES = {
     "loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling",
     "torch.nn.parallel": "distributed",
     "torch.nn.utils": "clip_grad convert_parameters spectral_norm weight_norm",
-    "torch.optim": "adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam rmsprop rprop sgd "
-    "sparse_adam",
+    "torch.optim": "adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam rmsprop rprop sgd sparse_adam",
     "torch.utils.data": "dataloader dataset distributed sampler _utils",
     "torch.utils.data._utils": "collate",
     "torch.utils.tensorboard": "writer",
