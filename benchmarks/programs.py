@@ -84,10 +84,10 @@ def share_draws(torch, draws):
         low, high = [low, *bounds][-2:]
         return draws("integers", result.shape).integers(low, high, result.shape)
 
-    def categories(result, weights, *args, **options):
+    def categories(result, weights, *args, stream="categories", **options):
         """By the largest Gumbel score, which for one draw is exact."""
         with np.errstate(divide="ignore"):
-            scores = np.log(weights.detach().numpy()) + draws("categories", weights.shape).gumbel(size=weights.shape)
+            scores = np.log(weights.detach().numpy()) + draws(stream, weights.shape).gumbel(size=weights.shape)
         return scores.argmax(-1).reshape(result.shape) if result.numel() * weights.shape[-1] == scores.size else None
 
     def replace(owner, name, values):
@@ -117,7 +117,8 @@ def share_draws(torch, draws):
     replace(torch, "bernoulli", lambda result, p, **options: (uniform(result) < p).to(result.dtype))
     replace(torch, "multinomial", categories)
     replace(torch.Tensor, "multinomial", categories)
-    replace(torch.distributions.Categorical, "sample", lambda result, d, *shape: categories(result, d.probs))
+    # Its own stream, since only one of the libraries may call `multinomial` inside it.
+    replace(torch.distributions.Categorical, "sample", lambda result, d, *_: categories(result, d.probs, stream="own"))
     for name in ("sample", "rsample"):
         replace(torch.distributions.Normal, name, lambda result, d, *shape: d.loc + d.scale * gaussian(result))
 
@@ -132,6 +133,9 @@ def share_draws(torch, draws):
     attend = torch.nn.functional.scaled_dot_product_attention
     torch.nn.functional.dropout = dropout
     torch.nn.Dropout.forward = lambda self, input: dropout(input, self.p, self.training)
+    torch.nn.Dropout2d.forward = lambda self, input: (
+        input * dropout(input.new_ones(input.shape[:2] + (1,) * (input.ndim - 2)), self.p, self.training)
+    )
     torch.nn.functional.scaled_dot_product_attention = lambda q, k, v, attn_mask=None, dropout_p=0, *args, **options: (
         attend(q, k, v, attn_mask, 0.0, *args, **options)
     )
