@@ -204,7 +204,8 @@ def as_category(table: Table, column: Column, rows: HostArray, *, forced: bool =
     if not forced and len(tally) >= present > FEW // 2:
         return ID if spaces < 0.5 and present == len(rows) else "free text"
     # A code may have a long tail of rare levels, and still say much about the rows of its common ones.
-    repeats = len(tally) <= max(2 * FEW, present // 2) or (spaces < 1 and tally[tally > 2].sum() >= 25 * FEW)
+    in_common = present - tally[tally <= 2].sum()
+    repeats = len(tally) <= max(2 * FEW, present // 2) or (spaces < 1 and in_common >= max(25 * FEW, present // 5))
     if not forced and (not repeats or (len(tally) > 5 * FEW and spaces >= 5)):
         return "free text"
     counts, merged = find_levels(tally, na_level(table, column))

@@ -30,6 +30,7 @@ _CLOCKS = [
 _DOTTED_CLOCK = re.compile(r"(?P<hour>00?)\.(?P<minute>00)(?:\.(?P<second>00)|(?= ?[ap]m))(?P<fraction>)(?= ?[ap]m$|$)")
 _HALF = re.compile(r"(?<![a-z])(?:(?P<pm>p\.? ?m\b\.?|午後|下午|오후)|a\.? ?m\b\.?|午前|上午|오전)")
 _OFFSET = re.compile(r" *(?:utc|gmt|z)? ?(?P<side>[-+])(?P<hour>00?)(?::?(?P<minute>00))?(?!0)(?: ?[(\[].*[)\]]$)?")
+_NO_PART = re.compile(r"(?<!0)(000|00000)(?!0)")
 _ZONE = re.compile(r"(?<![a-z])[a-z]+(?:/[a-z_-]+)*")
 _NUMERIC_DAY = re.compile(r"0+(?:[-/._] ?0+){2}|0000 00? 00?|00? 00? 0000|0000[-/]00?(?!0)|00?/0000")
 _FILLER_WORDS = (
@@ -94,7 +95,8 @@ def read_moments(texts: Sequence[str], *, dotted_clock: bool = False) -> Moments
     texts = [plain(text) if len(text) <= _LONGEST else "" for text in texts]
     codes, outlines = pd.factorize(np.array([text.translate(_ZEROS) for text in texts], object))
     shapes = {code: _without_clock(outline, dotted_clock) for code, outline in enumerate(outlines) if "0" in outline}
-    words = {word for shape in shapes.values() for word in _words(shape.rest)}
+    # Loading every language is slow, and needless for codes: no part of a date has three digits, or five.
+    words = {word for shape in shapes.values() if not _NO_PART.search(shape.rest) for word in _words(shape.rest)}
     languages = languages_of(sorted(words)[:200])
     doubtful = [word for word in words if len({language.months.get(word) for language in languages} - {None}) > 1]
 
