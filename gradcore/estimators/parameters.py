@@ -117,7 +117,7 @@ class Parameters:
             hidden=usual.hidden if widths is None else widths,
             activation=(defaults.ACTIVATION if bagged else "relu") if self.activation == "auto" else self.activation,
             dropout=self._dropout(),
-            boost=defaults.boost_for(self.solver, bagged=bagged) if embeds else 0,
+            boost=defaults.boost_for(self.solver, self.learning_rate_init, bagged=bagged) if embeds else 0,
             batch_norm=self.batch_norm,
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -22,7 +22,7 @@ from gradcore.nn import functional as F
 from gradcore.training import Trainer, metrics
 from gradcore.training.examples import Rows
 from gradcore.training.objective import Loss
-from gradcore.training.tables.calibration import Intervals
+from gradcore.training.tables.calibration import fitted_intervals
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -110,10 +110,9 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
         return self.loss == "squared_error"
 
     def _intervals_from(self, unseen: Rows) -> Sequence[Mapping[str, Any]]:
-        inputs, cardinalities = unseen.inputs[:, :-1], self._inputs.cardinalities
-        predicted = self._decoded(Trainer(self.network_).predict(unseen.inputs)).T
-        actual = (target.unscaled(column) for target, column in zip(self._targets, unseen.targets.T, strict=True))
-        return [asdict(Intervals.fit(inputs, cardinalities, *pair)) for pair in zip(predicted, actual, strict=True)]
+        targets = [replace(target, logarithmic=self._logarithmic) for target in self._targets]
+        outputs = Trainer(self.network_).predict(unseen.inputs)
+        return fitted_intervals(self.network_, targets, self._inputs.cardinalities, unseen, outputs)
 
     def _stored_targets(self, names: Sequence[str]) -> dict[str, Any]:
         named = zip(self._targets, target_names(names, self.n_outputs_), strict=True)

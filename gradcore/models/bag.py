@@ -22,8 +22,8 @@ from gradcore.models.tabular import CURVES, LEVEL_WIDTH, Bends, Curves
 _MANY_LEVELS, _MOST_MEANS = 20, 8
 #: A level's vector counts half when the level has this many rows.
 _ROWS_TO_TRUST = 10
-#: How much faster than the perceptron the linear path beside it learns.
-_SHORTCUT_BOOST = 4
+#: The shares of the inputs' boost that the curves get, and the linear path beside the perceptron.
+_CURVES_SHARE, _SHORTCUT_SHARE = 0.04, 0.02
 
 
 class Roles(NamedTuple):
@@ -195,13 +195,14 @@ class Bag(nn.Module):
         self.register_buffer("belief", ops.ones(outputs))
 
         self._means = min(1 if classes == 2 else outputs, _MOST_MEANS)
+        bends = bends._replace(rise=bends.rise * max(_CURVES_SHARE * boost, 1))
         self.curves = Curves(bends, CURVES * self.members) if bends.knots else None
         self.levels = Levels(self.members, sizes.sum()) if len(sizes) else None
         self.level_means = LevelMeans(roles, learns, sizes[many].sum(), self._means) if len(many) else None
         width = quantities * (CURVES if bends.knots else 1) + LEVEL_WIDTH * len(sizes) + (self._means + 1) * len(many)
         self.gain = nn.Parameter(ops.zeros(self.members, width, 1))
         self.shortcut = nn.Parameter(ops.zeros(self.members, outputs, width))
-        self._shortcut_scale = min(boost, _SHORTCUT_BOOST) * width**-0.5
+        self._shortcut_scale = max(_SHORTCUT_SHARE * boost, 1) * width**-0.5
         self.layers = nn.Sequential()
         for size in hidden:
             self.layers.extend([Linears(self.members, width, size), activation(), nn.Dropout(dropout)])
@@ -239,13 +240,27 @@ class Bag(nn.Module):
             parts.append(self.level_means(codes[:, self.many] + self.many_starts, seats))
         return ops.cat(parts, dim=1) * (1 + self.boost * self.gain)
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def _each(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The members' departures from the usual, as (rows, outputs, members), and the rows' seats."""
         if rows.shape[1] > self.in_features:
             seats = rows[:, -1].to(dtypes.int64)
         else:
             seats = ops.full((len(rows),), self.roles.new, device=rows.device)
         embedded = self._embedded(rows, seats)
-        each: Tensor = (self.layers(embedded) + self.shortcut @ embedded * self._shortcut_scale).permute(2, 1, 0)
+        return (self.layers(embedded) + self.shortcut @ embedded * self._shortcut_scale).permute(2, 1, 0), seats
+
+    def wobbles(self, rows: Tensor) -> Tensor:
+        """For rows of the folds: how far each member that learned from one is from the mean of those that did.
+
+        A fold's own members stray as far from the whole bag, whose errors are therefore smaller than theirs.
+        """
+        each, seats = self._each(rows)
+        learners = each.transpose(1, 2)[self.learns[seats]].unflatten(0, (len(rows), -1)).transpose(1, 2)
+        copies = self.members - learners.shape[-1]
+        return (learners - learners.mean(-1, keepdim=True)) * self.belief.unsqueeze(-1) * copies**-0.5
+
+    def forward(self, rows: Tensor) -> Tensor:
+        each, seats = self._each(rows)
         if not self.training:
             return (each * self.speaks[seats].unsqueeze(1)).sum(-1) * self.belief + self.usual
         # In a blind member's place stands the mean of the others, so that the loss is one of training rows alone.

@@ -148,7 +148,7 @@ class Problem(ABC):
         """Adjust a trained model to how it did on rows that it had not seen. Returns whether it did."""
         return False
 
-    def intervals(self, rows: Rows, outputs: HostArray) -> list[dict[str, Any]]:
+    def intervals(self, model: Module, rows: Rows, outputs: HostArray) -> list[dict[str, Any]]:
         """What `bounds` needs, as JSON values, from the scored rows."""
         return []
 

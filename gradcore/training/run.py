@@ -188,7 +188,7 @@ def train_run(
         outcome = plan.fit(trainer, folder, plan.description())
         seconds, data = round(time.perf_counter() - started, 3), plan.data
         review = Review(data, trainer)
-        folder.keep_intervals(data.problem.intervals(review.rows, review.outputs))
+        folder.keep_intervals(data.problem.intervals(trainer.model, review.rows, review.outputs))
         folder.keep_report(lambda: review.page(source, plan.overruled()))
     return {
         "run": str(folder.path),

@@ -168,11 +168,11 @@ def test_one_column_does_not_stand_for_two(read):
 
 def test_validation_rows_teach_nothing(read):
     frame = homes().assign(Price=np.arange(40) * 1.5)
-    data = read.train(frame, "Price")
+    data = read.train(frame, "Price", validation=0.15, time="")
     held_out = frame["Price"].isin(data.problem.quantities[0].decode(data.validation.targets[:, 0]).round(1))
     assert held_out.sum() == len(data.validation) == 6
     frame.loc[held_out, ["Balance", "City", "Price"]] = [1e6, "Oslo", -5.0]
-    assert read.train(frame, "Price").problem == data.problem
+    assert read.train(frame, "Price", validation=0.15, time="").problem == data.problem
 
 
 def test_what_was_learned_survives_json(read):
@@ -249,7 +249,7 @@ class TestPitfalls:
     def test_a_gap_first_seen_at_prediction_gets_the_median(self, read):
         data = read.train(with_column(20, 30, 40, name="age"))
         asked = read.predict(data, "age,b\n,1\n30,1\n")
-        assert asked.inputs.shape == (2, data.train.inputs.shape[1])
+        assert asked.inputs.shape == (2, 2)
         np.testing.assert_array_equal(*asked.inputs)
         assert "'age' has no value in 1 row, first in row 2" in said(asked)
 

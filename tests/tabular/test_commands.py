@@ -63,15 +63,19 @@ def test_several_labels(tmp_path):
     assert found == {"prediction_third": ["a", "c"], "prediction_half": ["lo", "hi"]}
 
 
-def test_each_member_of_an_ensemble_learns_as_if_alone(read):
-    data = read.train(with_column(1, 2, 3))
-    ensemble = data.problem.build_model(replace(data.recipe, model="ensemble", hidden=(4,), dropout=0))
-    alone = copy.deepcopy(list(ensemble.members))
-    for model, lr in [(ensemble, 0.01 * len(alone)), *((member, 0.01) for member in alone)]:
-        trainer = Trainer(model, optimizer=SGD(model.parameters(), lr=lr), epochs=3, seed=0)
-        trainer.fit(data.train.inputs, data.train.targets)
-    together, *each = (Trainer(model).predict(data.train.inputs) for model in (ensemble, *alone))
-    np.testing.assert_allclose(together, np.mean(each, axis=0), atol=1e-6)
+def test_each_member_of_a_bag_learns_as_if_alone(read):
+    data, answers = read.train(with_column(1, 2, 3), folds=2), []
+    first = data.problem.build_model(replace(data.recipe, hidden=(4,), dropout=0, optimizer="sgd"))
+    for factor in (1, 5):
+        bag = copy.deepcopy(first)
+        bag.layers[0].weight.detach()[1] *= factor
+        Trainer(bag, optimizer=SGD(bag.parameters(), lr=0.3), epochs=3, seed=0).fit(
+            data.train.inputs, data.train.targets
+        )
+        answers.append(Trainer(bag).predict(data.train.inputs))
+    of_the_first = data.train.inputs[:, -1] == 0
+    np.testing.assert_allclose(answers[0][of_the_first], answers[1][of_the_first], atol=1e-7)
+    assert np.abs(answers[0] - answers[1])[~of_the_first].max() > 1e-4
 
 
 #: The options; the rows; how many numbers there are; the dates and the categories; the least score.

@@ -127,9 +127,9 @@ def test_no_target_reaches_the_member_that_is_scored_on_it(read, dated):
     """Not through the weights, and not through the means of a code's levels."""
     frame = drifting(200).assign(code=[f"c{n * 7 % 40}" for n in range(200)])
     data = read.train(frame, time="day" if dated else "")
-    hidden = seats(data.train) >= 5 if dated else seats(data.train) == 2
+    hidden = seats(data.train) >= data.problem.roles.folds if dated else seats(data.train) == 2
     asked = data.scored.inputs if dated else data.train.inputs[hidden]
-    first = data.problem.build_model(replace(data.recipe, model="mlp", hidden=(4,), dropout=0))
+    first = data.problem.build_model(replace(data.recipe, hidden=(4,), dropout=0, optimizer="sgd"))
     shuffled = data.train.targets.copy()
     shuffled[hidden] = shuffled[hidden][::-1]
     first.count(data.train.inputs, data.train.targets)
@@ -138,7 +138,7 @@ def test_no_target_reaches_the_member_that_is_scored_on_it(read, dated):
         model = copy.deepcopy(first)
         model.count(data.train.inputs, targets)
         model.level_means.priors.copy_(first.level_means.priors)  # How far means are drawn in is taken from all rows.
-        trainer = Trainer(model, optimizer=SGD(model.parameters(), lr=1e-3), epochs=2, seed=0)
+        trainer = Trainer(model, optimizer=SGD(model.parameters(), lr=0.5), epochs=6, seed=0)
         trainer.fit(data.train.inputs, targets)
         answers.append([trainer.predict(asked), trainer.predict(asked[:, :-1])])
     np.testing.assert_allclose(answers[0][0], answers[1][0], atol=1e-5)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from gradcore import DataError
-from gradcore.data.tables import layout, limits, reading
+from gradcore.data.tables import limits, reading
 from tests import needs
 from tests.tabular.samples import feature, said, with_column
 
@@ -64,7 +64,7 @@ def test_levels_past_the_limit_are_unknown(read, monkeypatch):
 def test_a_table_that_is_read_in_parts(read, monkeypatch):
     text = with_column("red", "blue", "green", rows=2500)
     whole = read.train(text)
-    monkeypatch.setattr(layout, "_CELLS_AT_A_TIME", 0)
+    monkeypatch.setattr(limits, "CELLS_AT_A_TIME", 0)
     np.testing.assert_array_equal(read.train(text).train.inputs, whole.train.inputs)
 
 

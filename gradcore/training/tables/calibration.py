@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
+from gradcore.core.grad_mode import no_grad
+from gradcore.core.tape import op_by_op
 from gradcore.data.tables.scaling import robust_scale, scaled
+from gradcore.data.tables.targets import Quantity
 from gradcore.models.bag import Bag
-from gradcore.ops import tensor
+from gradcore.nn import Module
+from gradcore.ops import cat, tensor
+from gradcore.training.examples import Rows
 from gradcore.training.metrics import log_softmax
+from gradcore.training.state import evaluating
+from gradcore.training.tables.defaults import watched
 
 _BELIEFS = np.geomspace(0.25, 2, 25)
 #: The most clues to an error's size, and the most ratios of error to size that are kept.
@@ -35,6 +42,31 @@ def calibrate(bag: Bag, outputs: HostArray, targets: HostArray, weights: HostArr
     else:
         best = (weights @ (departures * targets) / np.maximum(weights @ departures**2, 1e-12)).clip(0.25, 2)
     bag.belief.copy_(tensor(best, device=bag.belief.device))
+
+
+def fitted_intervals(
+    model: Module, targets: Sequence[Quantity], cardinalities: Sequence[int], unseen: Rows, outputs: HostArray
+) -> list[dict[str, Any]]:
+    """For each target, from the model's outputs for some rows that it did not learn from."""
+    some, is_bag = watched(np.arange(len(unseen))), isinstance(model, Bag)
+    inputs, outputs, others = unseen.inputs[some], outputs[some], None
+    if isinstance(model, Bag) and (inputs[:, -1] < model.roles.crossed).all():
+        with evaluating(model), no_grad(), op_by_op():
+            rows = tensor(inputs, dtype=model.belief.dtype, device=model.belief.device)
+            wobbles = cat([model.wobbles(part) for part in rows.split(256)]).cpu().numpy()
+        others = outputs[..., None] + wobbles
+    return [
+        asdict(
+            Intervals.fit(
+                inputs[:, : -1 if is_bag else None],
+                cardinalities,
+                target.decode(outputs[:, at]),
+                target.unscaled(unseen.targets[some, at]),
+                None if others is None else target.decode(others[:, at]),
+            )
+        )
+        for at, target in enumerate(targets)
+    ]
 
 
 def _terms(clues: HostArray, position: int, levels: int) -> HostArray:
@@ -71,8 +103,18 @@ class Intervals:
     rows: int
 
     @classmethod
-    def fit(cls, inputs: HostArray, cardinalities: Sequence[int], predicted: HostArray, actual: HostArray) -> Intervals:
-        """The last inputs are categories, of these numbers of levels."""
+    def fit(
+        cls,
+        inputs: HostArray,
+        cardinalities: Sequence[int],
+        predicted: HostArray,
+        actual: HostArray,
+        others: HostArray | None = None,
+    ) -> Intervals:
+        """The last inputs are categories, of these numbers of levels.
+
+        `others` are a few predictions for each row that stray from `predicted` as that strays from the kept model's.
+        """
         levels = [*[0] * (inputs.shape[1] - len(cardinalities)), *cardinalities]
         errors, scale = np.abs(actual - predicted), robust_scale(predicted).tolist()
         sizes, values = np.log(errors + (0.1 * errors.mean() or 1e-30)), np.c_[inputs, scaled(predicted, *scale)]
@@ -90,7 +132,12 @@ class Intervals:
                 terms, (weights, fits) = np.c_[terms, _terms(values, *clear[0])], tried[clear[0]]
             candidates = clear[1:]
         bounds = np.quantile(fits, [0.005, 0.995]).tolist()
-        ratios = np.sort(errors / np.exp(fits.clip(*bounds)))
+        sizes = np.exp(fits.clip(*bounds))
+        ratios = np.sort(errors / sizes)
+        if others is not None:
+            # Straying once more widens each quantile by about the factor that not straying at all narrows it by.
+            wider = np.sort(np.abs(actual - others.T) / sizes, axis=None).reshape(len(ratios), -1).mean(axis=1)
+            ratios = np.sort(ratios * np.clip(ratios / np.maximum(wider, 1e-30), 0.5, 1))
         kept = min(len(ratios), _MOST_RATIOS)
         ratios = ratios[-(-np.arange(1, kept + 1) * len(ratios) // kept) - 1]
         return cls(scale, chosen, weights.tolist(), bounds, ratios.tolist(), len(errors))

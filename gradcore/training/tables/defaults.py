@@ -68,9 +68,9 @@ def default_bends(quantities: HostArray, rows: HostArray, *, bagged: bool) -> Be
     knots = [np.unique(found) for found in np.quantile(sample, np.linspace(0, 1, pieces + 1), 0, method="nearest").T]
     most = max(2, *map(len, knots))
     padded = [np.pad(found, (0, most - len(found)), "edge").tolist() for found in knots]
-    return Bends(padded, min(len(rows) ** 0.5 / 10, 12) * (8 if bagged else 1))
+    return Bends(padded, min(len(rows) ** 0.5 / 10, 12))
 
 
-def boost_for(optimizer: str, *, bagged: bool) -> float:
-    """Plain gradient steps would grow by the square of a boost, and diverge."""
-    return 1 if optimizer.startswith("sgd") else 200 if bagged else 4
+def boost_for(optimizer: str, lr: float, *, bagged: bool) -> float:
+    """A step moves a boosted weight by 1 at most. Plain gradient steps would grow by its square, and diverge."""
+    return 1 if optimizer.startswith("sgd") else 1 / min(max(lr, LR), 1) if bagged else 4

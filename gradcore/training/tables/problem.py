@@ -33,7 +33,7 @@ from gradcore.training.examples import Inputs, Rows
 from gradcore.training.problem import Columns, Data, Note, Problem, Queries, fingerprint
 from gradcore.training.settings import DataOptions, TrainingRecipe
 from gradcore.training.tables import defaults
-from gradcore.training.tables.calibration import Intervals, calibrate
+from gradcore.training.tables.calibration import Intervals, calibrate, fitted_intervals
 from gradcore.training.tables.division import Divider, Seats, split_once
 from gradcore.training.tables.networks import Blueprint
 from gradcore.training.tables.queries import Reader
@@ -221,7 +221,7 @@ class TableProblem(Problem):
             hidden=recipe.hidden,
             activation=defaults.ACTIVATION if self.roles else "relu",
             dropout=recipe.dropout,
-            boost=defaults.boost_for(recipe.optimizer, bagged=bool(self.roles)),
+            boost=defaults.boost_for(recipe.optimizer, recipe.lr, bagged=bool(self.roles)),
         )
         copies = defaults.copies_for(recipe.model, self.roles)
         if self.roles:
@@ -281,11 +281,12 @@ class TableProblem(Problem):
     def spans(self) -> Mapping[str, slice]:
         return self.encoder.spans
 
-    def intervals(self, rows: Rows, outputs: HostArray) -> list[dict[str, Any]]:
-        some = defaults.watched(np.arange(len(rows)))
-        outcomes = self.outcomes(outputs[some], rows.targets[some]) if self.quantities else []
-        clues = rows.inputs[some, : -1 if self.roles else None], self.encoder.cardinalities
-        return [asdict(Intervals.fit(*clues, outcome.predicted, outcome.actual)) for outcome in outcomes]
+    def intervals(self, model: Module, rows: Rows, outputs: HostArray) -> list[dict[str, Any]]:
+        return (
+            fitted_intervals(model, self.quantities, self.encoder.cardinalities, rows, outputs)
+            if self.quantities
+            else []
+        )
 
     def bounds(self, inputs: Inputs, outputs: HostArray, intervals: Any, coverage: float) -> Columns:
         if not self.quantities:
