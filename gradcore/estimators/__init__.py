@@ -5,7 +5,7 @@ docs/estimators.md shows their use. Both take the parameters, and get the attrib
 ## The network's parameters
 
 - `hidden_layer_sizes`: the widths of the hidden layers. None takes those of the default recipe in docs/tables.md.
-- `activation`: "relu", "gelu", "silu", "tanh", "logistic" or "identity".
+- `activation`: "relu", "gelu", "silu", "tanh", "logistic" or "identity". "auto" is SiLU in a bag, and else ReLU.
 - `embed_numbers`: pass each number through trained curves first. "auto" does so unless `hidden_layer_sizes` is given.
 - `batch_norm`: put `BatchNorm1d` after each hidden `Linear`.
 - `dropout`: the share of hidden units to drop. "auto" is the recipe's, or 0 if `hidden_layer_sizes` is given.
@@ -17,7 +17,8 @@ docs/estimators.md shows their use. Both take the parameters, and get the attrib
 - `learning_rate_init`: the rate at the start.
 - `learning_rate`: "cosine" falls to zero over `max_iter` epochs. "adaptive" divides the rate by 5 after more than 10
   epochs without a gain of `tol`. "constant" keeps it.
-- `weight_decay`: decoupled decay, which is multiplied by the rate as in PyTorch.
+- `weight_decay`: decoupled decay, which is multiplied by the rate as in PyTorch. "auto" takes the recipe's, for
+  `beta_2` too. Those of a single network are 0.1 and 0.999.
 - `alpha`: scikit-learn's L2 penalty on the linear layers' weights.
 
 ## Training's parameters
@@ -29,7 +30,7 @@ docs/estimators.md shows their use. Both take the parameters, and get the attrib
   keeps the last epoch. "auto" guards against overfitting, as docs/estimators.md describes.
 - `validation_fraction`: the share of rows to set aside, from each class alike.
 - `n_iter_no_change`: stop after this many epochs without a gain in the validation loss, or else the training loss.
-  None is 10 with `early_stopping=True`, and otherwise never.
+  None is 10 with `early_stopping=True`, the recipe's for a bag with no `max_iter`, and otherwise never.
 - `tol`: the least gain that counts.
 - `warm_start`: `fit` goes on from the last fit's weights, moments and scales. The schedule starts again, and the
   layers stay as they are.
@@ -40,7 +41,7 @@ docs/estimators.md shows their use. Both take the parameters, and get the attrib
 
 ## Attributes after fitting
 
-- `network_`: the `nn.Sequential`. It takes encoded rows, and gives logits or standardized targets.
+- `network_`: the bag, or a single network's `nn.Sequential`. It takes encoded rows, and gives logits or standardized targets.
 - `classes_`: the classifier's classes, sorted.
 - `n_features_in_`, `feature_names_in_`, `n_outputs_`: as in scikit-learn, but two classes have two outputs.
 - `n_iter_`: the epochs of the latest fit.

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("table", "eagerly", "no_pictures")
 TRAIN = "train t.csv --target y --hidden 8 --epochs 2"
 
 
-@pytest.mark.parametrize(("reader", "command"), [("read", f"{TRAIN} --out new"), ("read_queries", "predict old t.csv")])
+@pytest.mark.parametrize(("reader", "command"), [("read", f"{TRAIN} --out new"), ("query_pieces", "predict old t.csv")])
 def test_a_lack_of_memory_for_the_data_is_not_put_down_to_the_model(monkeypatch, reader, command):
     run(f"{TRAIN} --out old")
     monkeypatch.setattr(f"gradcore.training.tables.problem.TableProblem.{reader}", lambda *_: np.empty(1 << 60, "B"))
@@ -67,7 +67,7 @@ def test_options_reach_the_training(flags):
 
 def test_normalized_decay_follows_each_period():
     flags = "--schedule restarts --restart-period 1 --restart-mult 4 --normalized-decay --weight-decay 0.04"
-    run(f"{TRAIN} --batch-size 13 {flags}")
+    run(f"{TRAIN} --batch-size 16 {flags}")
     (group,) = gradcore.load("runs/t/checkpoint.safetensors")["optimizer"]["param_groups"]
     assert (group["weight_decay"], group["fully_decoupled"]) == (pytest.approx(0.04 / (4 * 4) ** 0.5), True)
 
@@ -185,7 +185,7 @@ def test_names_and_labels_stay_text():
 
 def test_no_cell_is_a_formula_and_numbers_stay_numbers():
     file, texts = io.StringIO(), ["=A1", "+A1", "-1+A1", "@A1", "\t=A1", "a\r=A1", "-1.5e3", 'a,"b"']
-    write_columns(file.write, {"=name": texts, "x": np.full(8, -0.1, np.float32)})
+    write_columns(file.write, [({"=name": texts, "x": np.full(8, -0.1, np.float32)}, None)])
     rows = records(file.getvalue())
     assert [row["'=name"] for row in rows] == [f"'{text}" for text in texts[:5]] + texts[5:]
     assert {row["x"] for row in rows} == {"-0.1"}
@@ -199,7 +199,7 @@ class Terminal(io.StringIO):
 def test_a_terminal_gets_a_progress_bar_and_no_control_codes_from_the_data(monkeypatch):
     monkeypatch.setattr(sys, "stdout", Terminal())
     monkeypatch.setattr(sys, "stderr", Terminal())
-    output.table({"prediction": ["\x1b[2J"]})
+    output.table([({"prediction": ["\x1b[2J"]}, None)])
     with progress_bar(2, 0, True) as show:
         show(2, "[/bold] 2/2")
     assert sys.stdout.getvalue() == "prediction\n\\x1b[2J\n"

@@ -48,3 +48,9 @@ def test_pickled_estimators_predict_and_go_on(expected):
         np.testing.assert_allclose(predict(x), now, rtol=1e-4)
         estimator.partial_fit(x, table[target])
         np.testing.assert_allclose(predict(x), later, rtol=1e-4)
+
+
+@pytest.mark.parametrize("expected", range(2, FORMAT_VERSION + 1), indirect=True)
+def test_a_saved_estimator_predicts(expected):
+    run("predict estimator-run table.csv --out now.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("estimator-run.csv"), rtol=1e-4)

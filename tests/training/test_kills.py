@@ -18,8 +18,8 @@ from tests.distributed.launch import CROWDED, launching
 from tests.training.commands import contents, records, report, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("table", "no_pictures", "compiler")]
-#: 52 rows make 5 batches, the last of 4 rows.
-OPTIONS = "t.csv --target y --hidden 8 --epochs 3 --batch-size 12"
+#: 61 rows make 5 batches, the last of 5 rows.
+OPTIONS = "t.csv --target y --hidden 8 --epochs 3 --batch-size 14"
 TRAIN, SWEEP = f"train {OPTIONS}", f"sweep {OPTIONS} --lr 0.01,0.02,0.04"
 #: Ranks have their own dropout.
 STEADY = f"{TRAIN} --dropout 0 --clip-norm 1"

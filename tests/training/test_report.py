@@ -46,7 +46,7 @@ def test_it_shows_the_run_and_the_users_text_stays_text(classes):
         assert f"{found[name]['log_loss' if classes else 'rmse']:.4g}" in parts["Score"].text
     assert parts["Which columns matter"].tbody.th.text == HOSTILE[0]
     assert parts["Worst mistakes"].tbody.th.text == "9"
-    assert "Training on 200 rows in 5 folds." in parts["Decisions"].text
+    assert "Training on 200 rows in 10 folds." in parts["Decisions"].text
     if classes:
         counts = np.array([int(cell.text) for cell in parts["Confusion"].find_all("td")])
         assert (counts.sum(), counts[::3].sum() / 200) == (200, pytest.approx(found["metrics"]["accuracy"]))

@@ -155,8 +155,8 @@ def test_another_runs_checkpoint_and_a_later_format_are_refused(tmp_path):
     shutil.copy(theirs / "checkpoint.safetensors", ours)
     with pytest.raises(gradcore.DataError, match="not the checkpoint of this run"):
         fit(ours, resume=True)
-    (ours / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(gradcore.DataError, match="format version 2"):
+    (ours / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(gradcore.DataError, match="format version 99"):
         fit(ours, resume=True)
 
 
