@@ -67,7 +67,7 @@ class Run:
         return found
 
     def _evaluate(self, source: Any, options: DataOptions, note: Note) -> dict[str, Any]:
-        with needing_memory("reading the rows", LESS_DATA):
+        with needing_memory(f"reading {_named(source)}", LESS_DATA):
             rows = self._problem.read_labelled(_source(source), options, note)
         outcomes = self._problem.outcomes(self._trainer.predict(rows.inputs), rows.targets)
         return {"rows": len(rows), **metrics.assess(outcomes)._asdict()}
@@ -79,7 +79,7 @@ class Run:
         if coverage is not None and not 0 < coverage < 1:
             raise ArgumentError(f"An interval is the share of rows that it should cover, such as 0.9, not {coverage}.")
         intervals = None if coverage is None else self._folder.intervals()
-        with needing_memory("reading the rows", LESS_DATA):
+        with needing_memory(f"reading {_named(source)}", LESS_DATA):
             for queries in self._problem.query_pieces(_source(source), options):
                 for line in queries.notes:
                     note(line)
@@ -110,6 +110,10 @@ def _source(data: Any) -> Any:
     if not isinstance(data, str | os.PathLike) and not hasattr(data, "columns"):
         raise ArgumentError(f"A run takes a DataFrame, a matrix or a path, not a {type(data).__name__}.")
     return os.fspath(data) if isinstance(data, os.PathLike) else data
+
+
+def _named(data: Any) -> object:
+    return data if isinstance(data, str | os.PathLike) else "the rows"
 
 
 def _warn(notes: list[str]) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
+import string
 import unicodedata
 from typing import NamedTuple
 
@@ -121,8 +123,11 @@ def read_numerals(texts: HostArray) -> Numerals:
         _read_bare(fixed, ".", point[part], comma[part])
         _read_bare(np.where(np.isnan(point[part]), fixed, ""), ",", comma[part], point[part])
     left = np.flatnonzero(np.isnan(point) & np.isnan(comma) & (lengths > 0))
-    units = {}
+    units, starts_a_code = {}, functools.cache(lambda stem: not is_number(stem + "1"))
     for position, text in zip(left.tolist(), texts[left].tolist(), strict=True):
+        # Of a million ids such as K1042, one shows that none is a number.
+        if (stem := text.rstrip(string.digits)).isalpha() and text[-1].isdigit() and starts_a_code(stem):
+            continue
         point[position], comma[position], unit = read_numeral(text)
         if unit and not (math.isnan(point[position]) and math.isnan(comma[position])):
             units[position] = unit

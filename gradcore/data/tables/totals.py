@@ -7,6 +7,7 @@ unlike the data, or its numbers must add up. Numbers that add up too well for ch
 from __future__ import annotations
 
 import re
+import string
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -132,7 +133,9 @@ def _labels(column: Column, known: set[str], names: set[str]) -> _Labels:
     kinds = np.zeros((4, len(column.values)), bool)
     places = np.flatnonzero(column.is_word)
     texts = [text.lower() if len(text) <= 80 else "" for text in column.values[places].tolist()]
-    labelled = [(place, text) for place, text in zip(places.tolist(), texts, strict=True) if _LABEL.search(text)]
+    stems = [text.rstrip(string.digits) for text in texts]  # A million ids may have a single one.
+    with_labels = set(filter(_LABEL.search, set(stems)))
+    labelled = [(at, text) for at, text, stem in zip(places.tolist(), texts, stems, strict=True) if stem in with_labels]
     levels = {_FILLER.sub("", fold(text)) for text in column.values.tolist()} if labelled else set()
     for place, text in labelled:
         *_, label = _LABEL.finditer(text)
