@@ -80,10 +80,6 @@ TUNED_ON = {
     "energy": Case(energy, "Y1", leaks=("Y2",)),
     "penguins": Case(csv("tables/penguins.csv"), "species", True),
     "titanic": Case(csv("tables/titanic.csv"), "Survived", True, useless=("PassengerId", "Name", "Ticket", "Cabin")),
-}
-
-#: These were set aside until the recipe was fixed.
-SET_ASIDE = {
     "check_times": Case(r("modeldata", "check_times"), "check_time", useless=("package",)),
     "hotel_rates": Case(r("modeldata", "hotel_rates", dates=["arrival_date"]), "avg_price_per_room"),
     "lending_club": Case(r("modeldata", "lending_club"), "Class", True),
@@ -93,6 +89,19 @@ SET_ASIDE = {
     "nycflights": Case(r("openintro", "nycflights"), "arr_delay"),
     "Males": Case(r("Ecdat", "Males", codes=["nr"]), "wage"),
     "ames": Case(r("modeldata", "ames"), "Sale_Price"),
+}
+
+#: These were set aside until the recipe was fixed.
+SET_ASIDE = {
+    "Auto": Case(r("ISLR", "Auto"), "mpg", useless=("name",)),
+    "College": Case(r("ISLR", "College"), "Outstate"),
+    "car_prices": Case(r("modeldata", "car_prices"), "Price"),
+    "Chile": Case(r("carData", "Chile"), "vote", True),
+    "NMES1988": Case(r("AER", "NMES1988"), "visits"),
+    "txhousing": Case(r("ggplot2", "txhousing"), "median", leaks=("volume",)),
+    "Default": Case(r("ISLR", "Default"), "default", True),
+    "CPS1988": Case(r("AER", "CPS1988"), "wage"),
+    "Chem97": Case(r("mlmRev", "Chem97", codes=["lea", "school"]), "score", useless=("student",)),
     "attrition": Case(r("modeldata", "attrition"), "Attrition", True),
     "taxi": Case(r("modeldata", "taxi"), "tip", True),
     "digits": Case(digits, "target", True),

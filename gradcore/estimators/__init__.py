@@ -41,7 +41,7 @@ docs/estimators.md shows their use. Both take the parameters, and get the attrib
 
 ## Attributes after fitting
 
-- `network_`: the bag, or a single network's `nn.Sequential`. It takes encoded rows, and gives logits or standardized targets.
+- `network_`: the bag, or a single `nn.Sequential`. It takes encoded rows, and gives logits or standardized targets.
 - `classes_`: the classifier's classes, sorted.
 - `n_features_in_`, `feature_names_in_`, `n_outputs_`: as in scikit-learn, but two classes have two outputs.
 - `n_iter_`: the epochs of the latest fit.

@@ -22,6 +22,8 @@ from gradcore.models.tabular import CURVES, LEVEL_WIDTH, Bends, Curves
 _MANY_LEVELS, _MOST_MEANS = 20, 8
 #: A level's vector counts half when the level has this many rows.
 _ROWS_TO_TRUST = 10
+#: Among more levels than this, one with fewer rows than this has no vector, and is known only by its mean.
+_CROWD, _ROWS_IN_A_CROWD = 100, 30
 #: The shares of the inputs' boost that the curves get, and the linear path beside the perceptron.
 _CURVES_SHARE, _SHORTCUT_SHARE = 0.04, 0.02
 
@@ -95,8 +97,9 @@ class Levels(nn.Module):
         self.weight = nn.Parameter(0.1 * ops.randn(levels, members, LEVEL_WIDTH))
         self.register_buffer("trust", ops.zeros(levels, 1, 1))
 
-    def count(self, levels: HostArray) -> None:
+    def count(self, levels: HostArray, sizes: HostArray) -> None:
         counts = np.bincount(levels.ravel(), minlength=len(self.trust))
+        counts[np.repeat(sizes > _CROWD, sizes) & (counts < _ROWS_IN_A_CROWD)] = 0
         _fill(self.trust, counts / (counts + _ROWS_TO_TRUST))
 
     def forward(self, levels: Tensor) -> Tensor:
@@ -196,7 +199,7 @@ class Bag(nn.Module):
 
         self._means = min(1 if classes == 2 else outputs, _MOST_MEANS)
         bends = bends._replace(rise=bends.rise * max(_CURVES_SHARE * boost, 1))
-        self.curves = Curves(bends, CURVES * self.members) if bends.knots else None
+        self.curves = Curves(bends, CURVES * self.members, first_slope=0.25) if bends.knots else None
         self.levels = Levels(self.members, sizes.sum()) if len(sizes) else None
         self.level_means = LevelMeans(roles, learns, sizes[many].sum(), self._means) if len(many) else None
         width = quantities * (CURVES if bends.knots else 1) + LEVEL_WIDTH * len(sizes) + (self._means + 1) * len(many)
@@ -221,7 +224,7 @@ class Bag(nn.Module):
             _fill(self.usual, np.log((counts + 0.5) / len(rows)))
             targets = targets == np.argsort(-counts, kind="stable")[: self._means]
         if self.levels is not None:
-            self.levels.count(codes + self._starts[:-1])
+            self.levels.count(codes + self._starts[:-1], np.diff(self._starts))
         if self.level_means is not None:
             columns = np.arange(self._means) % targets.shape[1]
             levels = codes[:, self._many] + self._many_starts[:-1]

@@ -27,7 +27,7 @@ class Bends(NamedTuple):
 class Curves(nn.Module):
     """A few trained piecewise-linear functions of each quantity (Gorishniy et al., 2022), which start straight."""
 
-    def __init__(self, bends: Bends, count: int = CURVES) -> None:
+    def __init__(self, bends: Bends, count: int = CURVES, first_slope: float = 0.5) -> None:
         super().__init__()
         knots = np.array(bends.knots)[:, :, None]
         widths = np.diff(knots, axis=1)
@@ -38,7 +38,7 @@ class Curves(nn.Module):
             "heights": bends.rise / np.maximum(real.sum(axis=1, keepdims=True), 1),
         }.items():
             self.register_buffer(name, ops.tensor(values, dtype=dtypes.get_default_dtype()), persistent=False)
-        self.slope = nn.Parameter(0.5 * ops.randn(len(knots), count, 1))
+        self.slope = nn.Parameter(first_slope * ops.randn(len(knots), count, 1))
         self.weight = nn.Parameter(ops.zeros(len(knots), count, widths.shape[1]))
 
     def bent(self, quantities: Tensor) -> Tensor:

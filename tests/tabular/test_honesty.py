@@ -247,3 +247,12 @@ def test_a_large_table_has_few_members_and_learns_from_every_row(read):
     assert (model.members, len(data.train), kinds(data)) == (3, 30_000, {"a": "Number"})
     assert model.learns.numpy()[seats(data.train)].any(axis=1).all()
     assert not (model.learns.numpy() * model.speaks.numpy())[seats(data.scored)].any()
+
+
+def test_a_code_with_a_long_tail_is_kept_and_its_rare_levels_get_no_vector(read):
+    codes = ["common"] * 300 + [f"few{n // 2}" for n in range(240)] + [f"one{n}" for n in range(460)]
+    data = read.train(noise(1000, "ay").assign(code=codes))
+    model = data.problem.build_model(data.recipe)
+    data.problem.prepare(model, data.train)
+    assert data.problem.encoder.cardinalities == [122]
+    assert np.flatnonzero(model.levels.trust.numpy()).tolist() == [0, 1]  # Unknown ones, and the common one.

@@ -48,8 +48,8 @@ def default_recipe(rows: int, roles: Roles | None, *, classes: bool, batch_size:
         shared,
         model="mlp" if roles.crossed else "ensemble",
         hidden=(96, 96) if rows < _LARGE else (192, 192),
-        # A label says less than an amount does, so it is sooner learned by heart.
-        weight_decay=0.8 if classes else 0.1,
+        # Labels, and a few amounts, are soon learned by heart.
+        weight_decay=0.8 if classes else 0.5 if rows < 3_000 else 0.1,
         beta2=0.95,
         epochs=epochs,
         batch_size=batch_size,
