@@ -56,6 +56,11 @@ def main():
         print(account.summary(verdicts))
     if faults := [f"{verdict.name}: {fault}" for verdict in verdicts for fault in verdict.faults[:3]]:
         sys.exit("\n".join(faults))
+    if not options.write:
+        # Rounding depends on the processor, so an entry may do better here than the page says.
+        rounded = account.written_under(account.Allowance.ROUNDING)
+        for verdict in (verdict for verdict in verdicts if verdict.name in rounded):
+            verdict.allowances.setdefault(account.Allowance.ROUNDING, [])
     text = account.account(tables)
     if options.write:
         account.write(text)

@@ -14,6 +14,7 @@ from torch.testing._internal.common_optimizers import optim_db
 from torch.testing._internal.common_utils import set_rng_seed
 
 import gradcore
+from tests.oracle.account import Allowance
 from tests.oracle.trials import Trial, flattened, normal, outcome
 
 FLOATS = (torch.float32, torch.float64)
@@ -28,10 +29,10 @@ OPEN_AMONG_TIES = dict.fromkeys(("sort", "topk", "kthvalue", "median", "nanmedia
 }
 #: The signs of their vectors are open, so they are compared through the function that each sample brings for that.
 OPEN_SIGNS = {"svd", "linalg.svd", "linalg.eigh"}
-#: They show how a `clone` lies in memory, which is open for a strided tensor.
-SHOW_MEMORY = {"resize_", "resize_as_"}
+#: The excuses for strided samples.
+STRIDED_EXCUSES = dict.fromkeys(("resize_", "resize_as_"), Allowance.MEMORY_ORDER) | {"CTCLoss": Allowance.TARGETS}
 #: PyTorch's values or slopes are finite at a pole, or NaN far out. tests/ops holds ours to SciPy's.
-WITHOUT_SPECIAL_VALUES = {"digamma", "polygamma", "special.polygamma", "special.log_ndtr"}
+WITH_POLES = {"digamma", "polygamma", "special.polygamma", "special.log_ndtr"}
 
 
 def spread(items, most):
@@ -48,6 +49,10 @@ def _with_globals(function, **names):
 def _named(lib, path):
     found = functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), lib)
     return found if callable(found) and not isinstance(found, type) else None
+
+
+def _excuse(name, strided):
+    return STRIDED_EXCUSES.get(name) if strided else None
 
 
 # Ops
@@ -83,6 +88,7 @@ def _tensors(sample):
 
 
 def _samples(entry, dtype, most):
+    """Each sample, and whether it may hold special values."""
     tracks = dtype in FLOATS and entry.supports_autograd
     set_rng_seed(0)
     # The entry's own methods for these two walk the stack for each sample, which would be most of the run.
@@ -90,29 +96,30 @@ def _samples(entry, dtype, most):
     # These begin with the usual ones, and go on to special values, mixed dtypes, and cases with no true gradient.
     make_all = entry.reference_inputs_func or entry.sample_inputs_func
     goes_on = dtype is torch.float32 or (entry.reference_inputs_func and dtype in (torch.int64, torch.uint8))
-    goes_on = goes_on and entry.name not in WITHOUT_SPECIAL_VALUES
     further = list(make_all(entry, "cpu", dtype, False))[len(usual) :] if goes_on else []
     for samples in (usual, further):
         for sample in spread([s for s in samples if sum(x.numel() for x in _tensors(s)) <= MOST_ELEMENTS], most):
             for x in _tensors(sample) if tracks and samples is further else ():
                 x.requires_grad_(x.is_floating_point())
-            yield sample
+            yield sample, samples is further or (dtype.is_signed and dtype not in FLOATS)
 
 
 def _op_trials(entry, most):
     spellings = list(_spellings(entry).items())
-    dtypes = (*FLOATS, torch.uint8, torch.bool) if entry.name in WITHOUT_SPECIAL_VALUES else DTYPES
-    for dtype in [dtype for dtype in dtypes if spellings and dtype in entry.supported_dtypes("cpu")]:
-        for n, sample in enumerate(_samples(entry, dtype, most if dtype is torch.float32 else most // 8)):
+    for dtype in [dtype for dtype in DTYPES if spellings and dtype in entry.supported_dtypes("cpu")]:
+        samples = _samples(entry, dtype, most if dtype is torch.float32 else most // 8)
+        for n, (sample, is_special) in enumerate(samples):
+            excuse = Allowance.POLES if is_special and entry.name in WITH_POLES else None
             has_ties = dtype not in FLOATS and not sample.kwargs.get("stable")
             left_open = (OPEN | OPEN_AMONG_TIES if has_ties else OPEN).get(entry.name, Trial.open)
             ways = [(*spellings[0], False)]
             if dtype is torch.float32:
-                ways.append((*spellings[(n + 1) % len(spellings)], entry.name not in SHOW_MEMORY))
+                ways.append((*spellings[(n + 1) % len(spellings)], True))
             for spelling, function_in, strided in ways:
                 if torch.is_tensor(sample.input) or not spelling.startswith("Tensor."):
                     label = f"{spelling}{', strided' * strided}, {dtype}, {sample.summary()}"
-                    yield Trial(label, functools.partial(_op_trial, spelling, function_in, sample), strided, left_open)
+                    prepare = functools.partial(_op_trial, spelling, function_in, sample)
+                    yield Trial(label, prepare, strided, left_open, _excuse(entry.name, strided) or excuse)
 
 
 # Modules
@@ -136,8 +143,8 @@ def _module_trials(entry, most):
         samples = entry.module_inputs_func(entry, device="cpu", dtype=dtype, requires_grad=True, training=training)
         for n, sample in spread(list(enumerate(samples)), most):
             label = f"{dtype}, training={training}, sample {n} {sample.desc} {sample.constructor_input.kwargs}"
-            strided = n % 2 == 1 and name != "CTCLoss"  # PyTorch misreads a strided vector of targets.
-            yield Trial(label, functools.partial(_module_trial, name, sample, dtype, training), strided)
+            prepare, strided = functools.partial(_module_trial, name, sample, dtype, training), n % 2 == 1
+            yield Trial(label, prepare, strided, excuse=_excuse(name, strided))
 
 
 # Optimizers

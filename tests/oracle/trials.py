@@ -13,14 +13,14 @@ import torch
 
 import gradcore
 from gradcore.core.dtypes import DTYPES
+from tests.oracle.account import Allowance
 
 #: What the inputs are multiplied by for a replay. It keeps their signs, their order and their range.
 REPLAY_SCALE = 0.75
 #: Relative and absolute.
 _TOLERANCES = {"float32": (2e-4, 2e-5), "float64": (1e-7, 1e-7), "float16": (2e-3, 2e-3), "bfloat16": (2e-2, 2e-2)}
-#: Terms that cancel leave a small float32 result with few digits in either library. One that misses the tolerance is
-#: held to PyTorch's float64 result, from which it may stray this many times as far as PyTorch's own float32 one does.
-ROUNDING_ALLOWANCE = 4
+#: For `Allowance.ROUNDING`: our error at most, as a multiple of PyTorch's.
+_MOST_ERROR = 4
 
 
 class NotOffered(Exception):
@@ -90,6 +90,8 @@ class Trial:
     strided: bool = False
     #: Patterns for the results whose values PyTorch leaves open. Their shapes and dtypes still count.
     open: str = "(?!)"
+    #: Why its values are known to differ. If they do, the entry is not right.
+    excuse: Allowance | None = None
 
     def ready(self, lib, scale=1.0, widened=False):
         return self.prepare(Inputs(lib, scale, self.strided, widened))
@@ -102,18 +104,26 @@ class Trial:
         except (NotOffered, RuntimeError, ValueError, TypeError, IndexError):
             return None
 
-    def difference(self, results, expected, scale=1.0):
+    def difference(self, results, expected, allowances, scale=1.0):
+        """What is wrong with the results, if anything. Each allowance that they need is added to `allowances`."""
         (theirs, is_random), ours = expected, _read(results)
         if ours.keys() != theirs.keys():
             return f"it has {sorted(ours.keys() - theirs.keys())} and lacks {sorted(theirs.keys() - ours.keys())}"
-        # Among mixed dtypes, PyTorch rounds a gradient's factors to the half precision of their inputs.
         halves = {x.dtype.name for name, x in theirs.items() if name.startswith("input")} & {"float16", "bfloat16"}
         exact = functools.cache(lambda: (self.expected(scale, widened=True) or [{}])[0])
         for name in theirs:
-            rounded_to = min(halves) if halves and name.startswith("gradient") else None
-            found = _difference(ours[name], theirs[name], not (is_random or re.match(self.open, name)), rounded_to)
-            if found and not _rounds_as_well(ours[name], theirs[name], exact().get(name)):
+            pair = ours[name], theirs[name]
+            if not (found := _difference(*pair, not (is_random or re.match(self.open, name)))):
+                continue
+            if halves and name.startswith("gradient") and not _difference(*pair, True, min(halves)):
+                allowance = Allowance.MIXED_PRECISION
+            elif _rounds_as_well(*pair, exact().get(name)):
+                allowance = Allowance.ROUNDING
+            elif self.excuse and not isinstance(pair[1], str) and not _difference(*pair, False):
+                allowance = self.excuse
+            else:
                 return f"{name}: {found}"
+            allowances.setdefault(allowance, []).append(f"{self.label}: {name}: {found}")
         return None
 
 
@@ -199,7 +209,7 @@ def _rounds_as_well(ours, theirs, exact):
         alike = np.isclose(ours, theirs, *_TOLERANCES["float32"]) | (np.abs(ours - theirs) < np.abs(theirs - exact) / 2)
     if their_error < np.inf and alike.all():
         return True
-    return our_error <= min(ROUNDING_ALLOWANCE * their_error, _TOLERANCES["float32"][0] * largest) < np.inf
+    return our_error <= min(_MOST_ERROR * their_error, _TOLERANCES["float32"][0] * largest) < np.inf
 
 
 @dataclass
@@ -208,11 +218,13 @@ class Verdict:
 
     name: str
     exists: bool = True
-    #: The trials that agreed op by op.
+    #: The trials that agreed op by op, if only under an allowance.
     agreed: list[Trial] = field(default_factory=list)
     replays: int = 0
     #: Each refusal's message, by trial.
     refusals: dict[str, str] = field(default_factory=dict)
+    #: The differences that each allowance let pass.
+    allowances: dict[Allowance, list[str]] = field(default_factory=dict)
     #: Wrong results and crashes.
     faults: list[str] = field(default_factory=list)
 
@@ -220,7 +232,9 @@ class Verdict:
     def standing(self):
         if self.faults:
             return "wrong"
-        return "refused" if self.refusals else "right" if self.agreed else "absent"
+        if self.refusals:
+            return "refused"
+        return "qualified" if self.allowances else "right" if self.agreed else "absent"
 
 
 def _is_refusal(error):
@@ -241,7 +255,7 @@ def judge_op_by_op(name: str, trials: Iterator[Trial]) -> Verdict:
             if (expected := trial.expected()) is None:
                 continue
             try:
-                fault = trial.difference(trial.ready(gradcore)(), expected)
+                fault = trial.difference(trial.ready(gradcore)(), expected, verdict.allowances)
             except Exception as error:
                 if _is_refusal(error):
                     verdict.refusals[trial.label] = str(error)
@@ -270,7 +284,8 @@ def judge_replayed(chosen: Sequence[tuple[Verdict, Trial]]) -> None:
                 judge_replayed(chosen[len(chosen) // 2 :])
             return
         for (verdict, trial), result in zip(chosen, results, strict=True):
-            if (expected := trial.expected(scale)) and (fault := trial.difference(result, expected, scale)):
+            expected = trial.expected(scale)
+            if expected and (fault := trial.difference(result, expected, verdict.allowances, scale)):
                 verdict.faults.append(f"{trial.label}, compiled and scaled by {scale}: {fault}")
     for verdict, _ in chosen:
         verdict.replays += 1
