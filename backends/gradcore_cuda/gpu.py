@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from gradcore.core.errors import DeviceError, OutOfMemoryError
+from gradcore.core.interrupts import reentrant_lock
 from gradcore_cuda.installation import find, refuse_forked
 
 #: What CuPy aligns its own blocks to. It covers cuBLAS's workspaces and any vector load.
@@ -28,7 +28,7 @@ class Gpu:
         self.index = index
         self.stream = self.cupy.cuda.Stream.null
         #: Held while a step is launched or captured, since steps share a cuBLAS handle.
-        self.lock = threading.RLock()
+        self.lock = reentrant_lock()
         #: False once capturing a graph has failed.
         self.captures = True
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
 # `signal` wraps these in conversions to enums, which cost more than a small compiled step.
 from _signal import SIGINT, getsignal, signal  # type: ignore[import-not-found]
+from _thread import RLock
+from contextlib import suppress
 from threading import get_ident, main_thread
 from types import FrameType
 from typing import Any
@@ -27,3 +31,18 @@ class Uninterrupted:
             signal(SIGINT, self._handler)
             if self._interrupted:
                 self._handler(SIGINT, None)
+
+
+class _GuardedLock(RLock):  # type: ignore[misc]
+    def __enter__(self) -> bool:  # type: ignore[override]
+        try:
+            return self.acquire()
+        except BaseException:
+            with suppress(RuntimeError):  # Interrupted while it waited, this thread holds nothing.
+                self.release()
+            raise
+
+
+def reentrant_lock() -> RLock:
+    """A lock that Ctrl-C never leaves held. Python 3.14 may raise between an `__enter__` in C and its block."""
+    return _GuardedLock() if sys.version_info >= (3, 14) else RLock()

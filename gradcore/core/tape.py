@@ -21,7 +21,7 @@ from gradcore.core.context import changed, context
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import DeviceError, GradcoreError, users_frame
 from gradcore.core.form import Form, around, form_of
-from gradcore.core.interrupts import Uninterrupted
+from gradcore.core.interrupts import Uninterrupted, reentrant_lock
 from gradcore.core.player import Player, StepFailed
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Operand, Operation, Outline, Route, Step, prune
@@ -77,7 +77,7 @@ class Tape:
         self.arena: Arena | None = None
         self.player = Player(backend)
         #: Another thread runs this tape when it needs a storage that is on it.
-        self.lock = threading.RLock()
+        self.lock = reentrant_lock()
         self._hint, self._thread = context.hint, threading.get_ident()
         #: A failure that this tape's thread may not have heard of.
         self._failure: Failure | None = None

@@ -10,7 +10,9 @@ import pytest
 
 import gradcore
 from gradcore import nn, optim
-from tests.tape.watching import compiling
+from gradcore.core.devices import backend_for
+from gradcore.core.tape import tapes
+from tests.tape.watching import compiling, on_a_new_thread
 
 
 @pytest.fixture(autouse=True)
@@ -138,6 +140,20 @@ def test_earlier_ops_are_not_lost():
         where = interrupted(lambda: (x[1:].mul_(3).sum() + doubled).tolist(), moment)
         assert doubled.tolist() == [4, 6], where
         assert x.tolist() in ([2, 3], [2, 9]), where
+        return where
+
+    with compiling("0"):
+        check(-1)
+        each_moment(check)
+
+
+def test_the_tape_is_not_left_locked():
+    def is_free(lock):
+        return lock.acquire(blocking=False) and lock.release() is None
+
+    def check(moment):
+        where = interrupted(lambda: (gradcore.ones(2).add_(1) * 2).tolist(), moment)
+        assert on_a_new_thread(is_free, tapes.on[backend_for("cpu")].lock), where
         return where
 
     with compiling("0"):
