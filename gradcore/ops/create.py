@@ -351,7 +351,9 @@ class TensorType(type):
         return to(from_data_or_sizes(cls.dtype, data if size is None else [form.Size(size)]), device or cls.device)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        return (
+            isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cuda == (cls.device == "cuda")
+        )
 
 
 _TYPE_NAMES = {
