@@ -104,9 +104,6 @@ __all__ = [
     "are_deterministic_algorithms_enabled",
     "autocast",
     "autograd",
-    "profile",
-    "func",
-    "vmap",
     "backends",
     "bfloat16",
     "bool",
@@ -124,6 +121,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "func",
     "get_autocast_dtype",
     "get_default_device",
     "get_default_dtype",
@@ -151,6 +149,7 @@ __all__ = [
     "onnx",
     "optim",
     "pi",
+    "profile",
     "random",
     "save",
     "seed",
@@ -167,5 +166,6 @@ __all__ = [
     "uint8",
     "use_deterministic_algorithms",
     "utils",
+    "vmap",
 ]
 __all__ += ops.__all__

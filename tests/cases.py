@@ -148,10 +148,13 @@ def all_cases():
     return [case for module in modules for case in getattr(module, "CASES", ())]
 
 
-def batches(cases, size=50):
-    """Test parameters of several rows each, named by their first and last."""
+def batches(cases, size=50, quick_every=1):
+    """Test parameters of several rows each, named by their first and last. Those between the quick ones are slow."""
     groups = [cases[start : start + size] for start in range(0, len(cases), size)]
-    return [pytest.param(group, id=f"{group[0]} to {group[-1]}") for group in groups]
+    return [
+        pytest.param(group, id=f"{group[0]} to {group[-1]}", marks=[pytest.mark.slow] * bool(n % quick_every))
+        for n, group in enumerate(groups)
+    ]
 
 
 def calls_together(cases, dtype, device, prepare):

@@ -36,7 +36,7 @@ def test_gradient_matches_finite_differences(case):
     assert total_after_moving(0.0)[1] == pytest.approx(measured, rel=1e-5, abs=1e-6)
 
 
-@pytest.mark.parametrize("cases", batches(CASES))
+@pytest.mark.parametrize("cases", batches(CASES, quick_every=4))
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 def test_every_backend_agrees_with_numpy(cases, dtype, target):
     """A compiled row is called twice, and its program must serve the second call's new values."""

@@ -12,7 +12,8 @@ from gradcore import nn, optim
 from tests import needs
 from tests.tables.optimizers import PLAIN, Run, assert_close, each
 
-ELEMENTWISE = [row for row in PLAIN if row.kind not in ("Muon", "LBFGS")]
+#: The others reduce over a parameter's rows or over all of it.
+ELEMENTWISE = [row for row in PLAIN if row.kind not in ("Muon", "LBFGS", "Adafactor", "SparseAdam")]
 
 
 def with_grad(*shape, device=None):

@@ -24,9 +24,10 @@ def weights(target, *values):
     return target.tensor(list(values), requires_grad=True)
 
 
-def test_float16_is_refused_by_name():
-    with pytest.raises(gradcore.DTypeError, match="float16"):
-        optim.Adam([gradcore.asarray(np.array([2, 3], np.float16))])
+def test_eps_does_not_vanish_in_float16():
+    w = np.array([2, 3], np.float16)
+    optim.Adam([w], lr=0.5).step(grads=[np.array([0, 1], np.float16)])
+    assert w.tolist() == [2, 2.5]
 
 
 @pytest.mark.parametrize("beta2", [0.999, 0.9999, 0.99999999])

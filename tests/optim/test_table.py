@@ -145,7 +145,7 @@ FASTER |= {"Adam": {"lr": 0.05}, "AdamW": {"lr": 0.05}, "LBFGS": {"lr": 1, "line
 
 @each([row for row in PLAIN if row.kind in FASTER])
 @pytest.mark.parametrize("name", LOSSES)
-def test_trains_with_the_usual_losses(row, name):
+def test_trains_with_the_usual_losses(row, name, eagerly):
     model, criterion, x = nn.Linear(4, 3, bias=False), getattr(nn, name)(), gradcore.randn(32, 4)
     y = x @ gradcore.randn(4, 3) * 0.7
     optimizer = row.build(model.parameters(), **FASTER[row.kind])

@@ -11,6 +11,8 @@ import pytest
 
 import gradcore
 from gradcore import nn, optim
+from gradcore.core.devices import backend_for
+from gradcore_cpu import pool
 from tests.tape.watching import compiling, on_a_new_thread, peak_bytes, resident_bytes
 
 MB = 1 << 20
@@ -149,7 +151,12 @@ def test_a_weights_gradient_is_summed_as_the_time_steps_go(programs):
 
 
 @pytest.mark.parametrize("scoped", [False, True], ids=["no arena", "an arena"])
-def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped):
+def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped, monkeypatch):
+    # A new pool's blocks, idle ones too. Resident memory would depend on what earlier tests left in the heap.
+    blocks, allocate = weakref.WeakValueDictionary(), pool._aligned_memory
+    monkeypatch.setattr(backend_for("cpu"), "_pool", pool.Pool())
+    monkeypatch.setattr(pool, "_aligned_memory", lambda size: blocks.setdefault(object(), allocate(size)))
+
     def held_after(lengths):
         model, arena = nn.Sequential(nn.Linear(2, 256), nn.Tanh(), nn.Linear(256, 2)), gradcore.Arena(16 * MB)
         step = training(model, prepare)
@@ -159,11 +166,12 @@ def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped):
                 with arena.scope() if scoped else gradcore.enable_grad():
                     step(gradcore.ones(length, 2))
             assert programs.launches > launches
-            held.append(arena.capacity if scoped else resident_bytes())
+            held.append(arena.capacity if scoped else sum(map(len, blocks.values())))
 
     held = []
     gc.collect()
     on_a_new_thread(held_after, [4096, 4080, 4064, 4048, 4032])
+    assert held[0] > 4 * MB
     assert held[-1] - held[0] < 4 * MB  # One activation takes this much.
 
 
