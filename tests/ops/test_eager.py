@@ -100,7 +100,7 @@ EAGER = {
     "finfo": lambda lib, x: [getattr(lib.finfo(x.dtype), name) for name in ("eps", "tiny", "min", "max", "bits")],
     "iinfo": lambda lib, x: (lib.iinfo(lib.int16).min, lib.iinfo(lib.uint8).max),
     "Tensor": lambda lib, x: (lib.Tensor([1, 2]), lib.Tensor((1, 2)), lib.Tensor(x.shape).fill_(1), lib.Tensor()),
-    "FloatTensor": lambda lib, x: (lib.FloatTensor(2, 3).fill_(1), isinstance(x, lib.FloatTensor)),
+    "FloatTensor": lambda lib, x: (lib.FloatTensor(2, 3).fill_(1), isinstance(x.cpu(), lib.FloatTensor)),
     "DoubleTensor": lambda lib, x: lib.DoubleTensor(x.size()).fill_(1),
     "LongTensor": lambda lib, x: (lib.LongTensor([[1, 2]]), x.cpu().type(lib.LongTensor)),
     "IntTensor": lambda lib, x: lib.IntTensor(range(3)),
