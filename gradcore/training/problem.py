@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Literal, Self, TypeAlias
@@ -137,12 +137,8 @@ class Problem(ABC):
     def prepare(self, model: Module, train: Rows) -> None:  # noqa: B027
         """Give a new model what it counts in the training rows, and does not train."""
 
-    def load_pretrained(self, model: Module, recipe: TrainingRecipe) -> None:  # noqa: B027
-        """Give a new model the weights that it starts from. A checkpoint makes this needless."""
-
-    def parameters(self, model: Module, recipe: TrainingRecipe) -> Iterable[Any]:
-        """What the optimizer gets: tensors, or groups with rates of their own."""
-        return model.parameters()
+    def load_pretrained(self, model: Module, recipe: TrainingRecipe, train: Rows) -> None:  # noqa: B027
+        """Give a new model, on its device, the weights that it starts from. A checkpoint makes this needless."""
 
     def calibrate(self, model: Module, predict: Callable[[Inputs], HostArray], validation: Rows) -> bool:
         """Adjust a trained model to how it did on rows that it had not seen. Returns whether it did."""

@@ -135,14 +135,14 @@ class RunPlan:
         with Generator().manual_seed(seed).use(), op_by_op():
             model = self.data.problem.build_model(recipe)
             self.data.problem.prepare(model, self.data.train)
-            if not has_checkpoint:
-                self.data.problem.load_pretrained(model, recipe)
             model.to(device)
+            if not has_checkpoint:
+                self.data.problem.load_pretrained(model, recipe, self.data.train)
         restarts = {"restart_period": recipe.restart_period, "restart_mult": recipe.restart_mult}
         return Trainer(
             model,
             _loss(recipe, self.data.train),
-            _optimizer(recipe, self.data.problem.parameters(model, recipe)),
+            _optimizer(recipe, model.parameters()),
             schedule=named_schedule(recipe.schedule, recipe.epochs, normalized=recipe.normalized_decay, **restarts),
             metrics=self.data.problem.metrics,
             seed=seed,

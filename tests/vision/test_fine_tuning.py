@@ -11,7 +11,9 @@ import pytest
 import gradcore
 from gradcore import models
 from gradcore.training import fitting
+from gradcore.training.images import last_layer
 from gradcore.training.images.problem import ImageProblem
+from gradcore.training.metrics import log_softmax
 from gradcore.training.settings import DataOptions
 from tests.training.commands import records, run, write_table
 from tests.vision.files import noise, write_pictures
@@ -54,6 +56,26 @@ def test_a_mistake_is_named_and_leaves_no_run(line, message):
     assert not Path("run/run.json").exists()
 
 
+@pytest.mark.parametrize("width", [5, 200])
+def test_the_last_layer_is_as_sure_as_the_features_allow(width):
+    random, labels = np.random.default_rng(0), np.arange(600) % 3
+    noise = 50 + random.normal(size=(600, width))
+
+    def log_loss(features):
+        weight, bias = last_layer.fitted(features[:90], labels[:90], 3, balanced=False)
+        return -log_softmax(features[90:] @ weight.T + bias)[np.arange(510), labels[90:]].mean()
+
+    assert log_loss(noise + 6 * np.eye(width)[labels]) < 0.05
+    assert log_loss(noise) == pytest.approx(np.log(3), abs=0.1)
+
+
+@pytest.mark.parametrize(("balanced", "shares"), [(False, [0.7, 0.2, 0.1]), (True, [1 / 3] * 3)])
+def test_features_that_say_nothing_leave_the_shares_of_the_classes(balanced, shares):
+    weight, bias = last_layer.fitted(np.ones((7, 4)), np.array([0] * 6 + [1]), 3, balanced)
+    assert not weight.any()
+    assert np.exp(log_softmax(bias[None]))[0] == pytest.approx(shares)
+
+
 @pytest.mark.slow
 def test_a_run_starts_from_the_weights_and_then_needs_them_no_more(monkeypatch):
     write_photos()
@@ -63,6 +85,7 @@ def test_a_run_starts_from_the_weights_and_then_needs_them_no_more(monkeypatch):
     run(f"{line} whole")
     whole = gradcore.load("whole/model.safetensors")
     assert 0 < (whole["net.conv1.weight"] - start["conv1.weight"]).abs().max() < 2e-3
+    assert gradcore.equal(whole["net.bn1.running_mean"], start["bn1.running_mean"])
 
     def stop_after(fit, end_epoch=fitting.Fit._end_epoch):
         end_epoch(fit)

@@ -9,11 +9,11 @@ from gradcore.training.settings import TrainingRecipe
 
 VALIDATION = 0.1
 #: The optimizer steps that a default run aims for. Augmented images take longer to fit.
-_STEPS, _AUGMENTED_STEPS, _FINE_TUNING_STEPS = 3_000, 10_000, 75
+_STEPS, _AUGMENTED_STEPS, _FINE_TUNING_STEPS = 3_000, 10_000, 50
 #: For a pretrained network, photos are fitted to about the first side, and small images enlarged to near the second.
 PRETRAINED_SIDE, ENLARGED_SIDE = 160, 128
-#: Its last layer is new, and has much further to go than the others. This multiplies that layer's rate.
-NEW_LAYER_SPEED = 20
+#: The most images that its new last layer is solved for, before training starts.
+LAST_LAYER_IMAGES = 5_000
 
 
 def default_recipe(images: int, augment: bool) -> TrainingRecipe:
@@ -33,7 +33,6 @@ def default_recipe(images: int, augment: bool) -> TrainingRecipe:
 
 
 def fine_tuning_recipe(images: int) -> TrainingRecipe:
-    # The size that leaves the fullest last batch, since one of a few images upsets BatchNorm's statistics.
-    batch_size = min(range(24, 15, -1), key=lambda size: -images % size)
+    batch_size = 16
     epochs = ceil(_FINE_TUNING_STEPS / ceil(images / batch_size))
-    return replace(default_recipe(images, False), lr=5e-4, batch_size=batch_size, epochs=min(max(epochs, 5), 20))
+    return replace(default_recipe(images, False), lr=2e-4, batch_size=batch_size, epochs=min(max(epochs, 3), 20))

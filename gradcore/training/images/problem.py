@@ -23,9 +23,10 @@ from gradcore.models.preparation import PrepareImages
 from gradcore.models.residual import IMAGENET_MEAN, IMAGENET_STD
 from gradcore.training import metrics, report
 from gradcore.training.examples import Rows
+from gradcore.training.images import last_layer
 from gradcore.training.images.defaults import (
     ENLARGED_SIDE,
-    NEW_LAYER_SPEED,
+    LAST_LAYER_IMAGES,
     PRETRAINED_SIDE,
     VALIDATION,
     default_recipe,
@@ -33,6 +34,7 @@ from gradcore.training.images.defaults import (
 )
 from gradcore.training.problem import Columns, Data, Note, Problem, Queries, fingerprint
 from gradcore.training.settings import PRETRAINED, DataOptions, TrainingRecipe
+from gradcore.training.trainer import Trainer
 
 _LONGEST_SIDE = 4096
 
@@ -176,17 +178,27 @@ class ImageProblem(Problem):
         parts: dict[str, nn.Module] = {"prepare": PrepareImages(self.mean, self.std, self.augment)}
         if self.zoom > 1:
             parts["enlarge"] = nn.Upsample(scale_factor=self.zoom, mode="bilinear")
-        return nn.Sequential(parts | {"net": self._network(recipe)})
-
-    def load_pretrained(self, model: nn.Module, recipe: TrainingRecipe) -> None:
+        parts["net"] = self._network(recipe)
         if recipe.model in PRETRAINED:
-            model.net.load_pretrained(f"timm/{recipe.model}.a1_in1k" if recipe.weights is None else recipe.weights)
+            # The statistics of small batches would move the features from under the last layer.
+            for layer in parts["net"].modules():
+                if isinstance(layer, nn.BatchNorm2d):
+                    layer.eval()
+        return nn.Sequential(parts)
 
-    def parameters(self, model: nn.Module, recipe: TrainingRecipe) -> Iterable[Any]:
+    def load_pretrained(self, model: nn.Module, recipe: TrainingRecipe, train: Rows) -> None:
         if recipe.model not in PRETRAINED:
-            return model.parameters()
-        trained = [p for name, p in model.net.named_parameters() if not name.startswith("fc.")]
-        return [{"params": trained}, {"params": model.net.fc.parameters(), "lr": NEW_LAYER_SPEED * recipe.lr}]
+            return
+        source = f"timm/{recipe.model}.a1_in1k" if recipe.weights is None else recipe.weights
+        model.net.load_pretrained(source)
+        rows = np.random.default_rng(0).permutation(len(train))[:LAST_LAYER_IMAGES]
+        head, model.net.fc = model.net.fc, nn.Identity()
+        features = Trainer(model, batch_size=recipe.batch_size).predict(np.asarray(train.inputs)[rows])
+        model.net.fc = head
+        if not np.isfinite(features).all():
+            raise DataError(f"The weights in {source} give values that are not finite. Use other weights.")
+        weight, bias = last_layer.fitted(features, train.targets[rows], len(self.classes), recipe.balance_classes)
+        head.load_state_dict({"weight": weight, "bias": bias})
 
     def _network(self, recipe: TrainingRecipe) -> nn.Module:
         classes, (channels, *size) = len(self.classes), self.shape
