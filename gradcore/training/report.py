@@ -10,7 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -60,9 +60,7 @@ def write_columns(write: Callable[[str], object], pieces: Iterable[Piece]) -> No
 
 
 def save_pieces(path: str | os.PathLike[str], pieces: Iterable[Piece]) -> None:
-    # A pipe or a device is written to, not replaced.
-    destination = nullcontext(Path(path)) if Path(path).exists() and not Path(path).is_file() else replacing(path)
-    with destination as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         write_columns(file.write, pieces)
 
 

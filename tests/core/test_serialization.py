@@ -56,6 +56,24 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     assert (gradcore.load(tmp_path / "state"), os.listdir(tmp_path)) == ({"epoch": 1}, ["state"])
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such permissions or pipes")
+def test_saving_keeps_a_file_private_and_a_pipe_a_pipe(tmp_path):
+    (private := tmp_path / "private").touch(0o640)
+    gradcore.save(1, private)
+    assert private.stat().st_mode & 0o777 == 0o640
+
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        gradcore.save(2, pipe)
+        assert (gradcore.load(reader), pipe.is_fifo()) == (2, True)
+
+
+def test_a_missing_folder_is_reported_by_the_path_that_was_given(tmp_path):
+    with pytest.raises(FileNotFoundError) as raised:
+        gradcore.save(1, path := tmp_path / "absent" / "state")
+    assert raised.value.filename == str(path)
+
+
 def test_no_flipped_bit_changes_what_is_loaded(tmp_path):
     gradcore.save({"w": gradcore.ones(2), "epoch": 3}, tmp_path / "whole")
     whole, harmless = (tmp_path / "whole").read_bytes(), []
