@@ -74,15 +74,12 @@ class ResNet(nn.Module):
         state = load(source if os.path.isfile(source) else pretrained_file(source))
         if not isinstance(state, dict) or not isinstance(first := state.get("conv1.weight"), Tensor):
             raise DataError(f"{source} does not hold a ResNet's weights as timm or torchvision names them.")
-        own, channels = self.state_dict(), self.conv1.in_channels
+        channels = self.conv1.in_channels
         if first.shape[1] != channels:
             # Each channel gets an even share of what a grey image would have given.
             state["conv1.weight"] = first.sum(1, keepdim=True).expand(-1, channels, -1, -1) / channels
-        new_head = len(state.get("fc.bias", ())) != self.fc.out_features
-        for key, x in own.items():
-            # The oldest files do not count batches.
-            if (new_head and key.startswith("fc.")) or (key.endswith("num_batches_tracked") and key not in state):
-                state[key] = x
+        if len(state.get("fc.bias", ())) != self.fc.out_features:
+            state |= self.fc.state_dict(prefix="fc.")
         try:
             self.load_state_dict(state)
         except StateError as error:

@@ -8,7 +8,6 @@ A name that PyTorch has keeps its arguments, defaults, `state_dict` keys and num
 - A loss's `size_average` and `reduce`, and the arguments that follow them in PyTorch, are keywords.
 - An embedding's gradient is dense, even with `sparse=True`.
 - `DataParallel` runs on one device.
-- In a BatchNorm's state, `num_batches_tracked` is required like any other key.
 - `register_backward_hook` is `register_full_backward_hook`, so its `grad_input` is that of the module's inputs.
 - A transformer layer's query that may see no key attends to nothing. PyTorch agrees, but gives NaN in its fast path.
 - Not offered: `share_memory`, `SyncBatchNorm`, `AdaptiveLogSoftmaxWithLoss`, pruning and the `orthogonal`

@@ -6,7 +6,7 @@ Variances are computed from centred values, so a large offset does not cancel in
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gradcore.core import dtypes
 from gradcore.core.checks import require_fraction, require_positive, require_range, require_sizes
@@ -81,6 +81,12 @@ class _ChannelNorm(_Norm):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self.reset_running_stats()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **options: Any) -> None:
+        # Many published weights are older than the count.
+        if self.num_batches_tracked is not None:
+            state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked.clone())
+        super()._load_from_state_dict(state_dict, prefix, *args, **options)
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, {self._settings('eps', 'momentum', 'affine', 'track_running_stats')}"

@@ -127,3 +127,11 @@ def test_to_moves_parameters_gradients_and_buffers_in_place(device):
     assert (model[1].running_var.dtype, model[1].num_batches_tracked.dtype) == (gradcore.float64, gradcore.int64)
     np.testing.assert_allclose(predictions(gradcore, model, device), expected, atol=1e-5)
     np.testing.assert_allclose(predictions(gradcore, copy.deepcopy(model).float().cpu()), expected, atol=1e-5)
+
+
+def test_weights_from_before_batches_were_counted_load():
+    old = {key: x + 1 for key, x in nn.Sequential(nn.BatchNorm1d(2)).state_dict().items() if "tracked" not in key}
+    model = nn.Sequential(nn.BatchNorm1d(2))
+    model(gradcore.randn(3, 2))
+    assert model.load_state_dict(old) == ([], [])
+    assert (model[0].running_var.tolist(), model[0].num_batches_tracked.item(), len(old)) == ([2, 2], 1, 4)
