@@ -13,16 +13,18 @@ with the same bits if its step is under `gradcore.compile`. To copy a model and 
 
 ## To and from PyTorch
 
-`load_state_dict` takes a PyTorch optimizer's state dict as it is. Between processes, save the tensors of
-`state_dict()["state"]` in a flat safetensors file, under keys such as "0.exp_avg". On the other side, build the
-optimizer with the same groups, nest the tensors again, and load `optimizer.state_dict() | {"state": state}`.
+`load_state_dict` takes a PyTorch optimizer's state dict as it is, and `gradcore.load` reads one from `torch.save`.
+For the other way, save the tensors of `state_dict()["state"]` in a flat safetensors file, under keys such as
+"0.exp_avg". In PyTorch, build the optimizer with the same groups, nest the tensors again, and load
+`optimizer.state_dict() | {"state": state}`.
 
 PyTorch ignores `fully_decoupled`. To keep the same decay there, divide `weight_decay` by `reference_lr`.
 
 ## Differences from PyTorch
 
-- A parameter that is listed twice raises.
-- So does an `initial_accumulator_value` in one of Adagrad's groups, which PyTorch passes over.
+- LBFGS refuses a parameter that is listed twice. The others warn and update it twice, as in PyTorch.
+- An `initial_accumulator_value` in one of Adagrad's groups raises, where PyTorch passes over it.
+- `MultiStepLR` warns of a fractional milestone, which `step()` meets in neither library.
 - SGD with momentum has a `state[p]["step"]` too, and Adagrad makes its state at the first update.
 - There is less rounding in four places. `step` and other 0-d state are float64. Muon iterates in the parameter's
   dtype, not bfloat16. Centered RMSprop's variance cannot round below 0. `CosineAnnealingWarmRestarts.step(epoch)` takes

@@ -52,6 +52,9 @@ def members(given: Any, taken: Sequence[Tensor], takes_arrays: bool) -> dict[str
         if not p.is_leaf:
             raise ArgumentError("An optimizer updates leaves; this tensor was computed from another. Detach it.")
         if id(p) in known:
-            raise ArgumentError(f"A parameter of shape {p.shape} was given twice. Put each in one group, once.")
-        known.add(id(p))
+            raise ArgumentError(f"A parameter of shape {p.shape} is in two groups. Put each in one.")
     return found
+
+
+def has_repeats(params: Sequence[Tensor]) -> bool:
+    return len(set(map(id, params))) < len(params)

@@ -16,7 +16,7 @@ from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
 from gradcore.ops import cat, zeros_like
 from gradcore.optim.checks import require_nonnegative
-from gradcore.optim.groups import Group, Params
+from gradcore.optim.groups import Group, Params, has_repeats
 from gradcore.optim.line_search import Point, strong_wolfe
 from gradcore.optim.optimizer import Optimizer
 from gradcore.optim.state import State
@@ -47,8 +47,8 @@ class LBFGS(Optimizer):
         super().__init__(params, {"lr": lr, **limits, **tolerances, "line_search_fn": line_search_fn})
 
     def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
-        if self.param_groups or not group["params"]:
-            raise ArgumentError("LBFGS treats its parameters as one vector. Give them all in one group.")
+        if self.param_groups or not group["params"] or has_repeats(group["params"]):
+            raise ArgumentError("LBFGS treats its parameters as one vector. Give them all in one group, once each.")
         require_count("LBFGS", "max_iter", group["max_iter"])
         return group | {"max_eval": group["max_iter"] * 5 // 4} if group["max_eval"] is None else group
 

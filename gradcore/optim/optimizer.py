@@ -13,7 +13,7 @@ from gradcore.core import dtypes
 from gradcore.core.arena import Arena, outside_arenas
 from gradcore.core.checks import refuse_overrides
 from gradcore.core.devices import DeviceLike
-from gradcore.core.errors import ArgumentError, DTypeError, StateError
+from gradcore.core.errors import ArgumentError, DTypeError, StateError, warn
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.layout import Shape
 from gradcore.core.storage import permanent_storage
@@ -21,7 +21,7 @@ from gradcore.core.tape import mixed_devices
 from gradcore.core.tensor import Tensor, over
 from gradcore.ops.conversion import destination
 from gradcore.optim.arrays import ArrayParameter, is_bare
-from gradcore.optim.groups import Group, Params, members, note_defaults
+from gradcore.optim.groups import Group, Params, has_repeats, members, note_defaults
 from gradcore.optim.state import State, pack, unpack
 
 _PARTS_OF_PYTORCHS_STEPS = ("_init_group", "_gather_flat_grad", "_add_grad", "_set_param", "_directional_evaluate")
@@ -55,7 +55,7 @@ class Optimizer:
 
     #: With sharded state: the piece of each parameter that this rank updates in its place, or None if it has none.
     _stand_ins: Mapping[Tensor, Tensor | None] = MappingProxyType({})
-    _was_loaded = False
+    _was_loaded = _has_repeats = False
     #: Whether `step` takes `grads`, so that bare arrays can be parameters.
     _takes_arrays: ClassVar[bool] = False
 
@@ -104,6 +104,9 @@ class Optimizer:
                 raise mixed_devices(type(self).__name__, self._arena._backend, p._backend)
         group = self._completed(group)
         self._validate(group)
+        if has_repeats(group["params"]):
+            warn("A parameter is listed twice in a group, so each step updates it twice, as in PyTorch. List it once.")
+            self._has_repeats = True
         for p in group["params"]:
             p._storage.permanent = True
         if isinstance(param_group, dict):
@@ -204,6 +207,8 @@ class Optimizer:
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
+        if not isinstance(self.state, defaultdict):  # `save` keeps only its items.
+            self.state = defaultdict(_Lasting, {p: _Lasting(entries) for p, entries in self.state.items()})
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

@@ -148,6 +148,8 @@ class RuleOptimizer(Optimizer):
                     row = [p, p._grad, *self._state_of(p, group, plan.state)]
                     rows_by_device.setdefault(p._form.backend, []).append(row)
             work += [(plan, rows) for rows in rows_by_device.values()]
+        if self._has_repeats:  # The rows of one write must not depend on each other.
+            work = [(plan, [row]) for plan, rows in work for row in rows]
         # One write is recorded whole or not at all.
         with Uninterrupted() if len(work) > 1 else _AS_IT_COMES:
             for plan, rows in work:

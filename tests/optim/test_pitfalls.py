@@ -169,3 +169,16 @@ def test_a_group_that_keeps_another_optimizers_defaults_says_so():
     optim.AdamW(groups, lr=0.1, weight_decay=0)
     with pytest.warns(gradcore.GradcoreWarning, match="takes lr from another optimizer"):
         assert optim.AdamW(groups, lr=0.2).param_groups[0]["lr"] == 0.1
+
+
+@pytest.mark.parametrize("make", [optim.AdamW, lambda params: optim.SGD(params, 0.1, momentum=0.9)])
+def test_a_parameter_that_is_listed_twice_takes_two_steps(target, make):
+    twice, once = weights(target, 1.0, 2.0), weights(target, 1.0, 2.0)
+    with pytest.warns(gradcore.GradcoreWarning, match="twice"):
+        optimizer = make([twice, twice])
+    double, single = stepper(target, optimizer), stepper(target, make([once]))
+    for grad in ([1.0, -2.0], [3.0, 0.5], [-1.0, 1.0]):
+        for step in (double, single, single):
+            step(grad)
+        optimizer.load_state_dict(optimizer.state_dict())
+    np.testing.assert_allclose(twice.tolist(), once.tolist(), rtol=1e-6)
