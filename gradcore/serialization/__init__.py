@@ -68,12 +68,16 @@ def load(f: File, map_location: Location = None, *, weights_only: bool | None = 
     """Read what `save` or `torch.save` wrote, or any safetensors file, onto a device: by default the CPU.
 
     Of PyTorch's files it reads tensors, arrays and plain values, but no whole model. Of its own, it also rebuilds
-    modules, and what `safe_globals` lists; with `weights_only=False`, the program's own classes and functions too.
-    It imports nothing and calls no constructor. A damaged file raises `DataError`. `mmap` changes nothing.
+    modules, and what `safe_globals` lists; with `weights_only=False`, optimizers, data sets and the program's own
+    classes and functions too. It imports nothing and calls no constructor. A damaged file raises `DataError`, as far
+    as it can tell: files from before PyTorch 1.6, and other programs' safetensors, have no checksum. `mmap` changes
+    nothing.
     """
     from gradcore.serialization import native, pytorch
 
     place, (name, content) = _placer(map_location), _content(f)
+    if content.startswith(b"version https://git-lfs"):
+        raise DataError(f"{name} is only Git LFS's pointer to a file. Fetch that with: git lfs pull")
     reader = pytorch if pytorch.recognises(content) else native
     try:
         return reader.decoded(name, content, place, Trust(name, own_code=weights_only is False))

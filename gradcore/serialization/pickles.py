@@ -19,6 +19,7 @@ import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
+from gradcore.serialization.trust import FACTORIES
 
 
 class Call:
@@ -66,7 +67,7 @@ def recorded(stream: IO[bytes], encoding: str = "utf-8") -> Any:
 
 def _numpy_dtype(code: str, *flags: object, state: Any) -> np.dtype[Any]:
     dtype = np.dtype(str(code)).newbyteorder(state[1])
-    if dtype.kind not in "biufSU":
+    if dtype.kind not in "biufOSU":
         raise ValueError(f"it has an array of {dtype}")
     return dtype
 
@@ -78,6 +79,8 @@ def _numpy_array(content: Any, dtype: np.dtype[Any], shape: Any, order: Any = "C
 
 def _reconstructed(*unused: object, state: Any) -> HostArray:
     _, shape, dtype, by_columns, content = state
+    if dtype.kind == "O":  # Its cells are a list, by rows.
+        return np.fromiter(content, object).reshape(shape)
     return _numpy_array(content, dtype, shape, "F" if by_columns else "C")
 
 
@@ -85,7 +88,7 @@ def _reconstructed(*unused: object, state: Any) -> HostArray:
 _MAKERS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": collections.OrderedDict,
     "collections.Counter": collections.Counter,
-    "collections.defaultdict": lambda *factory: {},
+    "collections.defaultdict": lambda factory=None: collections.defaultdict(factory),
     "collections.deque": collections.deque,
     "builtins.set": set,
     "builtins.frozenset": frozenset,
@@ -105,8 +108,8 @@ _MAKERS_WITH_STATE: dict[str, Callable[..., Any]] = {
     "argparse.Namespace": lambda state: argparse.Namespace(**state or {}),
     "types.SimpleNamespace": lambda state: SimpleNamespace(**state or {}),
 }
-#: These are only ever arguments that their makers have no use for.
-_MARKERS = {"numpy.ndarray", *(f"builtins.{name}" for name in ("list", "dict", "int", "long", "float", "set"))}
+#: Classes that are only ever arguments. Old protocols call `int` "long".
+_MARKERS = {"numpy.ndarray": None, "builtins.long": int} | {f"builtins.{n}": kind for n, kind in FACTORIES.items()}
 
 
 class Builder:
@@ -114,7 +117,7 @@ class Builder:
 
     def __init__(self, file: str) -> None:
         self.file, self.makers = file, dict(_MAKERS)
-        self.constants: dict[str, Any] = dict.fromkeys(_MARKERS)
+        self.constants: dict[str, Any] = dict(_MARKERS)
         self._built: dict[int, Any] = {}
 
     def build(self, part: Any) -> Any:

@@ -22,7 +22,8 @@ from gradcore.serialization import elements
 from gradcore.serialization.pickles import Builder, Call, recorded
 from gradcore.serialization.trust import Trust
 
-ERRORS = (pickle.UnpicklingError, zipfile.BadZipFile, zlib.error, NotImplementedError)
+#: `zipfile` raises RuntimeError where damage makes a member seem encrypted, or packed in an unknown way.
+ERRORS = (pickle.UnpicklingError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 #: The first pickle of a file from before PyTorch 1.6.
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
@@ -66,6 +67,14 @@ class _Weights(Builder):
             rebuild, _, args, _ = part.args
             return self.build(rebuild(*args))
         return super()._made(part)
+
+    def unknown(self, name: str) -> Any:
+        if name.startswith(("torch._utils._rebuild_", "torch.Complex", "torch.Q")):
+            raise DataError(
+                f"{self.file} holds a tensor of a kind that gradcore lacks, such as a sparse, complex, quantized or "
+                f"float8 one ({name}). Convert it in PyTorch, and save it again."
+            )
+        return super().unknown(name)
 
     def _tensor(
         self,

@@ -21,7 +21,7 @@ from gradcore.core.tensor import Tensor
 from gradcore.nn.parameter import Parameter
 from gradcore.nn.tree import unwrapped
 from gradcore.serialization.elements import taken_over
-from gradcore.serialization.trust import Trust, name_of
+from gradcore.serialization.trust import FACTORIES, Trust, name_of
 
 FORMAT_VERSION = 2
 
@@ -44,6 +44,13 @@ def _is_its_attributes(kind: Any) -> bool:
     return kind is SimpleNamespace or (made_plainly and not any(vars(base).get("__slots__") for base in kind.__mro__))
 
 
+def _kind_of_dict(value: Mapping[Any, Any]) -> dict[str, Any]:
+    """What it gives for a missing key, where that can be said."""
+    if isinstance(value, collections.defaultdict) and (factory := value.default_factory) in FACTORIES.values():
+        return {"default": factory.__name__}
+    return {"counter": True} if isinstance(value, collections.Counter) else {}
+
+
 class Encoder:
     def __init__(self, storable: Collection[str]) -> None:
         self.stored: dict[str, HostArray] = {}
@@ -58,6 +65,9 @@ class Encoder:
         if isinstance(value, Tensor):
             return self._tensor(value, path)
         if isinstance(value, np.ndarray):
+            if value.dtype.kind in "OU":
+                self.version, cells = FORMAT_VERSION, self.encode(value.ravel().tolist(), path)
+                return {"cells": cells, "shape": list(value.shape), "text": value.dtype.kind == "U"}
             if value.dtype.name not in self._storable:
                 raise DTypeError(f"Cannot save the array of {value.dtype} at {path or 'the top'!r}. Save its tolist().")
             return {"array": self._store(value, path)}
@@ -69,7 +79,8 @@ class Encoder:
             return value
         prefix = f"{path}." if path else ""
         if isinstance(value, Mapping):
-            return {"dict": [[self.encode(k, path), self.encode(v, f"{prefix}{k}")] for k, v in value.items()]}
+            pairs = [[self.encode(k, path), self.encode(v, f"{prefix}{k}")] for k, v in value.items()]
+            return {"dict": pairs, **_kind_of_dict(value)}
         if isinstance(value, list | tuple):
             items = [self.encode(item, f"{prefix}{n}") for n, item in enumerate(value)]
             named = {"class": name_of(type(value))} if hasattr(value, "_fields") else {}
@@ -132,7 +143,12 @@ class Decoder:
             case {"float": text}:
                 return float(text)
             case {"dict": pairs}:
-                return {self.decode(key): self.decode(value) for key, value in pairs}
+                values = {self.decode(key): self.decode(value) for key, value in pairs}
+                if "default" in entry:
+                    return collections.defaultdict(FACTORIES[entry["default"]], values)
+                return collections.Counter(values) if "counter" in entry else values
+            case {"cells": cells, "shape": shape, "text": is_text}:
+                return np.fromiter(self.decode(cells), object).astype(str if is_text else object).reshape(shape)
             case {"tuple": items}:
                 kind = self._trust.find(entry.get("class") or "")
                 return tuple.__new__(kind or tuple, self.decode(items))

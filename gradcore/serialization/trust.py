@@ -16,6 +16,10 @@ from gradcore.nn.module import Module
 _SETTINGS = {"argparse:Namespace", "types:SimpleNamespace"}
 #: Activations, weight normalization and the like, which only compute on tensors.
 _OUR_PARTS = ("gradcore.nn.", "gradcore.ops.")
+#: What scripts save whole, besides models.
+_OUR_HOLDERS = ("gradcore.optim.", "gradcore.data.datasets")
+#: What a `defaultdict` from a file may call.
+FACTORIES: dict[str, type] = {kind.__name__: kind for kind in (list, dict, set, int, float)}
 
 _listed: list[Any] = []
 
@@ -93,7 +97,8 @@ class Trust:
         ours = thing.__module__.startswith(_OUR_PARTS) and name.startswith(("gradcore.ops:", *_OUR_PARTS))
         is_module = isinstance(thing, type) and issubclass(thing, Module)
         allowed = ours or is_module or name in _SETTINGS or any(thing is each for each in _listed)
-        return thing if allowed or (self._own_code and _is_the_programs(thing)) else None
+        is_holder = isinstance(thing, type) and thing.__module__.startswith(_OUR_HOLDERS)
+        return thing if allowed or (self._own_code and (is_holder or _is_the_programs(thing))) else None
 
     def require(self, name: str) -> Any:
         if (thing := self.find(name)) is not None:
@@ -103,5 +108,5 @@ class Trust:
             raise DataError(f"{self._file} needs {shown}, and load imports nothing. Import or define it first.")
         raise DataError(
             f"{self._file} needs {shown}, which is not known to be safe. If you trust the file, list it in "
-            "serialization.safe_globals; weights_only=False allows all of your program's own classes."
+            "serialization.safe_globals; weights_only=False allows optimizers, data sets and your program's classes."
         )

@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 
 import gradcore
-from gradcore import nn
+from gradcore import nn, optim
 from gradcore.serialization import safe_globals, structure
+from gradcore.utils.data import TensorDataset
 
 
 def again(value, **options):
@@ -57,6 +58,34 @@ def test_what_checkpoints_hold_comes_back():
     values += [collections.deque([1], 5), argparse.Namespace(lr=0.1)]
     assert again(values) == values
     assert again(np.random.RandomState(0).get_state())[1].dtype == np.uint32
+
+
+@pytest.mark.parametrize("writer", ["gradcore", "torch"])
+def test_histories_counts_and_names_of_classes_keep_their_kind(writer, request):
+    names = np.array([["cat", "é"], ["", "dog"]])
+    saved = [collections.defaultdict(list, loss=[1]), collections.Counter("aab"), names, names.astype(object).T]
+    (gradcore if writer == "gradcore" else request.getfixturevalue("torch")).save(saved, file := io.BytesIO())
+    history, counts, *arrays = gradcore.load(io.BytesIO(file.getvalue()))
+    assert (history["loss"], history["new"], counts.most_common(1)) == ([1], [], [("a", 2)])
+    assert [(x.dtype, x.tolist()) for x in arrays] == [(x.dtype, x.tolist()) for x in saved[2:]]
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_a_whole_optimizer_and_data_set_go_on_when_that_is_allowed(steps_before):
+    def train(steps, model, optimizer, schedule, rows):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(*rows[0]).square().sum().backward()
+            optimizer.step()
+            schedule.step()
+        return model.weight.tolist()
+
+    optimizer = optim.Adam((model := nn.Linear(2, 2)).parameters(), 0.1)
+    parts = model, optimizer, optim.lr_scheduler.StepLR(optimizer, 3), TensorDataset(gradcore.ones(1, 2))
+    train(steps_before, *parts)
+    with pytest.raises(gradcore.DataError, match="weights_only=False allows optimizers"):
+        again(parts)
+    assert train(4, *again(parts, weights_only=False)) == train(4, *parts)
 
 
 def test_a_whole_model_comes_back_with_its_ties_and_modes():
@@ -152,3 +181,16 @@ def test_pytorchs_models_and_damaged_files_are_refused(tmp_path, torch):
             file.write_bytes(whole[:length])
             with pytest.raises(gradcore.DataError, match="bad"):
                 gradcore.load(file)
+
+
+def test_a_file_that_cannot_be_read_is_told_apart(tmp_path, torch):
+    for tensor in (torch.eye(2).to_sparse(), torch.ones(1, dtype=torch.cfloat)):
+        torch.save(tensor, file := tmp_path / "weights.pt")
+        with pytest.raises(gradcore.DataError, match="a kind that gradcore lacks"):
+            gradcore.load(file)
+    torch.save(torch.ones(1), file)
+    content = bytearray(file.read_bytes())
+    content[content.index(b"PK\x01\x02") + 8] ^= 1  # The first member's flag for encryption.
+    for bad, message in ((content, "damaged"), (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull")):
+        with pytest.raises(gradcore.DataError, match=message):
+            gradcore.load(io.BytesIO(bad))
