@@ -170,7 +170,7 @@ def test_libraries_that_look_for_torch_keep_working(run):
     needs.module("sklearn")
     script = """
         import torch
-        import matplotlib.figure, numpy as np, pandas, scipy.special, scipy.stats
+        import matplotlib.figure, numpy as np, pandas, safetensors.torch, scipy.special, scipy.stats
         from safetensors.torch import load_file, save_file
         from sklearn.linear_model import LinearRegression
         from sklearn.metrics import accuracy_score
@@ -181,7 +181,12 @@ def test_libraries_that_look_for_torch_keep_working(run):
         assert [len(part) for part in train_test_split(x, y, stratify=y)] == [6, 2, 6, 2]
         assert scipy.stats.pearsonr(x[:, 0], np.arange(8)).statistic > 0.99 and scipy.special.logsumexp(x) > 7
         assert matplotlib.figure.Figure().subplots().plot(x, y) and pandas.DataFrame(x).shape == (8, 1)
-        save_file({"x": x}, __file__ + ".safetensors")
+        save_file({"x": x, "t": x.expand(8, 2).bfloat16().T}, __file__ + ".safetensors", metadata={"format": "pt"})
+        assert safetensors.safe_open(__file__ + ".safetensors", "np").metadata() == {"format": "pt"}
+        assert load_file(__file__ + ".safetensors")["t"][1].equal(x[:, 0].bfloat16())
+        safetensors.torch.save_model(first := torch.nn.Linear(2, 2), __file__ + ".model")
+        safetensors.torch.load_model(second := torch.nn.Linear(2, 2), __file__ + ".model")
+        assert first.weight.equal(second.weight) and torch.embedding(x, y, 0).shape == (8, 1)
         print(load_file(__file__ + ".safetensors")["x"].equal(x))
     """
     assert passes(run(script)) == ["True"]

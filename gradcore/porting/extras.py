@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import operator
 import re
 from collections.abc import Callable
@@ -99,7 +100,7 @@ def _torch() -> Names:
         "newaxis": None,
         "range": spellings.closed_range,
         "dropout": lambda input, p, train: nn.functional.dropout(input, p, train),
-        "embedding": lambda weight, indices: nn.functional.embedding(indices, weight),
+        "embedding": spellings.embedding,
         "from_numpy": spellings.from_numpy,
         "set_default_tensor_type": spellings.set_default_tensor_type,
         "typename": lambda thing: thing.type() if gradcore.is_tensor(thing) else type(thing).__name__,
@@ -329,7 +330,14 @@ def _only_imported() -> Names:
 def _safetensors() -> Names:
     """The real one reads PyTorch's storages."""
 
-    def save_file(tensors: dict[str, gradcore.Tensor], filename: str) -> None:
-        gradcore.save(tensors, filename)
+    def load_model(model: nn.Module, filename: str, strict: bool = True, device: str = "cpu") -> object:
+        return model.load_state_dict(gradcore.load(filename, device), strict)
 
-    return {"save_file": save_file, "load_file": lambda filename, device="cpu": gradcore.load(filename, device)}
+    return {
+        "save": spellings.safetensors_bytes,
+        "save_file": spellings.save_safetensors,
+        "save_model": lambda model, *args, **options: spellings.save_safetensors(model.state_dict(), *args, **options),
+        "load": lambda data: gradcore.load(io.BytesIO(data)),
+        "load_file": lambda filename, device="cpu": gradcore.load(filename, device),
+        "load_model": load_model,
+    }

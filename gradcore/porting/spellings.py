@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 import gradcore
 from gradcore import Tensor
 from gradcore.core.errors import ArgumentError, StateError
+from gradcore.core.files import replacing
 
 #: The default of a setting that a hand-written optimizer's caller must give.
 REQUIRED = object()
@@ -54,6 +55,21 @@ def from_numpy(ndarray: Any) -> Tensor:
     """Tokens are often stored in unsigned types that gradcore lacks. Those are copied into a wider one."""
     is_wide_unsigned = isinstance(ndarray, np.ndarray) and ndarray.dtype.char in "HI"
     return gradcore.from_numpy(ndarray.astype(np.int64) if is_wide_unsigned else ndarray)
+
+
+def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1) -> Tensor:
+    return gradcore.nn.functional.embedding(indices, weight, None if padding_idx < 0 else padding_idx)
+
+
+def safetensors_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    import safetensors.numpy
+
+    return safetensors.numpy.save({name: np.asarray(x.numpy(), order="C") for name, x in tensors.items()}, metadata)
+
+
+def save_safetensors(tensors: Mapping[str, Tensor], filename: str, metadata: dict[str, str] | None = None) -> None:
+    with replacing(filename) as partial:
+        partial.write_bytes(safetensors_bytes(tensors, metadata))
 
 
 def set_default_tensor_type(kind: Any) -> None:
