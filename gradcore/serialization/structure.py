@@ -46,8 +46,9 @@ def _is_its_attributes(kind: Any) -> bool:
 
 def _kind_of_dict(value: Mapping[Any, Any]) -> dict[str, Any]:
     """What it gives for a missing key, where that can be said."""
-    if isinstance(value, collections.defaultdict) and (factory := value.default_factory) in FACTORIES.values():
-        return {"default": factory.__name__}
+    for name, factory in FACTORIES.items():
+        if isinstance(value, collections.defaultdict) and value.default_factory is factory:
+            return {"default": name}
     return {"counter": True} if isinstance(value, collections.Counter) else {}
 
 
