@@ -12,7 +12,8 @@ from gradcore import nn, optim
 from tests import needs
 from tests.tables.optimizers import PLAIN, Run, assert_close, each
 
-ELEMENTWISE = [row for row in PLAIN if row.kind not in ("Muon", "LBFGS")]
+#: The others reduce over a parameter's rows or over all of it.
+ELEMENTWISE = [row for row in PLAIN if row.kind not in ("Muon", "LBFGS", "Adafactor", "SparseAdam")]
 
 
 def with_grad(*shape, device=None):
@@ -126,7 +127,8 @@ def test_decay_groups_spares_biases_and_norms():
         (lambda p: optim.AdamW(iter([])), "no parameters"),
         (lambda p: optim.AdamW(p), "not a Tensor"),
         (lambda p: optim.AdamW(nn.Linear(1, 1)), r"model.parameters\(\)"),
-        (lambda p: optim.AdamW([p, p]), "twice"),
+        (lambda p: optim.AdamW([{"params": [p]}, {"params": [p]}]), "two groups"),
+        (lambda p: optim.LBFGS([p, p]), "once each"),
         (lambda p: optim.AdamW([p * 2]), "leaves"),
         (lambda p: optim.SGD([p], nesterov=True), "momentum above 0"),
         (lambda p: optim.RMSprop([p], alpha=2), "alpha .* not 2"),
