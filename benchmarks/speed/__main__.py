@@ -7,6 +7,7 @@ import os
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 import gradcore
 from benchmarks.speed import gpu, limits, report, startup, workers
 from benchmarks.speed.contenders import OptimizerAlone
-from benchmarks.speed.workloads import LARGE, WORKLOADS
+from benchmarks.speed.workloads import WORKLOADS
 
 CONTENDERS = [
     "gradcore plain",
@@ -26,13 +27,16 @@ CONTENDERS = [
     "jax scan",
 ]
 ENTRANTS = {
-    "heat": [name for name in CONTENDERS if name != "torch compile"],  # It has no double backward.
+    "wide": [*CONTENDERS, "torch graph", report.AUTOCAST],
+    "gpt-256": [*CONTENDERS, "torch graph", report.AUTOCAST],
+    # torch.compile has no double backward, and does not trace an LSTM.
+    "heat": [name for name in CONTENDERS if name != "torch compile"],
+    "lstm": [name for name in CONTENDERS if name != "torch compile"],
     "adamw": ["gradcore plain", "torch eager", "torch fused", "jax jit"],
     "adamw-256M": ["gradcore plain", "torch eager", "torch fused"],
     "one-row": ["gradcore compile", "gradcore plain", "torch eager", "torch compile"],
 }
 JOBS = [*(WORKLOADS | ENTRANTS), "startup"]
-CPU_JOBS = [job for job in JOBS if job not in (*LARGE, "adamw-256M")]
 PARAMETERS = {job: sum(map(math.prod, shapes)) for job, shapes in OptimizerAlone.SHAPES.items()}
 
 
@@ -47,14 +51,21 @@ def race(job, options, pool):
     """Seconds per step for each contender, in each round."""
     names = [name for name in ENTRANTS.get(job, [*CONTENDERS, "torch graph"]) if name in options.contenders]
     entrants = [(name, threads) for name in names for threads in thread_counts(job, name, options)]
-    losses = {}
     for name, threads in entrants:
         if (name, threads) not in pool:
             pool[name, threads] = workers.process(threads)
-        losses[name, threads] = pool[name, threads].submit(workers.prepare, name, job, options.device).result()
+
+    def prepare(entrant):
+        return pool[entrant].submit(workers.prepare, entrant[0], job, options.device).result()
+
+    # Compiling is most of a run's time, so the peers do that two at a time. A GPU takes one capture at a time.
+    losses = {entrant: prepare(entrant) for entrant in entrants if entrant[0].startswith("gradcore")}
+    with ThreadPoolExecutor(2 if options.device == "cpu" else 1) as waiters:
+        peers = [entrant for entrant in entrants if entrant not in losses]
+        losses.update(zip(peers, waiters.map(prepare, peers), strict=True))
     for entrant, found in losses.items():
-        expected = losses[report.BASELINE, options.threads]
-        np.testing.assert_allclose(found, expected, rtol=2e-3, err_msg=f"{entrant} has other losses on {job}")
+        expected, within = losses[report.BASELINE, options.threads], 2e-2 if entrant[0] == report.AUTOCAST else 2e-3
+        np.testing.assert_allclose(found, expected, rtol=within, err_msg=f"{entrant} has other losses on {job}")
     seconds = {entrant: [] for entrant in entrants}
     for _ in range(options.rounds):
         for entrant in entrants:
@@ -67,8 +78,6 @@ def time_startup(options):
     found = {"import": startup.imports()}
     for job in ("housing", "mnist", "wide", "gpt"):
         found[f"first call, {job}"] = startup.first_calls(job, options.threads)
-    if options.housing:
-        found["the 200-epoch housing job"] = startup.housing_job(options.housing)
     for what, seconds in found.items():
         print(f"{what}: " + "; ".join(f"{name} {value:.3f} s" for name, value in seconds.items()))
 
@@ -84,7 +93,9 @@ def parse():
     parser.add_argument("--housing", help="housing.csv, to time the whole example too")
     parser.add_argument("--out", type=Path, help="a folder for speed.json and speed.png")
     options = parser.parse_args()
-    jobs, contenders = (CPU_JOBS, CONTENDERS) if options.device == "cpu" else (gpu.GOALS, gpu.CONTENDERS)
+    jobs, contenders = (report.GOALS, [*CONTENDERS, report.AUTOCAST])
+    if options.device != "cpu":
+        jobs, contenders = gpu.GOALS, gpu.CONTENDERS
     options.jobs, options.contenders = options.jobs or jobs, options.contenders or contenders
     if unknown := {*options.jobs, *options.contenders} - {*JOBS, *CONTENDERS, *contenders}:
         parser.error(f"unknown: {', '.join(unknown)}")
@@ -112,13 +123,16 @@ def main():
         limit = limits.matrix_flops(WORKLOADS[job]) / flops if job in WORKLOADS and options.device == "cpu" else 0
         limit = PARAMETERS[job] * limits.BYTES_PER_PARAMETER / bandwidth if job in PARAMETERS else limit
         results[job] = {"seconds": race(job, options, pool), "limit": limit}
-        print(report.row(job, results[job]), flush=True)
+        print(report.row(job, results[job], with_goals=options.device == "cpu"), flush=True)
         medians = (f"{name} {statistics.median(s) * 1e6:,.0f}" for name, s in results[job]["seconds"].items())
         print(f"  µs: {'; '.join(medians)}", file=sys.stderr)
     for worker in pool.values():
         worker.shutdown()
     if options.device != "cpu":
         print(f"\n{gpu.goals(results)}")
+    if options.housing:
+        seconds = startup.housing_job(options.housing)
+        print(report.script_row(seconds["gradcore"], seconds["torch"]))
     if options.out:
         options.out.mkdir(parents=True, exist_ok=True)
         (options.out / "speed.json").write_text(json.dumps(results, indent=1))

@@ -6,7 +6,7 @@ import importlib
 
 import numpy as np
 
-from benchmarks.speed.workloads import initial_weights, physics_loss
+from benchmarks.speed.workloads import LOSSES, initial_weights
 
 ADAMW = {"lr": 1e-3, "weight_decay": 0.01}
 
@@ -17,7 +17,7 @@ class Imperative:
     def __init__(self, name, workload, device):
         library, _, self.mode = name.partition(" ")
         self.lib = lib = importlib.import_module(library)
-        self.device, self.model, self.physics = device, workload.build(lib), workload.physics
+        self.device, self.model, self.workload = device, workload.build(lib), workload
         with lib.no_grad():
             for key, values in initial_weights(self.model).items():
                 dict(self.model.named_parameters())[key].copy_(lib.tensor(values))
@@ -35,18 +35,25 @@ class Imperative:
 
     def _step(self, optimizer):
         model, loss_fn, is_torch = self.model, self.loss_fn, self.lib.__name__ == "torch"
+        parameters, clip = list(model.parameters()), self.workload.clip
 
         def forward(x, y):
-            return physics_loss(self.lib, model, x, y) if self.physics else loss_fn(model(x), y)
+            return loss_fn(model(x), y)
 
+        if self.workload.loss:
+            forward = functools.partial(LOSSES[self.workload.loss], self.lib, model)
+        if self.mode == "autocast":
+            forward = self.lib.autocast(self.device, dtype=self.lib.bfloat16)(forward)
         if is_torch and self.mode == "compile":
             self.lib.compiler.reset()
             forward = self.lib.compile(forward, dynamic=False)
 
-        def step(x, y):
+        def step(*batch):
             optimizer.zero_grad()
-            loss = forward(x, y)
+            loss = forward(*batch)
             loss.backward()
+            if clip:
+                self.lib.nn.utils.clip_grad_norm_(parameters, clip)
             optimizer.step()
             return loss
 
@@ -64,7 +71,7 @@ class Imperative:
 
     def run(self):
         step = self.step
-        losses = [step(x, y) for x, y in self.batches]
+        losses = [step(*batch) for batch in self.batches]
         losses[-1].item()
         return losses
 
@@ -108,18 +115,20 @@ class Jax:
         import optax
 
         import gradcore
-        from benchmarks.speed.jax_models import Pass, convert, heat_loss
+        from benchmarks.speed.jax_models import JAX_LOSSES, Pass, convert
 
         model, optimizer = workload.build(gradcore), optax.adamw(ADAMW["lr"], weight_decay=ADAMW["weight_decay"])
+        if workload.clip:
+            optimizer = optax.chain(optax.clip_by_global_norm(workload.clip), optimizer)
         weights = {name: convert(name, values) for name, values in initial_weights(model).items()}
         buffers = {name: buffer.numpy() for name, buffer in model.named_buffers() if "running" in name}
-        batches = [(x.transpose(0, 2, 3, 1) if x.ndim == 4 else x, y) for x, y in workload.batches()]
+        batches = [(x.transpose(0, 2, 3, 1) if x.ndim == 4 else x, *rest) for x, *rest in workload.batches()]
         loss_fn = optax.softmax_cross_entropy_with_integer_labels if workload.classes else optax.huber_loss
 
-        def forward(weights, buffers, key, x, y, training=True):
+        def forward(weights, buffers, key, x, *rest, training=True):
             network = Pass(model, weights, buffers, key, training)
             run = functools.partial(network, model)
-            loss = heat_loss(run, x, y) if workload.physics else loss_fn(run(x), y).mean()
+            loss = JAX_LOSSES[workload.loss](run, x, *rest) if workload.loss else loss_fn(run(x), *rest).mean()
             return loss, (network.buffers, network.key)
 
         def step(state, batch):

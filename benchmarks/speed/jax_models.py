@@ -19,6 +19,19 @@ def heat_loss(network, inside, edge):
     return jnp.square(first[:, 1] - u_xx / jnp.pi**2).mean() + jnp.square(misfit).mean()
 
 
+def ppo_loss(networks, seen, actions, old_log_probs, advantages, returns):
+    outputs = networks(seen)
+    log_probs = jax.nn.log_softmax(outputs["actor"])
+    ratio = jnp.exp(jnp.take_along_axis(log_probs, actions[:, None], 1)[:, 0] - old_log_probs)
+    advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
+    gain = jnp.minimum(ratio * advantages, ratio.clip(0.8, 1.2) * advantages).mean()
+    entropy = -(jnp.exp(log_probs) * log_probs).sum(1).mean()
+    return 0.5 * jnp.square(outputs["critic"][:, 0] - returns).mean() - gain - 0.01 * entropy
+
+
+JAX_LOSSES = {"heat": heat_loss, "ppo": ppo_loss}
+
+
 class Pass:
     """One forward pass. It gathers the new running statistics in `buffers`."""
 
@@ -36,6 +49,21 @@ class Pass:
         for layer in module:
             x = self(layer, x)
         return x
+
+    def ModuleDict(self, module, x):
+        return {name: self(network, x) for name, network in module.items()}
+
+    def Reader(self, module, x):
+        w_ih, w_hh, b_ih, b_hh = (self.weight(module.lstm, name) for name, _ in module.lstm.named_parameters())
+
+        def cell(state, fed):
+            i, f, g, o = jnp.split(fed + state[0] @ w_hh, 4, axis=1)
+            c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+            return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
+
+        zeros = jnp.zeros((len(x), len(w_hh)))
+        (h, _), _ = jax.lax.scan(cell, (zeros, zeros), x.swapaxes(0, 1) @ w_ih + (b_ih + b_hh))
+        return self(module.head, h)
 
     def Linear(self, module, x):
         return x @ self.weight(module) + self.weight(module, "bias")

@@ -3,6 +3,22 @@
 import numpy as np
 
 OURS, HINTED, BASELINE = "gradcore plain", "gradcore compile", "torch eager"
+AUTOCAST = "gradcore autocast"
+#: What a CPU is timed on by default, with the speeds that are aimed at: times eager PyTorch, and the fastest peer.
+GOALS = {
+    "housing": (10, 1.3),
+    "mnist": (6, 1.5),
+    "odd": (8, 2),
+    "wide": (None, 1.25),
+    "conv": (None, 1.8),
+    "gpt-256": (None, 2.5),
+    "lstm": (None, 2),
+    "heat": (3.5, 1.3),
+    "ppo": (7, None),
+    "adamw": (None, 1),
+    "one-row": (3, None),
+}
+SCRIPT_GOAL = 8
 
 
 def speedups(result, name):
@@ -24,18 +40,25 @@ def _duration(seconds):
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
 
 
-def row(job, result):
+def row(job, result, with_goals):
     peer, step = fastest_peer(result), np.median(result["seconds"][OURS])
     against_peer = _spread(speedups(result, OURS) / speedups(result, peer))
     share = f"{result['limit'] / step:.0%}" if result["limit"] else ""
     hinted = f"{np.median(speedups(result, HINTED)):.2f}" if HINTED in result["seconds"] else ""
-    cells = [job, _duration(step), _spread(speedups(result, OURS)), against_peer, peer, share, hinted]
-    return f"| {' | '.join(cells)} |"
+    goals = [f"{goal or ''}" for goal in GOALS.get(job if with_goals else None, (None, None))]
+    ours = speedups(result, OURS)
+    cells = [job, _duration(step), _spread(ours), goals[0], against_peer, goals[1], peer, share, hinted]
+    halved = f"{np.median(speedups(result, AUTOCAST) / ours):.2f}" if AUTOCAST in result["seconds"] else ""
+    return f"| {' | '.join(cells)} | {halved} |"
+
+
+def script_row(ours, theirs):
+    return f"| the housing script | {ours:.1f} s | **{theirs / ours:.2f}** | {SCRIPT_GOAL} | | | | | | |"
 
 
 HEADER = """\
-| workload | step | × eager PyTorch | × fastest peer | that peer | share of limit | with `compile`, × eager PyTorch |
-|---|---|---|---|---|---|---|"""
+| workload | step | × eager PyTorch | goal | × fastest peer | goal | that peer | share of limit | `compile` | `autocast` |
+|---|--:|---|--:|---|--:|---|--:|--:|--:|"""
 
 
 def chart(results, path):

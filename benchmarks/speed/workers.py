@@ -35,7 +35,7 @@ def prepare(name, job, device):
     _held = build(name, job, device)
     before = [_held.evaluate()] if job in WORKLOADS and WORKLOADS[job].random else None
     losses = [loss if isinstance(loss, float) else loss.item() for loss in _held.run()]
-    for _ in range(3 if name == "gradcore plain" else 0):  # A tape is compiled once it has repeated.
+    for _ in range(3 if name.startswith("gradcore") else 0):  # A tape is compiled once it has repeated.
         _held.run()
     return before or losses[:4]
 

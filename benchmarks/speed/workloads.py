@@ -1,6 +1,8 @@
 """The networks and batches that are timed. `lib` is gradcore or torch: both build from the same lines."""
 
+import functools
 import itertools
+import math
 import zlib
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,16 +23,22 @@ class Workload(NamedTuple):
     random: bool = False
     #: The batches that a run cycles through, which is also the length of JAX's scan.
     count: int = 4
-    #: A physics-informed network, whose batches are points inside a square and on its edge.
-    physics: bool = False
+    #: A key of LOSSES, for a step that does not simply compare the model's output with a target.
+    loss: str | None = None
+    #: The norm to which the gradients are clipped.
+    clip: float | None = None
 
     def batches(self):
         rng = np.random.default_rng(0)
         for _ in range(self.count):
-            if self.physics:
+            if self.loss == "heat":
                 inside, edge = rng.random(self.shape, "float32"), rng.random((3, self.shape[0] // 8, 2), "float32")
                 edge[0, :, 1], edge[1, :, 0], edge[2, :, 0] = 0, 0, 1
                 yield inside, edge.reshape(-1, 2)
+            elif self.loss == "ppo":
+                seen, actions = rng.normal(size=self.shape), rng.integers(self.classes, size=self.shape[0])
+                noise, advantages, returns = rng.normal(size=(3, self.shape[0])).astype("float32")
+                yield seen.astype("float32"), actions, 0.2 * noise - math.log(self.classes), advantages, returns
             elif self.tokens:
                 yield rng.integers(self.classes, size=self.shape), rng.integers(self.classes, size=np.prod(self.shape))
             else:
@@ -117,7 +125,37 @@ def gpt(lib, layers=4, width=128, heads=4, context=64, vocabulary=65):
     return GPT()
 
 
-def physics_loss(lib, model, inside, edge):
+def lstm(lib, hidden=64):
+    class Reader(lib.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.head = lib.nn.LSTM(8, hidden, batch_first=True), lib.nn.Linear(hidden, 10)
+
+        def forward(self, x):
+            return self.head(self.lstm(x)[0][:, -1])
+
+    return Reader()
+
+
+def tanh_network(*widths):
+    return mlp(*widths, between=lambda nn, width: [nn.Tanh()])
+
+
+def agent(lib):
+    return lib.nn.ModuleDict({"actor": tanh_network(8, 64, 64, 4)(lib), "critic": tanh_network(8, 64, 64, 1)(lib)})
+
+
+def ppo_loss(lib, model, seen, actions, old_log_probs, advantages, returns):
+    """The clipped objective, with a value loss and an entropy bonus (Schulman et al., 2017)."""
+    policy = lib.distributions.Categorical(logits=model["actor"](seen))
+    ratio = (policy.log_prob(actions) - old_log_probs).exp()
+    advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    gain = lib.min(ratio * advantages, ratio.clamp(0.8, 1.2) * advantages).mean()
+    misfit = lib.nn.functional.mse_loss(model["critic"](seen).squeeze(1), returns)
+    return 0.5 * misfit - gain - 0.01 * policy.entropy().mean()
+
+
+def heat_loss(lib, model, inside, edge):
     """That of examples/heat_equation.py, which takes second derivatives of the model by its inputs."""
     inside = inside.detach().requires_grad_()
     u_x, u_t = lib.autograd.grad(model(inside).sum(), inside, create_graph=True)[0].unbind(1)
@@ -126,6 +164,7 @@ def physics_loss(lib, model, inside, edge):
     return (u_t - u_xx / np.pi**2).square().mean() + misfit.square().mean()
 
 
+LOSSES = {"heat": heat_loss, "ppo": ppo_loss}
 WORKLOADS = {
     "housing": Workload(housing, (128, 8), 0, small=True, count=128),
     "mnist": Workload(mlp(784, 128, 10), (64, 784), 10, small=True, count=64),
@@ -136,9 +175,10 @@ WORKLOADS = {
     "conv": Workload(conv, (32, 3, 32, 32), 10),
     "shake-shake": Workload(shake_shake, (32, 3, 32, 32), 10, random=True),
     "gpt": Workload(gpt, (16, 64), 65, tokens=True),
-    "heat": Workload(
-        mlp(2, 32, 32, 32, 1, between=lambda nn, n: [nn.Tanh()]), (512, 2), 0, small=True, count=32, physics=True
-    ),
+    "gpt-256": Workload(functools.partial(gpt, layers=3, context=256), (4, 256), 65, tokens=True),
+    "lstm": Workload(lstm, (32, 50, 8), 10, small=True, count=16),
+    "heat": Workload(tanh_network(2, 32, 32, 32, 1), (512, 2), 0, small=True, count=32, loss="heat"),
+    "ppo": Workload(agent, (128, 8), 4, small=True, count=64, loss="ppo", clip=0.5),
 }
 #: The same networks, at batch sizes that fill a GPU.
 LARGE = {
