@@ -120,7 +120,7 @@ class Sizes:
     def observe(self, value: Value, shapes: Sequence[Sequence[int]]) -> None:
         """Take note of a tensor, with its shape at each size."""
         xp, varying = self._xp, []
-        shape = functools.cache(lambda: xp.node("Shape", value, shape=(value.ndim,), dtype=np.int64))
+        shape: Maker = functools.cache(lambda: xp.node("Shape", value, shape=(value.ndim,), dtype=np.int64))
         for axis, column in enumerate(zip(*shapes, strict=True)):
             if len(set(column)) > 1:
                 read = functools.partial(lambda axis: xp.take(shape(), xp.integers([axis])), axis)
@@ -153,7 +153,8 @@ class Sizes:
             return self._xp.constant(column[:1])
         if not np.isfinite(column).all():
             return None
-        is_whole = bool((column % 1 == 0).all())
+        is_exact = column.dtype.kind != "f" or np.spacing(np.abs(column).max()) <= 1
+        is_whole = bool(is_exact and (column % 1 == 0).all())
         wanted = column.astype(np.int64 if is_whole else np.float64)
         if is_whole and (make := self._known.get(key := tuple(wanted.tolist()))):
             return make()  # type: ignore[no-any-return]
