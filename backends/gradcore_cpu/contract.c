@@ -3,47 +3,17 @@
 // The tables make one kernel serve any strides, transposes and sliding windows, so a convolution needs no im2col
 // matrix. A block of B is packed to stay in the L2 cache; A is mostly read in place, a few rows at a time.
 
-#include <stdint.h>
-
-#if defined(VECTOR_BYTES)
-#elif defined(__AVX512F__)
-#define VECTOR_BYTES 64
-#elif defined(__AVX__)
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
-
-// A tile fills the registers: 32 of them with AVX-512 and on Arm, else 16.
-#if VECTOR_BYTES == 64 || defined(__aarch64__)
-enum { MOST_VECTORS = 4 };
-#else
-enum { MOST_VECTORS = 2 };
-#endif
-
-#define LANES (VECTOR_BYTES / REAL_BYTES)
-
 enum {
-    TILE_ROWS = 6,
-    TILE_COLUMNS = LANES * MOST_VECTORS,
     BLOCK_DEPTH = 288,
     PACKED = (192 << 10) / sizeof(real),
     MOST_PANELS = 32,
     STRIP_ROWS = 48,  // Whole tiles, and whole cache lines.
-    // A block whose depth spans fewer elements than this is as good where it lies as packed.
-    MOST_IN_PLACE = (256 << 10) / sizeof(real),
+    STRIP_GROUP = 6,  // The rows that lie together in a strip.
+    // An operand is read where it lies if its depth spans few elements, or a fair number and it is seldom read.
+    NEAR = (48 << 10) / sizeof(real),
+    FAR = (256 << 10) / sizeof(real),
+    SELDOM = 64,
 };
-
-typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
-
-#if defined(__clang__)
-#pragma clang fp contract(fast)
-#define UNROLLED _Pragma("unroll")
-#else
-#pragma GCC optimize("fp-contract=fast")
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-#define INLINE static inline __attribute__((always_inline))
 
 // Filled in by contraction.py. Items are bands of `band` rows, or of columns, of each matrix in the batch.
 // A `swapped` plan describes the transposed product, whose rows are the result's columns. A `prepacked` one gets
@@ -52,10 +22,6 @@ typedef struct {
     int64_t rows, columns, depth, band, bands, by_columns, swapped, prepacked;
     const int64_t *a_batch, *a_row, *a_depth, *b_batch, *b_depth, *b_column;
 } Plan;
-
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-INLINE int vectors_for(int width) { return (width + LANES - 1) / LANES; }
 
 __attribute__((noinline)) static int consecutive(const int64_t *offsets, int64_t count) {
     int64_t differs = 0;
@@ -98,18 +64,12 @@ INLINE void transpose(real *to, int stride, const real *from, const int64_t *acr
     UNROLLED for (int n = 0; n < LANES; n++) *(vector *)(to + n * stride) = lines[n];
 }
 
-// Some columns of B. Row k is a few whole vectors at `start + down[k]`.
-typedef struct {
-    const real *start;
-    const int64_t *down;
-} Panel;
-
 static int64_t packed_down[MOST_VECTORS][BLOCK_DEPTH], strip_along[BLOCK_DEPTH];
 
 __attribute__((constructor)) static void fill_packed_down(void) {
     for (int n = 0; n < MOST_VECTORS * BLOCK_DEPTH; n++)
         packed_down[n / BLOCK_DEPTH][n % BLOCK_DEPTH] = n % BLOCK_DEPTH * (n / BLOCK_DEPTH + 1) * LANES;
-    for (int k = 0; k < BLOCK_DEPTH; k++) strip_along[k] = k * STRIP_ROWS;
+    for (int k = 0; k < BLOCK_DEPTH; k++) strip_along[k] = k * STRIP_GROUP;
 }
 
 static void pack(real *to, const real *b, const int64_t *down, const int64_t *across, int64_t depth, int width) {
@@ -131,52 +91,19 @@ static void pack(real *to, const real *b, const int64_t *down, const int64_t *ac
     }
 }
 
+typedef struct {
+    real rows[STRIP_GROUP];
+} Group;
+
 // Rows of a transposed A, as in a weight's gradient. In place, each step in depth would miss the cache.
 static void copy_strip(real *to, const real *a, const int64_t *along, int64_t depth) {
-    for (int64_t k = 0; k < depth; k++, to += STRIP_ROWS)
-        UNROLLED for (int v = 0; v < STRIP_ROWS / LANES; v++) ((vector *)to)[v] = ((const vector *)(a + along[k]))[v];
+    for (int64_t k = 0; k < depth; k++, to += STRIP_GROUP)
+        UNROLLED for (int row = 0; row < STRIP_ROWS; row += STRIP_GROUP)
+            *(Group *)(to + row * BLOCK_DEPTH) = *(const Group *)(a + along[k] + row);
 }
 
-// <immintrin.h> takes longer to parse than all of this to compile. gcc and clang share these builtins.
-#if REAL_BYTES == 4
-#define MASKED(access) __builtin_ia32_##access##ps512_mask
-#else
-#define MASKED(access) __builtin_ia32_##access##pd512_mask
-#endif
-
-// Stores or adds the first `count` lanes.
-INLINE void add_part(real *to, vector sum, int count, int first) {
-#if VECTOR_BYTES == 64 && defined(__AVX512F__)
-    const unsigned mask = (1u << count) - 1;
-    MASKED(storeu)(to, first ? sum : sum + MASKED(loadu)(to, (vector){0}, mask), mask);
-#else
-    for (int n = 0; n < count; n++) to[n] = first ? sum[n] : sum[n] + to[n];
-#endif
-}
-
-// A tile of C, held in registers for the whole depth.
-INLINE void tile(const int rows, const int vectors, const real *const *a, const int64_t *along, Panel panel,
-                 int64_t depth, real *c, int64_t c_stride, int height, int width, int first) {
-    vector sums[TILE_ROWS][MOST_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vector){0};
-    for (int64_t k = 0; k < depth; k++) {
-        const int64_t at = along[k];
-        const vector *b = (const vector *)(panel.start + panel.down[k]);
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] += a[i][at] * b[v];
-    }
-    const int last = width - (vectors - 1) * LANES;
-    UNROLLED for (int i = 0; i < rows; i++) {
-        if (i >= height) break;
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            vector *to = (vector *)(c + i * c_stride) + v;
-            if (v < vectors - 1 || last == LANES)
-                *to = first ? sums[i][v] : sums[i][v] + *to;
-            else
-                add_part((real *)to, sums[i][v], last, first);
-        }
-    }
+INLINE int is_worth_copying(const int64_t *offsets, int64_t depth, int64_t readers) {
+    return (uint64_t)(offsets[depth - 1] - offsets[0]) >= (readers > SELDOM ? NEAR : FAR);
 }
 
 static void add_transposed(real *c, int64_t c_stride, const real *tile, int height, int width, int first) {
@@ -199,7 +126,7 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
             const int64_t depth = least(block_depth, plan->depth - k), *down = plan->b_depth + k;
             const int64_t *const along = plan->a_depth + k;
             const int along_memory = consecutive(along, depth);
-            const int compact = (uint64_t)(down[depth - 1] - down[0]) < MOST_IN_PLACE;
+            const int compact = !is_worth_copying(down, depth, bottom - top);
             for (int64_t j = start, n = 0; j < stop; j += TILE_COLUMNS, n++) {
                 const int width = least(TILE_COLUMNS, stop - j);
                 const int vectors = vectors_for(width);
@@ -212,9 +139,9 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
                     pack(packed + (j - start) * depth, b, down, plan->b_column + j, depth, width);
                 }
             }
-            const int far_apart = (uint64_t)(along[depth - 1] - along[0]) >= MOST_IN_PLACE;
-            for (int64_t i = top, first_row = 0, end_row = 0; i < bottom; i += TILE_ROWS) {
-                const int height = least(TILE_ROWS, bottom - i);
+            const int far_apart = is_worth_copying(along, depth, stop - start);
+            for (int64_t i = top, first_row = 0, end_row = 0, height; i < bottom; i += height) {
+                height = tile_height(bottom - i);
                 if (far_apart && i + height > end_row && plan->rows >= STRIP_ROWS) {
                     first_row = least(i, plan->rows - STRIP_ROWS);
                     if (consecutive(plan->a_row + first_row, STRIP_ROWS)) {
@@ -227,7 +154,8 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
                 const real *rows[TILE_ROWS];
                 UNROLLED for (int n = 0; n < TILE_ROWS; n++) {
                     const int64_t row = i + least(n, height - 1);
-                    rows[n] = in_strip ? strip + (row - first_row) : a + plan->a_row[row];
+                    const unsigned at = row - first_row, within = at % STRIP_GROUP;
+                    rows[n] = in_strip ? strip + (at - within) * BLOCK_DEPTH + within : a + plan->a_row[row];
                 }
                 // Rows this short end before the processor's own prefetcher has caught on.
                 for (int64_t next = i + TILE_ROWS; along_memory && next < least(i + 2 * TILE_ROWS, bottom); next++)
@@ -237,13 +165,7 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
                     const int width = least(TILE_COLUMNS, stop - j);
                     real *to = plan->swapped ? turned : c + i * plan->columns + j;
                     const int64_t stride = plan->swapped ? TILE_COLUMNS : plan->columns, first = plan->swapped || !k;
-#define TILE(tall, wide, width) tile(tall, wide, rows, steps, panels[n], depth, to, stride, height, width, first)
-                    // Batches of 1, 8, 20, 32 and 128 all end in this.
-                    if (width == TILE_COLUMNS && height <= 2)
-                        TILE(2, MOST_VECTORS, TILE_COLUMNS);
-                    else
-                        UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
-                            if (vectors == vectors_for(width)) TILE(TILE_ROWS, vectors, width);
+                    any_tile(rows, steps, panels[n], depth, to, stride, height, width, first);
                     if (plan->swapped) add_transposed(c + j * plan->rows + i, plan->rows, turned, height, width, !k);
                 }
             }

@@ -186,11 +186,12 @@ def load_runtime(toolchain: Toolchain) -> ctypes.CDLL:
     return build(toolchain, read_source("runtime.c"))
 
 
-def product_source(element: str) -> str:
-    return f"typedef {element} real;\n#define REAL_BYTES {4 if element == 'float' else 8}\n{read_source('contract.c')}"
+def product_source(element: str, name: str = "contract.c") -> str:
+    real = f"typedef {element} real;\n#define REAL_BYTES {4 if element == 'float' else 8}"
+    return "\n".join([real, read_source("tile.h"), read_source(name)])
 
 
 @functools.cache
-def load_products(toolchain: Toolchain, element: str) -> ctypes.CDLL:
+def load_products(toolchain: Toolchain, element: str, name: str = "contract.c") -> ctypes.CDLL:
     """The matrix product for "float" or "double"."""
-    return build(toolchain, product_source(element))
+    return build(toolchain, product_source(element, name))
