@@ -34,6 +34,8 @@ def _load_libraries(generated: Generated, dtypes: set[str]) -> dict[str, ctypes.
     compiler = toolchain.find()
     jobs = {"runtime": partial(toolchain.load_runtime, compiler)}
     jobs |= {dtype: partial(toolchain.load_products, compiler, _ELEMENTS[dtype]) for dtype in dtypes}
+    if any(launch.windows for launch in generated.launches):
+        jobs["winograd"] = partial(toolchain.load_products, compiler, "float", "winograd.c")
     if generated.functions:
         jobs["kernels"] = partial(toolchain.load_kernels, compiler, generated.source())
     if all((compiler, name) in _loaded for name in jobs):
@@ -119,7 +121,9 @@ class CpuExecutable:
             for access, gap in zip(launch.accesses, launch.gaps or [0] * len(launch.accesses), strict=True)
         ]
         fixed: list[int] = []
-        if isinstance(kernel, Contraction):
+        if launch.windows:
+            library, fixed = self._libraries["winograd"], [self._kept(np.array(launch.windows, np.int64))]
+        elif isinstance(kernel, Contraction):
             a, b, _ = kernel.accesses
             library = self._libraries[a.buffer.dtype]
             plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth, launch.prepacked)

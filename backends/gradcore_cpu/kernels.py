@@ -24,11 +24,13 @@ from gradcore.compiler.program import (
 )
 from gradcore.core.layout import dense
 from gradcore.core.primitives import contraction_axes
+from gradcore_cpu import winograd
 from gradcore_cpu.contraction import LANES
 from gradcore_cpu.loops import loop_source, total_type
 from gradcore_cpu.repeats import in_parts
 from gradcore_cpu.sizes import Named, Sizes
 from gradcore_cpu.toolchain import read_source
+from gradcore_cpu.transposes import untangled
 
 #: The simple operations that take as long as handing a part to one thread.
 _HANDOVER = 1 << 13
@@ -42,7 +44,7 @@ _COSTS |= dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "remainder", "floor
 
 class Launch(NamedTuple):
     kernel: Kernel
-    #: The generated function, or "contract", "pack_all", "repeat" or "external".
+    #: The generated function, one of contract.c or winograd.c, "repeat" or "external".
     function: str
     #: What its pointers lead to.
     accesses: list[Access]
@@ -56,6 +58,8 @@ class Launch(NamedTuple):
     body: Sequence[Launch] = ()
     #: In a repeat that is split by rows: for each access, the elements from one part to the next.
     gaps: Sequence[int] = ()
+    #: For a function of winograd.c: its plan.
+    windows: Sequence[int] = ()
 
 
 def flattened(launches: Sequence[Launch]) -> Iterator[Launch]:
@@ -136,7 +140,15 @@ class _Generator:
         self._sizes_vary = sizes_vary
 
     def launches(self, kernel: Kernel) -> list[Launch]:
-        return self._repeat(kernel) if isinstance(kernel, Repeat) else list(map(self._launch, _shareable(kernel)))
+        if isinstance(kernel, Repeat):
+            return self._repeat(kernel)
+        if isinstance(kernel, Contraction) and (found := winograd.plan(kernel)):
+            (copies, calls), threads = found, _useful_threads(kernel)
+            products = [Launch(kernel, x.function, x.accesses, x.items, threads, windows=x.fields) for x in calls]
+            return [*map(self._launch, copies), *products]
+        if isinstance(kernel, Loop) and not any(kernel.reduced) and not self._sizes_vary:
+            return list(map(self._launch, untangled(kernel)))
+        return list(map(self._launch, _shareable(kernel)))
 
     def _launch(self, kernel: Kernel) -> Launch:
         name, items = ("external", 1) if isinstance(kernel, External) else ("contract", 0)

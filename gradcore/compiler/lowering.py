@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from math import prod
 
 from gradcore.compiler.expressions import HALVES
 from gradcore.compiler.fusion import Group, fuse
@@ -20,10 +19,11 @@ from gradcore.compiler.program import (
     Repeat,
     Scan,
     Scatter,
+    collapse,
 )
 from gradcore.compiler.recurrence import Body
 from gradcore.compiler.simplify import place_outputs, recompute_cheap_values, uses_of
-from gradcore.core.layout import Layout, Shape, dense
+from gradcore.core.layout import Layout, dense
 
 
 class _Buffers(dict[Node, Buffer]):
@@ -109,7 +109,7 @@ class _LoopBuilder:
             if node in leaving and node.target is None:
                 slot = self._slot(Ref(node, dense(node.shape)), writes=True)
                 last.append(Instruction("store", node.dtype, (self.values[node],), slot))
-        shape, layouts = _collapse(self.shape, [*(layout for _, layout in self.slots), *self.positions])
+        shape, layouts = collapse(self.shape, [*(layout for _, layout in self.slots), *self.positions])
         accesses = [Access(buffer, layouts[slot], slot in self.written) for (buffer, _), slot in self.slots.items()]
         totals = [accesses[step.detail[0]].layout.strides for step in last if step.op == "reduce"]
         reduced = tuple(bool(totals) and totals[0][axis] == 0 for axis in range(len(shape)))
@@ -143,16 +143,3 @@ class _LoopBuilder:
             self.positions.append(self._over_space(ref.layout))
             return self._add(Instruction("position", node.dtype, (), len(self.positions) - 1))
         return self._add(Instruction("load", node.dtype, (), self._slot(ref)))
-
-
-def _collapse(shape: Shape, layouts: list[Layout]) -> tuple[Shape, list[Layout]]:
-    """Join neighbouring axes wherever every layout runs straight across them."""
-    if not shape:
-        return (1,), [Layout((1,), (0,), layout.offset) for layout in layouts]
-    ends = [
-        axis
-        for axis in range(len(shape))
-        if axis == len(shape) - 1 or any(x.strides[axis] != x.strides[axis + 1] * shape[axis + 1] for x in layouts)
-    ]
-    joined = tuple(prod(shape[start + 1 : end + 1]) for start, end in zip([-1, *ends], ends, strict=False))
-    return joined, [Layout(joined, tuple(x.strides[axis] for axis in ends), x.offset) for x in layouts]

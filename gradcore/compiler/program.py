@@ -217,6 +217,19 @@ def split_reduction(loop: Loop, parts: int) -> list[Loop]:
     return [first, second]
 
 
+def collapse(shape: Shape, layouts: list[Layout]) -> tuple[Shape, list[Layout]]:
+    """Join neighbouring axes wherever every layout runs straight across them."""
+    if not shape:
+        return (1,), [Layout((1,), (0,), layout.offset) for layout in layouts]
+    ends = [
+        axis
+        for axis in range(len(shape))
+        if axis == len(shape) - 1 or any(x.strides[axis] != x.strides[axis + 1] * shape[axis + 1] for x in layouts)
+    ]
+    joined = tuple(prod(shape[start + 1 : end + 1]) for start, end in zip([-1, *ends], ends, strict=False))
+    return joined, [Layout(joined, tuple(x.strides[axis] for axis in ends), x.offset) for x in layouts]
+
+
 def largest_divisor(n: int, limit: int) -> int:
     return next(d for d in range(max(min(n, limit), 1), 0, -1) if n % d == 0)
 

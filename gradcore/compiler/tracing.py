@@ -123,6 +123,8 @@ class _Trace:
         for position, value in zip(operation.writes, values, strict=bool(operation.writes)):
             slot = self._slot(*operands[position])
             slot.was_blank = operation.initialises if slot.was_blank is None else slot.was_blank
+            if operation.initialises and isinstance(value, Symbol) and not value.layout.repeats:
+                value = densified(value)  # So that an update turns a transposed gradient once, and not once a moment.
             slot.write(operands[position].kind, value)
         return values
 

@@ -1,0 +1,88 @@
+"""The CPU's products, at the sizes where they change their method."""
+
+import numpy as np
+import pytest
+
+import gradcore
+from gradcore.nn import functional as F
+
+pytestmark = pytest.mark.usefixtures("compiler")
+
+
+def small_integers(*shape, seed=0):
+    """Every way of summing their products is exact."""
+    return np.random.default_rng(seed).integers(-2, 3, shape).astype("float32")
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(104, 300, 150), (50, 400, 70), (8, 20, 64), (70, 99, 203)])
+def test_a_product_is_exact_whether_its_operands_are_copied_or_not(rows, depth, columns):
+    a, b = small_integers(rows, depth), small_integers(depth, columns, seed=1)
+    given = [gradcore.tensor(np.ascontiguousarray(x)) for x in (a, a.T, b, b.T)]
+    products = gradcore.compile(lambda a, at, b, bt: [a @ b, at.T @ b, a @ bt.T, at.T @ bt.T])(*given)
+    for product in products:
+        np.testing.assert_array_equal(product.numpy(), a @ b)
+
+
+def convolution(x, weight, grad, **options):
+    """The output and both gradients."""
+    x, weight = x.detach().requires_grad_(), weight.detach().requires_grad_()
+    output = F.conv2d(x, weight, **options)
+    return [output.detach(), *gradcore.autograd.grad(output, (x, weight), grad.permute(0, 3, 1, 2))]
+
+
+def both_ways(arrays, monkeypatch, **options):
+    compiled = gradcore.compile(convolution)
+    found = [x.numpy() for x in compiled(*map(gradcore.tensor, arrays), **options)]
+    monkeypatch.setenv("GRADCORE_COMPILE", "0")
+    expected = [x.numpy() for x in convolution(*[gradcore.tensor(x).double() for x in arrays], **options)]
+    return found, expected, compiled.source("cpu")
+
+
+@pytest.mark.parametrize(
+    ("images", "height", "width", "inputs", "outputs", "padding"),
+    [(3, 8, 8, 16, 16, 1), (9, 11, 13, 21, 32, 1), (2, 12, 11, 131, 80, 0), (2, 9, 10, 65, 19, 2)],
+)
+def test_minimal_filtering_is_exact_on_integers(images, height, width, inputs, outputs, padding, monkeypatch):
+    grown = 2 * padding - 2
+    shapes = (images, inputs, height, width), (outputs, inputs, 3, 3), (images, height + grown, width + grown, outputs)
+    arrays = [small_integers(*shape, seed=n) for n, shape in enumerate(shapes)]
+    found, expected, source = both_ways(arrays, monkeypatch, padding=padding)
+    assert (source.count(" convolve ->"), source.count(" term_gradients ->")) == (2, outputs % 16 == 0)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_minimal_filtering_errs_by_under_a_millionth_of_the_largest_value(monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, "float32") for shape in [(4, 64, 16, 16), (64, 64, 3, 3), (4, 16, 16, 64)]]
+    for ours, theirs in zip(*both_ways(arrays, monkeypatch, padding=1)[:2], strict=True):
+        assert np.abs(ours - theirs).max() < 1e-6 * np.abs(theirs).max()
+
+
+def test_minimal_filtering_keeps_nan_within_its_windows(monkeypatch):
+    arrays = [small_integers(*shape) for shape in [(3, 16, 8, 8), (16, 16, 3, 3), (3, 8, 8, 16)]]
+    arrays[0][1, 5, 3, 4] = np.nan
+    found, expected, _ = both_ways(arrays, monkeypatch, padding=1)
+    np.testing.assert_array_equal(found[0], expected[0])
+
+
+@pytest.mark.parametrize("options", [{"stride": 2, "padding": 9}, {"dilation": 2, "padding": 2}])
+def test_other_windows_are_multiplied_directly(options, monkeypatch):
+    arrays = [small_integers(*shape) for shape in [(2, 16, 16, 16), (16, 16, 3, 3), (2, 16, 16, 16)]]
+    found, expected, source = both_ways(arrays, monkeypatch, **options)
+    assert " convolve ->" not in source
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_long_loop_reads_a_copy_of_its_one_transposed_operand():
+    def long(x, turned):
+        for n in range(8):
+            x = x * turned.permute(2, 1, 0) + n
+        return x
+
+    x, turned = small_integers(36, 31, 9), small_integers(9, 31, 36, seed=1)
+    compiled = gradcore.compile(long)
+    expected = long(gradcore.tensor(x), gradcore.tensor(turned)).numpy()
+    np.testing.assert_array_equal(compiled(gradcore.tensor(x), gradcore.tensor(turned)).numpy(), expected)
+    assert f" -> ({x.size},)" in compiled.source("cpu")
