@@ -69,6 +69,7 @@ class Form:
         self.views: tuple[View, ...] = () if base is None or view is None else (*base.views, view)
         #: The form before the last view.
         self.base = base
+        self._is_dense = base is None and layout == dense(self.sizes)
         #: False after a reshape that had to copy, when `layout` no longer describes the storage.
         self.aliases: bool = base is None or view is None or (base.aliases and view.layout(base.layout) is not None)
 
@@ -80,7 +81,7 @@ class Form:
     @property
     def dense(self) -> Form:
         """The form of a row-major copy."""
-        return form_of(self.backend, self.shape, self.dtype)
+        return self if self._is_dense else form_of(self.backend, self.shape, self.dtype)
 
     @cached_property
     def may_overlap(self) -> bool:

@@ -154,9 +154,12 @@ def apply(op: Op, inputs: Sequence[Any], options: Mapping[str, Any], backend: Ba
         tracked = False
         for x in inputs:
             edge = None
-            if isinstance(x, Tensor) and (x._requires_grad or x._base is not None):
-                edge = (x._node or x) if x._base is None else edge_of(x)
-                tracked = tracked or edge is not None
+            if isinstance(x, Tensor):
+                if x._base is not None:
+                    edge = edge_of(x)
+                    tracked = tracked or edge is not None
+                elif x._requires_grad:
+                    edge, tracked = x._node or x, True
             edges.append(edge)
         if not tracked:
             edges = []
@@ -227,14 +230,14 @@ class OpNode(GradNode):
         self, plan: Plan, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made
     ) -> None:
         tape, self.step, storages, forms = made
-        self.name, self.edges, self.order, self._hooks = plan.op.name, edges, next(node_order), ()
-        self.plan, self.options = plan, options
+        self.name, self.order, self._hooks = plan.op.name, next(node_order), ()
+        self.plan, self.options, self.edges = plan, options, edges
         self.marks = tape.marks if tape.position is self.step else None
         # Storages and not tensors, which can be given other memory, and would keep their own history alive.
         saved: list[Any] = []
         for at in plan.held_inputs:
             x = inputs[at]
-            saved.append((x._storage, x._form, x._storage.version) if isinstance(x, Tensor) else x)
+            saved.append((storage := x._storage, x._form, storage.version) if isinstance(x, Tensor) else x)
         for at in plan.saved_results:
             saved.append(forms[at] and (storages[at], forms[at], 0))
         self.saved: list[Any] | None = saved
@@ -324,8 +327,10 @@ class OpNode(GradNode):
         return showing(storage, form)
 
     def release(self) -> None:
-        if self.saved and tuple in map(type, self.saved):
-            self.saved = None
+        for value in self.saved or ():
+            if type(value) is tuple:
+                self.saved = None
+                return
 
 
 def _as_op(plan: Plan) -> Op:

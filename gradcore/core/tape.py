@@ -43,6 +43,8 @@ MOST_NEW_STEPS = 1 << 15
 MOST_OUTLINES = 1 << 13
 #: Integers from here on would lose digits among the tape's numbers, so they are part of its structure.
 _EXACT = 1 << 53
+#: Calling the class would take half as long again.
+_allocate, _initialise = object.__new__, Storage.__init__
 
 
 class _RunFirst(Exception):
@@ -131,8 +133,7 @@ class Tape:
                         self._guard(step, operands)
                     self.position = step
                     forms = step.outline.results
-                    storages: list[Storage | None] = [storage := Storage(None, self, step.first_slot)]
-                    self._results.append(weakref.ref(storage))
+                    storages: list[Storage | None] = [self.pending(step.first_slot)]
                     if len(forms) > 1:
                         for slot, form in enumerate(forms[1:], step.first_slot + 1):
                             storages.append(None if form is None else self.pending(slot))
@@ -155,10 +156,11 @@ class Tape:
         options: Mapping[str, Any] = {},
     ) -> None:
         """Ask for an operation that writes in place, once on each row of operands followed by the `shared` ones."""
-        counts = not rows[0][operation.writes[0]]._is_data
+        writes = operation.writes
+        counts = not rows[0][writes[0]]._is_data
         if not counts:
             for row in rows:
-                for position in operation.writes:
+                for position in writes:
                     row[position]._storage.hidden_writes += 1
         while self.backend.defers:
             try:
@@ -169,14 +171,14 @@ class Tape:
                     operands, written = [*shared], []
                     for row in rows:
                         operands += row
-                        for position in operation.writes:
+                        for position in writes:
                             written.append(storage := row[position]._storage)
                             if storage.windows is not None or storage.home is None:
                                 self._claim_to_write(row[position], operation, rows)
                     self._locate(operation, operands, key)
                     for storage in written:
                         storage.stale = True
-                        storage.version += counts
+                        storage.version += 1 if counts else 0
                     step = self.position.next.get(found := tuple(key))
                     if step is None:
                         places = _paired(key[2 + len(options) :])
@@ -221,16 +223,16 @@ class Tape:
         for x in operands:
             if isinstance(x, Elements):
                 storage = x._storage
-                if storage.tape is self and storage.slot is not None:
-                    key += storage.slot, x._form
-                elif storage.home is self.backend and storage.tape is None:
+                if storage.tape is None and storage.home is self.backend:
                     storage.tape = self
                     self._claimed.append(storage)
                     self._inputs.append(storage.array)
-                    storage.slot = slot = -len(self._inputs)
-                    key += slot, x._form
-                else:
+                    storage.slot = -len(self._inputs)
+                elif storage.tape is not self or storage.slot is None:
                     key += self._enter(x, operation)
+                    continue
+                key.append(storage.slot)
+                key.append(x._form)
             elif type(x) is float or (type(x) is int and -_EXACT < x < _EXACT):
                 key += len(self._numbers), type(x)
                 self._numbers.append(x)
@@ -356,7 +358,8 @@ class Tape:
 
     def pending(self, slot: int) -> Storage:
         """A storage for a result that is still to be computed. The caller holds the lock."""
-        storage = Storage(None, self, slot)
+        storage = _allocate(Storage)
+        _initialise(storage, None, self, slot)
         self._results.append(weakref.ref(storage))
         return storage
 
@@ -482,7 +485,9 @@ class Tape:
             if self.arena is not None:
                 self.arena.admit(storage)
         for storage in results + self._claimed:
-            storage.slot, storage.stale, storage.windows, storage.tape = None, False, None, None
+            storage.slot = storage.windows = None
+            storage.stale = False
+            storage.tape = None
         self._start()
         if self._new_steps > MOST_NEW_STEPS:
             prune(self._root, self.player.programs)

@@ -76,13 +76,7 @@ class TensorBase(Elements):
     _grad_buffer: Storage | None
 
     def _set(self, storage: Storage, form: Form) -> None:
-        self._storage = storage
-        self._form = form
-        self.shape = form.shape
-        self.dtype = form.dtype
-        self._requires_grad = self._is_data = False
-        self._node = self._base = self._grad = self._grad_buffer = None
-        self._hooks = ()
+        showing(storage, form, self)
 
     def _share(self, other: Tensor) -> None:
         """Show the same memory as `other`."""
@@ -146,7 +140,7 @@ class TensorBase(Elements):
 
     def item(self) -> Any:
         """The value of a one-element tensor, as a Python number."""
-        if self.numel() != 1:
+        if prod(self.shape) != 1:
             raise ShapeError(f"Only a tensor of one element has a single value; this one has shape {self.shape}.")
         return self._host().item()
 
@@ -362,12 +356,12 @@ class TensorBase(Elements):
 
     def _unseen_grad_buffer(self) -> Tensor:
         """Memory for a new gradient: the last one's, unless somebody has kept that."""
-        storage, form = self._grad_buffer, form_of(self._form.backend, self.shape, self.dtype)
+        storage, form = self._grad_buffer, self._form.dense
         if (
             storage is None
             or sys.getrefcount(storage) != _REFERENCES_TO_A_SLOT + (storage.tape is not None)
-            or storage.array.shape != form.shape
-            or ((storage.foreign or storage.loans) and storage.is_shared())
+            or storage.array.shape != form.sizes
+            or (storage.home is None and storage.is_shared())
         ):
             self._grad_buffer = storage = None  # The old memory goes back first.
             self._grad_buffer = storage = self._companion()._storage
@@ -462,10 +456,19 @@ def completes_tensor(kind: Kind) -> Kind:
     return kind
 
 
-def showing(storage: Storage, form: Form) -> Tensor:
-    """A tensor with no history."""
-    tensor = object.__new__(Tensor)
-    tensor._set(storage, form)
+_allocate = object.__new__
+
+
+def showing(storage: Storage, form: Form, blank: Any = None) -> Tensor:
+    """A tensor with no history: a new one, or `blank`."""
+    tensor: Tensor = _allocate(Tensor) if blank is None else blank
+    tensor._storage = storage
+    tensor._form = form
+    tensor.shape = form.shape
+    tensor.dtype = form.dtype
+    tensor._requires_grad = tensor._is_data = False
+    tensor._node = tensor._base = tensor._grad = tensor._grad_buffer = None
+    tensor._hooks = ()
     return tensor
 
 

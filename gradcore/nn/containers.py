@@ -15,6 +15,9 @@ from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
 from gradcore.nn.tree import unwrapped
 
+#: The types of every module's own attributes, which a forward pass skips at a glance.
+_SETTINGS = frozenset({bool, dict, tuple})
+
 
 class _Container(Module):
     _holds: ClassVar[type] = Module
@@ -24,7 +27,8 @@ class _Container(Module):
         return {
             name: x
             for name, x in vars(self).items()
-            if isinstance(x, holds) or isinstance(unwrapped(x), holds) or (x is None and name.isdecimal())
+            if type(x) not in _SETTINGS
+            and (isinstance(x, holds) or isinstance(unwrapped(x), holds) or (x is None and name.isdecimal()))
         }
 
     def _checked(self, name: str, item: Any) -> Any:

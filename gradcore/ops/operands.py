@@ -65,8 +65,8 @@ def require_floating(name: str, *tensors: Tensor | None) -> None:
     for x in tensors:
         if x is None or (isinstance(x, Tensor) and x.dtype is first):
             continue
-        require_tensor(name, x)
-        if not x.dtype.is_floating_point:
+        if not (isinstance(x, Tensor) and x.dtype.is_floating_point):
+            require_tensor(name, x)
             raise DTypeError(f"{name} takes floating-point tensors, not {x.dtype.name}. Convert with .float().")
         if first is not None:
             raise DTypeError(f"{name} got {first.name} and {x.dtype.name} tensors. Convert with .float() or .double().")
@@ -140,7 +140,7 @@ def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
     first, last = values[0], values[-1]
     if len(values) <= 2 and isinstance(first, Tensor) and (first.dtype.is_floating_point or not floating):
         if isinstance(last, Tensor):
-            if last.dtype is first.dtype and last._backend is first._backend:
+            if last.dtype is first.dtype and last._form.backend is first._form.backend:
                 if last.shape != first.shape:
                     broadcast_shapes(name, first.shape, last.shape)
                 return list(values)
