@@ -28,6 +28,7 @@ from gradcore_cpu import winograd
 from gradcore_cpu.contraction import LANES
 from gradcore_cpu.loops import loop_source, total_type
 from gradcore_cpu.repeats import in_parts
+from gradcore_cpu.short_rows import with_long_rows
 from gradcore_cpu.sizes import Named, Sizes
 from gradcore_cpu.toolchain import read_source
 from gradcore_cpu.transposes import untangled
@@ -38,6 +39,8 @@ _HANDOVER = 1 << 13
 _PRODUCT_SPEEDUP = 8
 #: A large reduction with fewer items than this is split, however many threads there are, so its bits never vary.
 _FEWEST_ITEMS = 8
+#: A loop over fewer elements does not repay copies of its operands.
+_FEWEST_REARRANGED = 1 << 13
 _COSTS = {"divide": 3, "sqrt": 3, "gather": 4, "const": 0} | dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh"), 12)
 _COSTS |= dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "remainder", "floor_divide"), 100)
 
@@ -146,9 +149,10 @@ class _Generator:
             (copies, calls), threads = found, _useful_threads(kernel)
             products = [Launch(kernel, x.function, x.accesses, x.items, threads, windows=x.fields) for x in calls]
             return [*map(self._launch, copies), *products]
-        if isinstance(kernel, Loop) and not any(kernel.reduced) and not self._sizes_vary:
-            return list(map(self._launch, untangled(kernel)))
-        return list(map(self._launch, _shareable(kernel)))
+        kernels: Sequence[Kernel] = [kernel]
+        if isinstance(kernel, Loop) and not self._sizes_vary and prod(kernel.shape) >= _FEWEST_REARRANGED:
+            kernels = [each for loop in untangled(kernel) for each in with_long_rows(loop)]
+        return [self._launch(part) for each in kernels for part in _shareable(each)]
 
     def _launch(self, kernel: Kernel) -> Launch:
         name, items = ("external", 1) if isinstance(kernel, External) else ("contract", 0)

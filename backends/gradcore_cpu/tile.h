@@ -52,19 +52,24 @@ typedef struct {
 #define MASKED(access) __builtin_ia32_##access##pd512_mask
 #endif
 
-// Stores or adds the first `count` lanes.
-INLINE void add_part(real *to, vector sum, int count, int first) {
+// Stores or adds up to `count` lanes.
+INLINE void put(real *to, const vector *sum, int count, int first) {
+    if (count >= LANES) {
+        *(vector *)to = first ? *sum : *sum + *(vector *)to;
+        return;
+    }
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
     const unsigned mask = (1u << count) - 1;
-    MASKED(storeu)(to, first ? sum : sum + MASKED(loadu)(to, (vector){0}, mask), mask);
+    MASKED(storeu)(to, first ? *sum : *sum + MASKED(loadu)(to, (vector){0}, mask), mask);
 #else
-    for (int n = 0; n < count; n++) to[n] = first ? sum[n] : sum[n] + to[n];
+    UNROLLED for (int n = 0; n < LANES - 1; n++)
+        if (n < count) to[n] = first ? (*sum)[n] : (*sum)[n] + to[n];
 #endif
 }
 
-// A tile of C, held in registers for the whole depth.
+// Stores or adds a tile of C, which is held in registers for the whole depth.
 INLINE void tile(const int rows, const int vectors, const real *const *a, const int64_t *along, Panel panel,
-                 int64_t depth, real *c, int64_t c_stride, int height, int width, int first) {
+                 int64_t depth, real *c, int64_t c_stride, int first) {
     vector sums[TILE_ROWS][MOST_VECTORS];
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vector){0};
@@ -74,39 +79,43 @@ INLINE void tile(const int rows, const int vectors, const real *const *a, const 
         UNROLLED for (int i = 0; i < rows; i++)
             UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] += a[i][at] * b[v];
     }
-    const int last = width - (vectors - 1) * LANES;
-    UNROLLED for (int i = 0; i < rows; i++) {
-        if (i >= height) break;
+    UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int v = 0; v < vectors; v++) {
             vector *to = (vector *)(c + i * c_stride) + v;
-            if (v < vectors - 1 || last == LANES)
-                *to = first ? sums[i][v] : sums[i][v] + *to;
-            else
-                add_part((real *)to, sums[i][v], last, first);
+            *to = first ? sums[i][v] : sums[i][v] + *to;
         }
+}
+
+// In a function of its own, each size of tile has the registers to itself.
+#define TILE(name, rows, vectors)                                                                                     \
+    __attribute__((noinline)) static void name(const real *const *a, const int64_t *along, Panel panel, int64_t depth, \
+                                               real *c, int64_t c_stride, int first) {                                \
+        tile(rows, least(vectors, MOST_VECTORS), a, along, panel, depth, c, c_stride, first);                         \
     }
+TILE(whole_tile, TILE_ROWS, MOST_VECTORS)
+TILE(four_rows, 4, MOST_VECTORS)
+TILE(two_rows, 2, MOST_VECTORS)
+TILE(one_vector, TILE_ROWS, 1)
+TILE(two_vectors, TILE_ROWS, 2)
+TILE(three_vectors, TILE_ROWS, 3)
+
+static void edge_tile(const real *const *a, const int64_t *along, Panel panel, int64_t depth, real *c, int64_t c_stride,
+                      int height, int width, int first) {
+    const int vectors = vectors_for(width), rows = vectors < MOST_VECTORS ? TILE_ROWS : height + height % 2;
+    __typeof__(&whole_tile) run = rows == 2 ? two_rows : rows == 4 ? four_rows : whole_tile;
+    if (vectors < MOST_VECTORS) run = vectors == 1 ? one_vector : vectors == 2 ? two_vectors : three_vectors;
+    if (height == rows && width == vectors * LANES) {
+        run(a, along, panel, depth, c, c_stride, first);
+        return;
+    }
+    vector sums[TILE_ROWS][MOST_VECTORS];
+    run(a, along, panel, depth, (real *)sums, TILE_COLUMNS, 1);
+    for (int i = 0; i < height; i++)
+        for (int v = 0; v < vectors; v++) put(c + i * c_stride + v * LANES, sums[i] + v, width - v * LANES, first);
 }
 
 // The rows of the next tile. Two rows alone would wait on each other's sums, so the last eight are cut in halves.
 INLINE int tile_height(int64_t rows_left) { return rows_left == 8 ? 4 : least(TILE_ROWS, rows_left); }
-
-// In a function of its own, the commonest tile has the registers to itself.
-__attribute__((noinline)) static void whole_tile(const real *const *a, const int64_t *along, Panel panel, int64_t depth,
-                                                 real *c, int64_t c_stride, int first) {
-    tile(TILE_ROWS, MOST_VECTORS, a, along, panel, depth, c, c_stride, TILE_ROWS, TILE_COLUMNS, first);
-}
-
-__attribute__((noinline)) static void edge_tile(const real *const *a, const int64_t *along, Panel panel, int64_t depth,
-                                                real *c, int64_t c_stride, int height, int width, int first) {
-    if (width == TILE_COLUMNS && height <= 2)
-        tile(2, MOST_VECTORS, a, along, panel, depth, c, c_stride, height, TILE_COLUMNS, first);
-    else if (width == TILE_COLUMNS && height <= 4)
-        tile(4, MOST_VECTORS, a, along, panel, depth, c, c_stride, height, TILE_COLUMNS, first);
-    else
-        UNROLLED for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
-            if (vectors == vectors_for(width))
-                tile(TILE_ROWS, vectors, a, along, panel, depth, c, c_stride, height, width, first);
-}
 
 // `a` has TILE_ROWS rows, of which those past `height` are read and not used.
 INLINE void any_tile(const real *const *a, const int64_t *along, Panel panel, int64_t depth, real *c, int64_t c_stride,

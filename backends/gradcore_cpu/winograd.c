@@ -99,13 +99,6 @@ int filter_terms(char *const *pointers, int64_t begin, int64_t end) {
     return 0;
 }
 
-INLINE void put(real *to, vector sum, int count, int first) {
-    if (count >= LANES)
-        store(to, first ? sum : sum + load(to));
-    else
-        add_part(to, sum, count, first);
-}
-
 enum { PER_PRODUCT = PATCHES * TILE_COLUMNS + GAP };
 
 // Stores or adds a patch's outputs in `count` channels, from the products of its terms.
@@ -118,10 +111,12 @@ static void put_outputs(const Plan *plan, real *to, const Patch *patch, const re
 #define PRODUCT(i) load(products + (4 * i + j) * PER_PRODUCT)
             upper[j] = PRODUCT(0) + PRODUCT(1) + PRODUCT(2), lower[j] = PRODUCT(1) - PRODUCT(2) - PRODUCT(3);
         }
-        put(to, upper[0] + upper[1] + upper[2], count, first);
-        if (patch->is_wide) put(to + right, upper[1] - upper[2] - upper[3], count, first);
-        if (patch->is_tall) put(to + below, lower[0] + lower[1] + lower[2], count, first);
-        if (patch->is_tall && patch->is_wide) put(to + below + right, lower[1] - lower[2] - lower[3], count, first);
+        const vector sums[] = {upper[0] + upper[1] + upper[2], upper[1] - upper[2] - upper[3],
+                               lower[0] + lower[1] + lower[2], lower[1] - lower[2] - lower[3]};
+        put(to, sums, count, first);
+        if (patch->is_wide) put(to + right, sums + 1, count, first);
+        if (patch->is_tall) put(to + below, sums + 2, count, first);
+        if (patch->is_tall && patch->is_wide) put(to + below + right, sums + 3, count, first);
     }
 }
 
@@ -171,7 +166,8 @@ int convolve(char *const *pointers, int64_t begin, int64_t end) {
 
 enum { PER_TERM = RUN * SIDE + GAP };
 
-// The transpose of `put_outputs`, for one row of terms, each as (panels, RUN, TILE_COLUMNS).
+// The transpose of `put_outputs`, for one row of terms, each as (panels, RUN, TILE_COLUMNS). The last vector
+// holds the last channels, even if the one before has some of them.
 static void gradient_terms(const Plan *plan, const real *grad, const Patch *patch, int row, int count, real *to) {
     const int64_t *strides = plan->other;
     const real *upper = grad + patch->image * strides[0] + patch->y * strides[1] + patch->x * strides[2];
@@ -181,7 +177,7 @@ static void gradient_terms(const Plan *plan, const real *grad, const Patch *patc
         vector sides[2] = {none, none};
         UNROLLED for (int j = 0; j < 2; j++) {
             if (j > patch->is_wide) break;
-            const int64_t at = j * strides[2] + k;
+            const int64_t at = j * strides[2] + least(k, count - LANES);
             const vector above = row < 3 ? load(upper + at) : none;
             const vector below = row && patch->is_tall ? load(lower + at) : none;
             sides[j] = row < 2 ? above + below : above - below;
@@ -193,7 +189,7 @@ static void gradient_terms(const Plan *plan, const real *grad, const Patch *patc
 }
 
 // The pointers are the input, the output's gradient, the gradient of the filters' terms, and the plan. An item is a
-// part of the patches and a block of channels, and fills (16, SIDE, SIDE) of that gradient. Outputs fill whole vectors.
+// part of the patches and a block of channels, and fills (16, SIDE, SIDE) of that gradient.
 int term_gradients(char *const *pointers, int64_t begin, int64_t end) {
     const Plan *plan = (const Plan *)pointers[3];
     _Alignas(64) real room[GAP + 4 * PER_TERM], grads[4 * PER_TERM];
@@ -229,10 +225,12 @@ int term_gradients(char *const *pointers, int64_t begin, int64_t end) {
 // The transpose of `filter_terms`, from what `term_gradients` left to (3, 3, inputs, outputs). An item is an input.
 int filter_gradients(char *const *pointers, int64_t begin, int64_t end) {
     const Plan *plan = (const Plan *)pointers[2];
-    const int64_t across = pieces(plan->outputs, SIDE), per_part = across * pieces(plan->inputs, SIDE) * 16 * SIDE * SIDE;
+    const int64_t across = pieces(plan->outputs, SIDE);
+    const int64_t per_part = across * pieces(plan->inputs, SIDE) * 16 * SIDE * SIDE;
     for (int64_t c = begin; c < end; c++)
         for (int64_t k = 0; k < plan->outputs; k += LANES) {
             const real *sums = (const real *)pointers[0] + (c / SIDE * across + k / SIDE) * 16 * SIDE * SIDE;
+            real *to = (real *)pointers[1] + c * plan->outputs + least(k, plan->outputs - LANES);
             vector terms[16] = {{0}};
             for (int64_t part = 0; part < plan->parts; part++)
                 for (int n = 0; n < 16; n++)
@@ -242,8 +240,7 @@ int filter_gradients(char *const *pointers, int64_t begin, int64_t end) {
             const vector columns[4][3] = {UP(0), UP(1), UP(2), UP(3)};
             for (int y = 0; y < 3; y++) {
                 const vector taps[] = GATHER(columns[0][y], columns[1][y], columns[2][y], columns[3][y]);
-                for (int x = 0; x < 3; x++)
-                    store((real *)pointers[1] + ((3 * y + x) * plan->inputs + c) * plan->outputs + k, taps[x]);
+                for (int x = 0; x < 3; x++) store(to + (3 * y + x) * plan->inputs * plan->outputs, taps[x]);
             }
         }
     return 0;

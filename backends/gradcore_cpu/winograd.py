@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from gradcore.compiler.program import Access, Buffer, Contraction, Loop
 from gradcore.core.layout import Layout, Shape, dense
-from gradcore_cpu.contraction import LANES
 from gradcore_cpu.transposes import dense_copy
 
 # As in winograd.c and tile.h, at their widest.
@@ -53,7 +52,7 @@ def plan(product: Contraction) -> tuple[list[Loop], list[Call]] | None:
     if is_gradient:
         shape, strides = (*shape[3:], *shape[:3]), (*strides[3:], *strides[:3])
     patches, (images, height, width, _, _, inputs) = _count_patches(shape[:3], shape[3:], outputs), shape
-    if not patches or strides[1:3] != strides[3:5] or a.buffer.dtype != "float32" or (is_gradient and outputs % LANES):
+    if not patches or strides[1:3] != strides[3:5] or a.buffer.dtype != "float32":
         return None
     copies = []
 

@@ -19,7 +19,7 @@ from gradcore.compiler.program import (
     Repeat,
     Scan,
     Scatter,
-    collapse,
+    collapsed,
 )
 from gradcore.compiler.recurrence import Body
 from gradcore.compiler.simplify import place_outputs, recompute_cheap_values, uses_of
@@ -109,11 +109,8 @@ class _LoopBuilder:
             if node in leaving and node.target is None:
                 slot = self._slot(Ref(node, dense(node.shape)), writes=True)
                 last.append(Instruction("store", node.dtype, (self.values[node],), slot))
-        shape, layouts = collapse(self.shape, [*(layout for _, layout in self.slots), *self.positions])
-        accesses = [Access(buffer, layouts[slot], slot in self.written) for (buffer, _), slot in self.slots.items()]
-        totals = [accesses[step.detail[0]].layout.strides for step in last if step.op == "reduce"]
-        reduced = tuple(bool(totals) and totals[0][axis] == 0 for axis in range(len(shape)))
-        return Loop(shape, reduced, accesses, layouts[len(accesses) :], self.body + last)
+        accesses = [Access(buffer, layout, slot in self.written) for (buffer, layout), slot in self.slots.items()]
+        return collapsed(Loop(self.shape, (), accesses, self.positions, self.body + last))
 
     def _add(self, instruction: Instruction) -> int:
         key = instruction, repr(instruction.detail)  # 0.0 and -0.0 are equal, but not the same constant.

@@ -217,17 +217,20 @@ def split_reduction(loop: Loop, parts: int) -> list[Loop]:
     return [first, second]
 
 
-def collapse(shape: Shape, layouts: list[Layout]) -> tuple[Shape, list[Layout]]:
-    """Join neighbouring axes wherever every layout runs straight across them."""
-    if not shape:
-        return (1,), [Layout((1,), (0,), layout.offset) for layout in layouts]
+def collapsed(loop: Loop) -> Loop:
+    """Join neighbouring axes wherever every layout runs straight across them, and see which of those are reduced."""
+    shape, layouts = loop.shape, [*(access.layout for access in loop.accesses), *loop.positions]
     ends = [
         axis
         for axis in range(len(shape))
         if axis == len(shape) - 1 or any(x.strides[axis] != x.strides[axis + 1] * shape[axis + 1] for x in layouts)
     ]
-    joined = tuple(prod(shape[start + 1 : end + 1]) for start, end in zip([-1, *ends], ends, strict=False))
-    return joined, [Layout(joined, tuple(x.strides[axis] for axis in ends), x.offset) for x in layouts]
+    joined = tuple(prod(shape[start + 1 : end + 1]) for start, end in zip([-1, *ends], ends, strict=False)) or (1,)
+    layouts = [Layout(joined, tuple(x.strides[axis] for axis in ends) or (0,), x.offset) for x in layouts]
+    accesses = [Access(x.buffer, layout, x.writes) for x, layout in zip(loop.accesses, layouts, strict=False)]
+    totals = [layouts[step.detail[0]].strides for step in loop.body if step.op == "reduce"]
+    reduced = tuple(bool(totals) and totals[0][axis] == 0 for axis in range(len(joined)))
+    return Loop(joined, reduced, accesses, layouts[len(accesses) :], loop.body, sources=loop.sources)
 
 
 def largest_divisor(n: int, limit: int) -> int:

@@ -1,4 +1,4 @@
-"""The CPU's products, at the sizes where they change their method."""
+"""The CPU backend's kernels, at the sizes where they change their method."""
 
 import numpy as np
 import pytest
@@ -40,14 +40,14 @@ def both_ways(arrays, monkeypatch, **options):
 
 @pytest.mark.parametrize(
     ("images", "height", "width", "inputs", "outputs", "padding"),
-    [(3, 8, 8, 16, 16, 1), (9, 11, 13, 21, 32, 1), (2, 12, 11, 131, 80, 0), (2, 9, 10, 65, 19, 2)],
+    [(3, 8, 8, 16, 16, 1), (9, 11, 13, 21, 32, 1), (2, 12, 11, 131, 67, 0), (2, 9, 10, 65, 19, 2)],
 )
 def test_minimal_filtering_is_exact_on_integers(images, height, width, inputs, outputs, padding, monkeypatch):
     grown = 2 * padding - 2
     shapes = (images, inputs, height, width), (outputs, inputs, 3, 3), (images, height + grown, width + grown, outputs)
     arrays = [small_integers(*shape, seed=n) for n, shape in enumerate(shapes)]
     found, expected, source = both_ways(arrays, monkeypatch, padding=padding)
-    assert (source.count(" convolve ->"), source.count(" term_gradients ->")) == (2, outputs % 16 == 0)
+    assert (source.count(" convolve ->"), source.count(" term_gradients ->")) == (2, 1)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
@@ -86,3 +86,21 @@ def test_a_long_loop_reads_a_copy_of_its_one_transposed_operand():
     expected = long(gradcore.tensor(x), gradcore.tensor(turned)).numpy()
     np.testing.assert_array_equal(compiled(gradcore.tensor(x), gradcore.tensor(turned)).numpy(), expected)
     assert f" -> ({x.size},)" in compiled.source("cpu")
+
+
+@pytest.mark.parametrize(("groups", "channels"), [(4, 24), (7, 14)])
+def test_short_rows_are_joined(groups, channels, monkeypatch):
+    def normalized(x, weight, grad):
+        x = x.detach().requires_grad_()
+        output = F.group_norm(x.permute(0, 3, 1, 2), groups, weight).permute(0, 2, 3, 1)
+        peaks = x.detach().view(3, -1, groups, channels // groups).amax((1, 3))
+        return [output.detach(), *gradcore.autograd.grad(output, x, grad), peaks]
+
+    shape, rng = (3, 15, 17, channels), np.random.default_rng(0)
+    given = [gradcore.tensor(rng.standard_normal(size, "float32")) for size in (shape, channels, shape)]
+    compiled = gradcore.compile(normalized)
+    found = [x.numpy() for x in compiled(*given)]
+    assert f"-> (3, 255, {channels})" in compiled.source("cpu")
+    monkeypatch.setenv("GRADCORE_COMPILE", "0")
+    for ours, theirs in zip(found, normalized(*[x.double() for x in given]), strict=True):
+        np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-5, atol=1e-6)
