@@ -133,7 +133,8 @@ def test_libraries_link_for_other_systems(target, flag, machine, compiler, tmp_p
     step, cross = gradcore.compile(every_call()), toolchain.with_zig(target, [(flag,)])
     step()
     sources = {"kernel0": step.source("cpu"), "run_step": toolchain.read_source("runtime.c")}
-    for name, source in (sources | {"contract": toolchain.product_source("float")}).items():
+    sources |= {name: toolchain.product_source("float", f"{name}.c") for name in ("contract", "winograd")}
+    for name, source in sources.items():
         toolchain.compile_library(cross, source, path := tmp_path / f"{name}.library")
         assert machine_of(path.read_bytes()) == machine
 

@@ -89,7 +89,8 @@ def _along_row(loop: Loop, inner: list[str], clauses: str = "", adds: Sequence[s
     ):
         return [pragma, *_for(index, 0, length, [*inner, *_terms(loop), *adds])]
     # A scalar tail can take longer than the rest of the row, so the last vector overlaps the one before.
-    tail = _for(index, length - _LANES, length, [*inner, *_terms(loop, f"(int32){index} >= {whole}"), *adds])
+    last = _LANES if isinstance(length, Named) or length - whole > _SHORTEST_VECTOR else _SHORTEST_VECTOR
+    tail = _for(index, length - last, length, [*inner, *_terms(loop, f"(int32){index} >= {whole}"), *adds])
     return [pragma, *_for(index, 0, whole, [*inner, *_terms(loop), *adds]), pragma, *tail]
 
 

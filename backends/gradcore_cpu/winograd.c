@@ -57,7 +57,7 @@ static void locate(const Plan *plan, Patch *patches, int64_t first, int count) {
 }
 
 // The four terms of one row, for `count` channels. Only missing outputs depend on a missing row or column of inputs,
-// so the one before stands in. The last vector overlaps the one before it: with few channels, the spare room before `to`.
+// so the one before stands in. The last vector overlaps the one before it or, with few channels, unused room.
 static void input_terms(const Plan *plan, const real *x, const Patch *patch, int row, int count, real *to,
                         int64_t per_term) {
     static const int firsts[] = {0, 1, 2, 1}, seconds[] = {2, 2, 1, 3};
@@ -74,26 +74,32 @@ static void input_terms(const Plan *plan, const real *x, const Patch *patch, int
     }
 }
 
-// The pointers are the filters, their terms as (panels, 16, inputs, TILE_COLUMNS), and the plan. An item is an input.
+// The filters' terms are (panels, 16, inputs + 1, TILE_COLUMNS). The spare row does what GAP does.
+INLINE int64_t per_filter_term(const Plan *plan) { return (plan->inputs + 1) * TILE_COLUMNS; }
+
+#define SPREAD(a, b, c) {a, (a + c + b) / 2, (a + c - b) / 2, c}
+
+// The pointers are the filters, their terms and the plan. An item is an input channel.
 int filter_terms(char *const *pointers, int64_t begin, int64_t end) {
     const Plan *plan = (const Plan *)pointers[2];
-    const int64_t *strides = plan->other, per_term = plan->inputs * TILE_COLUMNS;
-    for (int64_t first = 0; first < plan->outputs; first += LANES)
+    const int64_t *strides = plan->other, per_term = per_filter_term(plan);
+    for (int64_t k = 0; k < plan->outputs; k += TILE_COLUMNS)
         for (int64_t c = begin; c < end; c++) {
             const real *filters = (const real *)pointers[0] + c * strides[2];
-            real *to = (real *)pointers[1] + first / TILE_COLUMNS * 16 * per_term + first % TILE_COLUMNS;
-            real taps[3][3][LANES];
-            for (int n = 0; n < LANES; n++) {
-                const real *filter = filters + least(first + n, plan->outputs - 1) * strides[3];
+            real taps[3][3][TILE_COLUMNS];
+            for (int n = 0; n < TILE_COLUMNS; n++) {
+                const real *filter = filters + least(k + n, plan->outputs - 1) * strides[3];
                 UNROLLED for (int tap = 0; tap < 9; tap++)
                     taps[tap / 3][tap % 3][n] = filter[tap / 3 * strides[0] + tap % 3 * strides[1]];
             }
-#define SPREAD(a, b, c) {a, (a + c + b) / 2, (a + c - b) / 2, c}
-#define DOWN(x) SPREAD(load(taps[0][x]), load(taps[1][x]), load(taps[2][x]))
-            const vector columns[3][4] = {DOWN(0), DOWN(1), DOWN(2)};
-            for (int i = 0; i < 4; i++) {
-                const vector terms[] = SPREAD(columns[0][i], columns[1][i], columns[2][i]);
-                UNROLLED for (int j = 0; j < 4; j++) store(to + (4 * i + j) * per_term + c * TILE_COLUMNS, terms[j]);
+            real *to = (real *)pointers[1] + k / TILE_COLUMNS * 16 * per_term + c * TILE_COLUMNS;
+            for (int n = 0; n < TILE_COLUMNS; n += LANES) {
+#define DOWN(x) SPREAD(load(taps[0][x] + n), load(taps[1][x] + n), load(taps[2][x] + n))
+                const vector columns[3][4] = {DOWN(0), DOWN(1), DOWN(2)};
+                UNROLLED for (int i = 0; i < 4; i++) {
+                    const vector terms[] = SPREAD(columns[0][i], columns[1][i], columns[2][i]);
+                    UNROLLED for (int j = 0; j < 4; j++) store(to + (4 * i + j) * per_term + n, terms[j]);
+                }
             }
         }
     return 0;
@@ -152,9 +158,9 @@ int convolve(char *const *pointers, int64_t begin, int64_t end) {
                                 terms + 4 * row * per_term + n * block, per_term);
             for (int64_t k = 0; k < plan->outputs; k += TILE_COLUMNS) {
                 const int width = least(TILE_COLUMNS, plan->outputs - k);
-                const real *filters = (const real *)pointers[1] + 16 * k * plan->inputs + c * TILE_COLUMNS;
+                const real *filters = (const real *)pointers[1] + 16 * k * (plan->inputs + 1) + c * TILE_COLUMNS;
                 for (int term = 0; term < 16; term++)
-                    multiply(terms + term * per_term, block, counting, filters + term * plan->inputs * TILE_COLUMNS,
+                    multiply(terms + term * per_term, block, counting, filters + term * per_filter_term(plan),
                              depth, products + term * PER_PRODUCT, TILE_COLUMNS, count, width, 1);
                 for (int n = 0; n < count; n++)
                     put_outputs(plan, (real *)pointers[2] + k, &patches[n], products + n * TILE_COLUMNS, width, !c);

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from gradcore.compiler.program import Access, Buffer, Contraction, Loop
 from gradcore.core.layout import Layout, Shape, dense
+from gradcore_cpu.contraction import LANES
 from gradcore_cpu.transposes import dense_copy
 
 # As in winograd.c and tile.h, at their widest.
 _SIDE, _TILE_ROWS, _TILE_COLUMNS = 64, 6, 64
-#: With fewer of either, making the terms costs what they save.
-_FEWEST_CHANNELS, _FEWEST_PATCHES = 16, 48
+#: With fewer patches, or fewer products of channels for each channel, making the terms costs what they save.
+_FEWEST_PATCHES, _FEWEST_USES = 48, 12
 #: The filters' gradient has up to this many items however many threads there are, so its bits never vary.
 _ITEMS, _PATCHES_IN_A_PART = 8, 256
 
@@ -36,8 +37,9 @@ def _temporary(*shape: int) -> Access:
 def _count_patches(pixels: Shape, window: Shape, outputs: int) -> int:
     """How many patches cover the (images, rows, columns), or 0 if they would not pay."""
     patches = pixels[0] * _pieces(pixels[1], 2) * _pieces(pixels[2], 2)
-    is_wide = window[:2] == (3, 3) and min(window[2], outputs) >= _FEWEST_CHANNELS
-    return patches if is_wide and patches >= _FEWEST_PATCHES and 3 * patches <= prod(pixels) else 0
+    is_wide = min(window[2], outputs) >= LANES and window[2] * outputs >= _FEWEST_USES * (window[2] + outputs)
+    is_large = patches >= _FEWEST_PATCHES and 3 * patches <= prod(pixels)
+    return patches if window[:2] == (3, 3) and is_wide and is_large else 0
 
 
 def plan(product: Contraction) -> tuple[list[Loop], list[Call]] | None:
@@ -71,6 +73,6 @@ def plan(product: Contraction) -> tuple[list[Loop], list[Call]] | None:
         sums = _temporary(parts * blocks, 16, _SIDE, _SIDE)
         first = Call("term_gradients", [x, b, sums], parts * blocks, fields)
         return copies, [first, Call("filter_gradients", [sums, result], inputs, fields)]
-    terms = _temporary(_pieces(outputs, _TILE_COLUMNS), 16, inputs, _TILE_COLUMNS)
+    terms = _temporary(_pieces(outputs, _TILE_COLUMNS), 16, inputs + 1, _TILE_COLUMNS)
     first = Call("filter_terms", [b, terms], inputs, fields)
     return copies, [first, Call("convolve", [x, terms, result], _pieces(patches, _TILE_ROWS), fields)]

@@ -57,7 +57,7 @@ def script_row(ours, theirs):
 
 
 HEADER = """\
-| workload | step | × eager PyTorch | goal | × fastest peer | goal | that peer | share of limit | `compile` | `autocast` |
+| workload | step | × eager PyTorch | goal | × fastest peer | goal | peer | of the limit | `compile` | `autocast` |
 |---|--:|---|--:|---|--:|---|--:|--:|--:|"""
 
 

@@ -40,7 +40,7 @@ def both_ways(arrays, monkeypatch, **options):
 
 @pytest.mark.parametrize(
     ("images", "height", "width", "inputs", "outputs", "padding"),
-    [(3, 8, 8, 16, 16, 1), (9, 11, 13, 21, 32, 1), (2, 12, 11, 131, 67, 0), (2, 9, 10, 65, 19, 2)],
+    [(3, 8, 8, 48, 16, 1), (9, 11, 13, 21, 32, 1), (2, 12, 11, 131, 67, 0), (2, 9, 10, 65, 19, 2)],
 )
 def test_minimal_filtering_is_exact_on_integers(images, height, width, inputs, outputs, padding, monkeypatch):
     grown = 2 * padding - 2
@@ -60,7 +60,7 @@ def test_minimal_filtering_errs_by_under_a_millionth_of_the_largest_value(monkey
 
 
 def test_minimal_filtering_keeps_nan_within_its_windows(monkeypatch):
-    arrays = [small_integers(*shape) for shape in [(3, 16, 8, 8), (16, 16, 3, 3), (3, 8, 8, 16)]]
+    arrays = [small_integers(*shape) for shape in [(3, 32, 8, 8), (32, 32, 3, 3), (3, 8, 8, 32)]]
     arrays[0][1, 5, 3, 4] = np.nan
     found, expected, _ = both_ways(arrays, monkeypatch, padding=1)
     np.testing.assert_array_equal(found[0], expected[0])
@@ -68,7 +68,7 @@ def test_minimal_filtering_keeps_nan_within_its_windows(monkeypatch):
 
 @pytest.mark.parametrize("options", [{"stride": 2, "padding": 9}, {"dilation": 2, "padding": 2}])
 def test_other_windows_are_multiplied_directly(options, monkeypatch):
-    arrays = [small_integers(*shape) for shape in [(2, 16, 16, 16), (16, 16, 3, 3), (2, 16, 16, 16)]]
+    arrays = [small_integers(*shape) for shape in [(2, 32, 16, 16), (32, 32, 3, 3), (2, 16, 16, 32)]]
     found, expected, source = both_ways(arrays, monkeypatch, **options)
     assert " convolve ->" not in source
     for ours, theirs in zip(found, expected, strict=True):

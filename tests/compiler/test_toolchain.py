@@ -69,10 +69,15 @@ def large_step():
     """Work that is shared among threads, with every kind of kernel and ragged edges on each tile."""
     rng = np.random.default_rng(0)
     a, b = (gradcore.tensor(rng.normal(size=shape), dtype=gradcore.float32) for shape in ((1001, 301), (301, 203)))
+    images, filters = (
+        gradcore.tensor(rng.normal(size=shape), dtype=gradcore.float32) for shape in ((5, 67, 15, 17), (35, 67, 3, 3))
+    )
 
     def function():
         h = (a @ b * 0.1).tanh()
-        return h, a.T @ h, h[:50] @ b.T, h.sum(0), h.exp().sum(), h.amax(1), (h * h + 1).log()
+        maps = gradcore.nn.functional.conv2d(images, filters.requires_grad_(), padding=1)
+        convolved = maps.detach(), *gradcore.autograd.grad(maps, filters, maps.detach())
+        return h, a.T @ h, h[:50] @ b.T, h.sum(0), h.exp().sum(), h.amax(1), (h * h + 1).log(), *convolved
 
     return function
 
@@ -111,7 +116,8 @@ def test_every_vector_width(cc, level, flag, monkeypatch):
 
 
 def assert_compiles(command, step):
-    for source in (step.source("cpu"), toolchain.read_source("runtime.c"), toolchain.product_source("float")):
+    products = [toolchain.product_source("float", name) for name in ("contract.c", "winograd.c")]
+    for source in (step.source("cpu"), toolchain.read_source("runtime.c"), *products):
         arguments = [*command, *toolchain.FLAGS, "-c", "-x", "c", "-", "-o", os.devnull]
         done = subprocess.run(arguments, input=source, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
