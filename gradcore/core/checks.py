@@ -22,6 +22,8 @@ Dims = int | Sequence[int] | None
 
 def checked_axis(name: str, dim: int, ndim: int) -> int:
     """A user's dimension, counted from the front. As in PyTorch, a 0-d tensor answers to 0 and -1."""
+    if type(dim) is int and -ndim <= dim < ndim:
+        return dim % ndim
     if isinstance(dim, bool) or not hasattr(dim, "__index__"):
         raise DTypeError(f"{name} takes an integer dimension, not {dim!r}.")
     count = max(ndim, 1)
@@ -47,9 +49,10 @@ def integers(name: str, values: Sequence[Any]) -> Shape:
     """Integers that a user gave either one by one or as a single sequence."""
     if len(values) == 1 and isinstance(values[0], tuple | list):
         values = values[0]
-    if not all(hasattr(value, "__index__") for value in values):
-        raise DTypeError(f"{name} takes integers, not {tuple(values)!r}.")
-    return tuple([operator.index(value) for value in values])
+    for value in values:
+        if not hasattr(value, "__index__"):
+            raise DTypeError(f"{name} takes integers, not {tuple(values)!r}.")
+    return tuple(map(operator.index, values))
 
 
 def checked_shape(name: str, sizes: Sequence[Any]) -> Shape:

@@ -214,9 +214,10 @@ class Tape:
             with self.lock:
                 if self.position.length >= MOST_STEPS:
                     self.run()
-                marks = self.marks
-                edges = [None if edge is None else marks.setdefault(edge, len(marks)) for edge in node.edges]
-                marks[node] = self.note((kind, *edges))
+                marks, key = self.marks, [kind]
+                for edge in node.edges:
+                    key.append(None if edge is None else marks.setdefault(edge, len(marks)))
+                marks[node] = self.note(tuple(key))
 
     def _locate(self, operation: Operation, operands: Sequence[Any], key: list[Any]) -> None:
         """Add the two fields of an Operand to `key` for each of `operands`."""

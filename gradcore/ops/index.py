@@ -11,6 +11,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -20,12 +21,14 @@ from gradcore.core import dtypes
 from gradcore.core.checks import broadcast_shapes, checked_axis, checked_shape, require_count
 from gradcore.core.devices import is_array
 from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from gradcore.core.form import Form
 from gradcore.core.history import view_of
 from gradcore.core.layout import Shape, dense
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace, out_of_range
-from gradcore.core.tensor import Tensor
-from gradcore.core.views import Index
+from gradcore.core.storage import Storage
+from gradcore.core.tensor import Tensor, showing
+from gradcore.core.views import Index, View
 from gradcore.ops.conversion import cast, move
 from gradcore.ops.create import arange, full, tensor
 from gradcore.ops.elementwise.arithmetic import add
@@ -220,6 +223,30 @@ def _as_rows(selection: _Selection) -> _Rows:
     return _Rows(permute(view, axes + others), shape, index, [*rest[:before], *range(index.ndim), *rest[before:]])
 
 
+_PLAIN = frozenset({int, type(None), type(...)})
+
+
+def _hashable(key: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """A key that needs no conversions, with each slice as a tuple; or None."""
+    items = []
+    for item in key:
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not _PLAIN.issuperset(map(type, item)):
+                return None
+        elif type(item) not in _PLAIN:
+            return None
+        items.append(item)
+    return tuple(items)
+
+
+@lru_cache(maxsize=4096)
+def _views_for(form: Form, key: tuple[Any, ...]) -> tuple[View, ...]:
+    """What a `_hashable` key does to any tensor of this shape, learned from one without values."""
+    items = tuple([slice(*item) if type(item) is tuple else item for item in key])
+    return _select(showing(Storage(), form), items).view._form.views
+
+
 def _getitem(self: Tensor, key: Any) -> Tensor:
     # Rows are what training loops ask for, and need none of the general analysis.
     if sizes := self._form.sizes:
@@ -229,6 +256,8 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
             return view_of(self, Index((key,)))
         if isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
             return take_rows(self, checked_index(key, sizes[0], "For dimension 0, index", negative=True))
+    if type(key) is tuple and (plain := _hashable(key)) is not None:
+        return reduce(view_of, _views_for(self._form.dense, plain), self)
     selection = _select(self, key)
     if not selection.indices:
         return selection.view

@@ -6,7 +6,7 @@ A view shares memory with its source, on every backend. One that repeats element
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
@@ -16,7 +16,7 @@ from gradcore.core.checks import Dims, checked_axes, checked_axis, checked_shape
 from gradcore.core.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from gradcore.core.form import Size
 from gradcore.core.history import Edge, GradNode, seen, view_of
-from gradcore.core.layout import Shape
+from gradcore.core.layout import Layout, Shape
 from gradcore.core.op import Made, Op
 from gradcore.core.primitives import out_of_range
 from gradcore.core.tensor import Tensor
@@ -29,15 +29,19 @@ def _resolved(name: str, x: Tensor, sizes: Sequence[int | Sequence[int]]) -> Sha
     """The shape that a user asked for, with its -1 filled in."""
     require_tensor(name, x)
     asked = shape = integers(name, sizes)
+    count = prod(x.shape)
     if asked.count(-1) == 1 and prod(asked) < 0:
-        shape = tuple([x.numel() // -prod(asked) if n == -1 else n for n in asked])
-    if prod(shape) != x.numel() or min(shape, default=0) < 0:
-        raise ShapeError(f"{name} cannot arrange the {x.numel()} elements of shape {x.shape} as {asked}.")
+        shape = tuple([count // -prod(asked) if n == -1 else n for n in asked])
+    if prod(shape) != count or min(shape, default=0) < 0:
+        raise ShapeError(f"{name} cannot arrange the {count} elements of shape {x.shape} as {asked}.")
     return shape
 
 
+_reshaped = lru_cache(maxsize=1024)(Layout.reshape)
+
+
 def _can_view(x: Tensor, shape: Shape) -> bool:
-    return not x._form.views or x._layout().reshape(shape) is not None
+    return not x._form.views or _reshaped(x._form.layout, shape) is not None
 
 
 def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] = ()) -> Tensor:

@@ -296,3 +296,17 @@ def test_large_arrays_give_what_their_rows_give(dtype):
         np.testing.assert_array_equal(f(x).numpy(), by_rows, strict=True)
         with gradcore.Arena(1 << 20).scope():
             np.testing.assert_array_equal(f(x).numpy(), by_rows, strict=True)
+
+
+def test_a_remembered_key_is_told_from_one_that_only_equals_it():
+    values = np.arange(24.0).reshape(2, 3, 4)
+    x = gradcore.tensor(values)
+    for _ in range(2):
+        for key in [(1, slice(1, None)), (..., None, -1), (slice(None), slice(5, 2))]:
+            assert x[key].tolist() == values[key].tolist()
+            assert x.permute(1, 0, 2)[key].tolist() == values.transpose(1, 0, 2)[key].tolist()
+        for key in [(True, slice(1, None)), (1, slice(1.0, None))]:
+            with pytest.raises(TypeError):
+                x[key]
+        with pytest.raises(IndexError, match="index 3 is out of range"):
+            x[1, 3]
