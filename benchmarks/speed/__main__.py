@@ -7,7 +7,6 @@ import os
 import statistics
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -51,18 +50,11 @@ def race(job, options, pool):
     """Seconds per step for each contender, in each round."""
     names = [name for name in ENTRANTS.get(job, [*CONTENDERS, "torch graph"]) if name in options.contenders]
     entrants = [(name, threads) for name in names for threads in thread_counts(job, name, options)]
+    losses = {}
     for name, threads in entrants:
         if (name, threads) not in pool:
             pool[name, threads] = workers.process(threads)
-
-    def prepare(entrant):
-        return pool[entrant].submit(workers.prepare, entrant[0], job, options.device).result()
-
-    # Compiling is most of a run's time, so the peers do that two at a time. A GPU takes one capture at a time.
-    losses = {entrant: prepare(entrant) for entrant in entrants if entrant[0].startswith("gradcore")}
-    with ThreadPoolExecutor(2 if options.device == "cpu" else 1) as waiters:
-        peers = [entrant for entrant in entrants if entrant not in losses]
-        losses.update(zip(peers, waiters.map(prepare, peers), strict=True))
+        losses[name, threads] = pool[name, threads].submit(workers.prepare, name, job, options.device).result()
     for entrant, found in losses.items():
         expected, within = losses[report.BASELINE, options.threads], 2e-2 if entrant[0] == report.AUTOCAST else 2e-3
         np.testing.assert_allclose(found, expected, rtol=within, err_msg=f"{entrant} has other losses on {job}")
