@@ -24,9 +24,10 @@ def weights(target, *values):
     return target.tensor(list(values), requires_grad=True)
 
 
-def test_float16_is_refused_by_name():
-    with pytest.raises(gradcore.DTypeError, match="float16"):
-        optim.Adam([gradcore.asarray(np.array([2, 3], np.float16))])
+def test_eps_does_not_vanish_in_float16():
+    w = np.array([2, 3], np.float16)
+    optim.Adam([w], lr=0.5).step(grads=[np.array([0, 1], np.float16)])
+    assert w.tolist() == [2, 2.5]
 
 
 @pytest.mark.parametrize("beta2", [0.999, 0.9999, 0.99999999])
@@ -169,3 +170,16 @@ def test_a_group_that_keeps_another_optimizers_defaults_says_so():
     optim.AdamW(groups, lr=0.1, weight_decay=0)
     with pytest.warns(gradcore.GradcoreWarning, match="takes lr from another optimizer"):
         assert optim.AdamW(groups, lr=0.2).param_groups[0]["lr"] == 0.1
+
+
+@pytest.mark.parametrize("make", [optim.AdamW, lambda params: optim.SGD(params, 0.1, momentum=0.9)])
+def test_a_parameter_that_is_listed_twice_takes_two_steps(target, make):
+    twice, once = weights(target, 1.0, 2.0), weights(target, 1.0, 2.0)
+    with pytest.warns(gradcore.GradcoreWarning, match="twice"):
+        optimizer = make([twice, twice])
+    double, single = stepper(target, optimizer), stepper(target, make([once]))
+    for grad in ([1.0, -2.0], [3.0, 0.5], [-1.0, 1.0]):
+        for step in (double, single, single):
+            step(grad)
+        optimizer.load_state_dict(optimizer.state_dict())
+    np.testing.assert_allclose(twice.tolist(), once.tolist(), rtol=1e-6)
