@@ -11,6 +11,7 @@ from gradcore_cpu.contraction import LANES
 from gradcore_cpu.transposes import dense_copy
 
 #: An operand may be spread over those axes if the loop is still this many times its size.
+#: Any number above 1 also leaves a reduction an outer axis to total along.
 _FEWEST_USES = 16
 
 
