@@ -35,7 +35,7 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream of `seed` from its beginning."""
-        seed = int(seed) if isinstance(seed, float) and seed.is_integer() else seed
+        seed = int(seed) if isinstance(seed, float) and seed % 1 == 0 else seed
         if not hasattr(seed, "__index__"):
             raise ArgumentError(f"A seed is an integer, not {seed!r}.")
         self._seed, self._draws = operator.index(seed) & _MASK, 0

@@ -131,7 +131,7 @@ class LevelMeans(nn.Module):
         sums, priors = np.zeros(self.sums.shape), np.ones(self.priors.shape[:2])
         terms = np.c_[(targets - targets.mean(axis=0)) / np.maximum(targets.std(axis=0), 1e-9), np.ones(len(targets))]
         for column, (start, stop) in zip(levels.T, pairwise(starts), strict=True):
-            np.add.at(sums, (column, slice(None), seats), terms)
+            np.add.at(sums.transpose(0, 2, 1), (column, seats), terms)
             *totals, counts = sums[start:stop].sum(axis=2).T
             # The noise within levels, against the spread between them, says how many rows make a mean worth trusting.
             explained = np.mean(np.square(totals), axis=0) @ (1 / np.maximum(counts, 1))
@@ -260,7 +260,7 @@ class Bag(nn.Module):
         each, seats = self._each(rows)
         learners = each.transpose(1, 2)[self.learns[seats]].unflatten(0, (len(rows), -1)).transpose(1, 2)
         copies = self.members - learners.shape[-1]
-        return (learners - learners.mean(-1, keepdim=True)) * self.belief.unsqueeze(-1) * copies**-0.5
+        return ops.mul(learners - learners.mean(-1, keepdim=True), self.belief.unsqueeze(-1) * copies**-0.5)
 
     def forward(self, rows: Tensor) -> Tensor:
         each, seats = self._each(rows)

@@ -70,7 +70,8 @@ def picture(pixels: HostArray, description: str) -> Markup:
 
     file = io.BytesIO()
     colours = pixels[:3] if len(pixels) >= 3 else pixels[:1].repeat(3, axis=0)
-    imsave(file, np.ascontiguousarray(colours.transpose(1, 2, 0)), format="png", metadata={"Software": None})
+    unsigned: dict[str, Any] = {"Software": None}
+    imsave(file, np.ascontiguousarray(colours.transpose(1, 2, 0)), format="png", metadata=unsigned)
     return tag("img", src=f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", alt=description)
 
 

@@ -116,7 +116,8 @@ class Review:
             scores = problem.metrics(outputs, targets)
             return scores.get("rmse", scores.get("log_loss", 0.0))
 
-        rises, usual, together = {}, error(self.outputs[rows]) or 1e-12, max(_SHUFFLED_VALUES // inputs.size, 1)
+        rises: dict[str, float] = {}
+        usual, together = error(self.outputs[rows]) or 1e-12, max(_SHUFFLED_VALUES // inputs.size, 1)
         for start in range(0, len(spans), together):
             some = dict(spans[start : start + together])
             copies = np.repeat(inputs[None], len(some), axis=0)

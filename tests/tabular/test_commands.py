@@ -86,7 +86,7 @@ PUBLIC = {
     "tables/penguins.csv": (["--target=species"], 344, 5, [], ["island", "sex"], 0.95),
     "tables/titanic.csv": (["--target=Survived"], 891, 5, [], ["Embarked", "Sex"], 0.75),
     "tables/SeoulBikeData.csv": (
-        ["--target=Rented Bike Count", "--epochs=20"],
+        ["--target=Rented Bike Count", "--epochs=20", "--time="],
         *(8_760, 9, ["Date"], ["Functioning Day", "Holiday", "Seasons"], 0.9),
     ),
     "tables/auto_imports.csv": (

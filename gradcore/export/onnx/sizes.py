@@ -144,7 +144,7 @@ class Sizes:
         """The sizes, then what two of them give, and then products of three."""
         known = [(np.array(column), make) for column, make in self._known.items()]
         yield known
-        formulas = _PAIRS if are_whole else [*_PAIRS, lambda xp, a, b: a / b]
+        formulas: Sequence[Callable[..., Any]] = _PAIRS if are_whole else [*_PAIRS, lambda xp, a, b: a / b]
         yield [
             (formula(np, a, b), functools.partial(self._paired, formula, make_a, make_b))
             for formula in formulas

@@ -296,7 +296,7 @@ class TableProblem(Problem):
                 "This run has no intervals.json. gradcore train writes it at its end, also with --resume, and an "
                 "estimator that was fitted in folds saves it."
             )
-        columns = {}
+        columns: dict[str, Any] = {}
         for end, target, amounts, own in zip(
             self._suffixes, self.quantities, self._amounts(outputs), intervals, strict=True
         ):
