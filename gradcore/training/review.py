@@ -97,7 +97,7 @@ class Review:
             return
         top = sorted(rises.items(), key=lambda item: -item[1])[:_COLUMNS]
         rows = [
-            [name, tag("td", tag("span", style=f"width:{65 * max(rise, 0) / (top[0][1] or 1):.1f}%"), f"{rise:+,.0%}")]
+            [name, tag("td", tag("span", style=f"width:{65 * max(rise, 0) / (top[0][1] or 1):.1f}%"), f"{rise:+z,.0%}")]
             for name, rise in top
         ]
         error = "log loss" if self._outcomes[0].classes else "RMSE"
