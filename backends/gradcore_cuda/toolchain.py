@@ -35,7 +35,7 @@ def translate(nvrtc: Any, source: str, capability: int) -> bytes:
 
 @functools.lru_cache(maxsize=32)
 def load(gpu: Gpu, source: str) -> Any:
-    """A module on the current device. It is unloaded once it has left this cache and no recording uses it."""
+    """A module on the current device. It is unloaded once it has left this cache and no program uses it."""
     cuda, capability = gpu.cupy.cuda, gpu.capability()
 
     def build(path: Path) -> None:
