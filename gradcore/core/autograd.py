@@ -264,9 +264,9 @@ def _walked_and_kept(
         if None not in gradients:
             tape.opaque = False
             start.next[key] = _Pass(tape.position, frozenset(() if retain_graph else steps), gradients)  # type: ignore[arg-type]
-    order = {leaf: n for n, (leaf, _) in enumerate(place for places in gradients.values() for place in places)}
-    # In the order of a replay, so that the steps after this are the same ones too.
-    return sorted(grads.items(), key=lambda item: order[marks[item[0]]])
+        order = {leaf: n for n, (leaf, _) in enumerate(place for places in gradients.values() for place in places)}
+        # In the order of a replay, so that the steps after this are the same ones too.
+        return sorted(grads.items(), key=lambda item: order[marks[item[0]]])
 
 
 def hooked(leaf: Tensor, grad: Tensor, create_graph: bool = False) -> Tensor:

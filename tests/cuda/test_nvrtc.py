@@ -9,11 +9,11 @@ import pytest
 
 import gradcore
 import gradcore_cuda
-from examples import autoencoder, california_housing, char_gpt, mnist
+from examples import autoencoder, california_housing, char_gpt, heat_equation, mnist, numpy_model
 from gradcore import nn
 from gradcore.core.backend import CannotCompile
 from gradcore.core.devices import backend_for
-from gradcore.models import shake_shake
+from gradcore.models import resnet, shake_shake
 from gradcore_cuda import toolchain
 from tests import needs
 from tests.cuda import machines, test_kernels
@@ -85,22 +85,32 @@ def run_gpt(folder):
     char_gpt.main(["--data", str(folder / "text"), "--steps", "5", "--sample", "1", "--device", "cpu"])
 
 
-def run_shake_shake(folder):
-    model = shake_shake(8, 32)
-    gradcore.compile(lambda x: model(x).sum().backward())(gradcore.ones(8, 3, 32, 32))
+def run_backward(model, inputs):
+    gradcore.compile(lambda x: model(x).sum().backward())(inputs)
+
+
+def run_gpt2(folder):
+    sizes = {"n_embd": 16, "n_head": 2, "n_layer": 1, "n_positions": 8, "vocab_size": 20, "layer_norm_epsilon": 1e-5}
+    dropouts = dict.fromkeys(("attn_pdrop", "resid_pdrop", "embd_pdrop"), 0.1)
+    run_backward(needs.module("examples.finetune_gpt2").GPT2(sizes | dropouts), gradcore.arange(16).reshape(2, 8))
 
 
 EXAMPLES = {
     "autoencoder": run_on_digits(autoencoder),
     "california_housing": run_housing,
     "char_gpt": run_gpt,
-    "decoupled_weight_decay": run_shake_shake,
+    "decoupled_weight_decay": lambda _: run_backward(shake_shake(8, 32), gradcore.ones(8, 3, 32, 32)),
+    "finetune_gpt2": run_gpt2,
+    "finetune_resnet": lambda _: run_backward(resnet(18, 2).eval(), gradcore.ones(2, 3, 32, 32)),
+    "heat_equation": lambda _: heat_equation.train(steps=100),
     "mnist": run_on_digits(mnist),
+    "numpy_model": lambda _: numpy_model.fit(),
 }
 
 
 @pytest.mark.parametrize("name", sorted({*EXAMPLES, *(path.stem for path in Path(mnist.__file__).parent.glob("*.py"))}))
-def test_each_example(nvrtc, sources, name, tmp_path):
+def test_each_example(nvrtc, sources, name, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(mnist.__file__).parent)  # One example imports another.
     EXAMPLES[name](tmp_path)
     require_machine_code(nvrtc, sources, (80,))
 

@@ -39,7 +39,7 @@ class Allowance(enum.Enum):
 def _names(verdicts, standing):
     """A block of text, with a paragraph for each namespace."""
     groups = {}
-    for name in sorted({v.name for v in verdicts if v.standing == standing}, key=str.lower):
+    for name in sorted({v.name for v in verdicts if v.standing == standing}, key=lambda name: (name.lower(), name)):
         namespace, own = re.fullmatch(rf"(?:({_NAMESPACES})\.)?(.+)", name).groups("torch")
         groups.setdefault(namespace, []).append(own)
     paragraphs = [

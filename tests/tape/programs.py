@@ -71,7 +71,8 @@ LINEAR = [
     "lib.full(tuple({a}.shape), c, dtype=lib.float64) - {a}",
 ]
 #: Their gradients need exactly their operands.
-PRODUCTS = ["{a} * fit({b}, {a})", "{a} * {a}"]
+#: Bounded, since a weight that is squared in every round soon makes the sine in a score a matter of rounding.
+PRODUCTS = ["({a} * fit({b}, {a})).clamp(-20, 20)", "({a} * {a}).clamp(max=20)"]
 CURVED = [
     "{a}.tanh()",
     "{a}.sin()",
