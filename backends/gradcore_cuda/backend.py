@@ -36,6 +36,7 @@ def _addresses(array: Array) -> range:
 
 class CudaBackend(CompilingBackend):
     alignment = ALIGNMENT
+    compiles_each_op = True
     views_alias = True
     chunk_size = 1 << 22
     synchronous = False

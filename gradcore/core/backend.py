@@ -48,6 +48,8 @@ class Backend:
     """One device. This default computes through the standard alone: it cannot carve memory or generate code."""
 
     alignment = 64
+    #: Whether the array library compiles a kernel for each new kind of op, so that one program is the cheaper start.
+    compiles_each_op = False
     #: Whether slices, transposes and reshapes share memory, which the standard leaves open.
     views_alias = False
     #: Elements that an eager optimizer updates at a time, which bounds its temporaries.

@@ -54,7 +54,7 @@ class Probe(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def probe(model: Module, inputs: list[Tensor]) -> Probe:
+def probe(model: Module, inputs: list[Tensor], compiled: bool) -> Probe:
     fitting = _SAMPLE_VALUES // max(sum(part[:1].numel() for part in inputs), 1)
     # Copies, here and in predicting, since a model may overwrite its inputs.
     sample = [clone(part[: min(max(fitting, 2), 8)]) for part in inputs]
@@ -62,7 +62,7 @@ def probe(model: Module, inputs: list[Tensor]) -> Probe:
     with evaluating(model), changed(context, grad_enabled=False, generator=Generator().manual_seed(0)):
         arena.get_pos()  # So that intermediates go into it too, and are counted.
         with arena.use():
-            outputs = model(*sample)
+            outputs = Compilable(model, compiled).run(*sample)
     if not isinstance(outputs, Tensor):
         raise DTypeError(f"A Trainer needs a model that returns one tensor, not a {type(outputs).__name__}.")
     if outputs.shape[:1] != (rows,):

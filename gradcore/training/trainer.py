@@ -176,11 +176,15 @@ class Trainer:
     def _looking_at(self, inputs: Inputs) -> Iterator[tuple[list[Tensor], Probe]]:
         with op_by_op(), outside_arenas(), enable_grad(), np.errstate(all="ignore"):
             parts = placed_inputs(inputs, next(self.model.parameters()))
-            yield parts, probe(self.model, parts)
+            yield parts, probe(self.model, parts, self._always_compiles(parts[0]))
+
+    def _always_compiles(self, like: Tensor) -> bool:
+        return bool(self._settings.compile) and like._backend.compiles_each_op and can_compile(like)
 
     def _predictor(self, inputs: list[Tensor], seen: Probe, passes: int, world: World) -> Predictor:
         settings = self._settings
         repays = settings.compile is not False and seen.repays_inference(passes, len(inputs[0]))
+        repays = repays or self._always_compiles(seen.outputs)
         # What fits in training fits without gradients.
         piece = -(-settings.batch_size // (settings.accumulate * world.size))
         return Predictor(self.model, inputs, seen, piece, repays and can_compile(seen.outputs), world)
@@ -218,7 +222,7 @@ class Trainer:
             if min(settings.accumulate * world.size, batch_size) > 1:
                 objective.require_divisible(examples)
             if held_out is not None:
-                probe(self.model, held_out.inputs)
+                probe(self.model, held_out.inputs, self._always_compiles(inputs[0]))
             if held_out is None or settings.monitor == "loss":
                 settings.require_monitored(["loss"])
             else:

@@ -18,7 +18,9 @@ from tests.training.commands import report, run, write_table
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
-TABLE = "t.csv --target y --epochs 3"
+#: The default model's kernels, with less arithmetic for the mock to interpret.
+NARROW = "--folds 2 --hidden 8,8"
+TABLE = f"t.csv --target y --epochs 3 {NARROW}"
 #: What a cell of the weight decay experiment trains.
 IMAGES = "i.npz --model shake-shake-8-2x4d --augment --epochs 1 --batch-size 8"
 
@@ -44,7 +46,7 @@ def test_a_run_follows_the_cpus_and_predicts_on_either(gpu, arguments, tmp_path,
 
 
 def test_housing_trains_as_graphs(log, gpu, tmp_path):
-    line = f"train {needs.data('housing.csv')} --target median_house_value --epochs 1 --out {tmp_path}"
+    line = f"train {needs.data('housing.csv')} --target median_house_value --epochs 1 {NARROW} --out {tmp_path}"
     expected, ours = (report(f"{line}/{name} --device {device}") for name, device in [("a", "cpu"), ("b", gpu)])
     assert ours["compiled"]
     assert ours["metrics"] == pytest.approx(expected["metrics"], rel=1e-3)
@@ -54,7 +56,9 @@ def test_housing_trains_as_graphs(log, gpu, tmp_path):
 def test_a_cold_start_compiles_little(log, tmp_path):
     caches = tmp_path / "mock" / "kernels"
     shutil.copytree(cache.folder(), caches, ignore=shutil.ignore_patterns("*.cubin"))  # The mock itself is built.
-    arguments = f"-m tests.cuda.mock gradcore train digits --device cuda --epochs 1 --out {tmp_path}/run".split()
+    arguments = (
+        f"-m tests.cuda.mock gradcore train digits --device cuda --epochs 1 {NARROW} --out {tmp_path}/run".split()
+    )
     environment = os.environ | {"GRADCORE_CACHE": str(caches.parent)}
     done = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -208,7 +208,7 @@ CONTAINERS = [
     Case(f"nn.{name}", module=build, inputs=(normal(4, 3),))
     for name, build in {
         "Sequential": lambda lib: lib.nn.Sequential(*two_layers(lib.nn)),
-        "DataParallel": lambda lib: lib.nn.DataParallel(lib.nn.Linear(3, 3)),
+        "DataParallel": lambda lib: lib.nn.DataParallel(lib.nn.Linear(3, 3), [0]),
         "ModuleList": calling(lambda m, x: m[-1](m[0](x)), lambda lib, nn: nn.ModuleList(two_layers(nn))),
         "ModuleDict": calling(
             lambda m, x: m["b"](m.a(x)), lambda lib, nn: nn.ModuleDict(zip("ab", two_layers(nn), strict=True))
