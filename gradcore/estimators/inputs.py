@@ -123,7 +123,7 @@ class FrameInputs:
     """The columns have the types that `gradcore train` would give them, but the dtype `category` is believed."""
 
     def __init__(self, frame: pd.DataFrame, rows: HostArray) -> None:
-        self._names = frame.columns
+        self._names = list(frame.columns)  # An Index would tie a pickle to one version of pandas.
         table = self._table(frame)
         declared = [c for c, dtype in zip(table.columns, frame.dtypes, strict=True) if dtype == "category"]
         with _reworded(table):

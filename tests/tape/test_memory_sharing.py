@@ -207,6 +207,8 @@ def test_an_op_sees_shared_memory_as_it_was_when_called(share, size):
 
 @each_share
 def test_a_write_to_shared_memory_has_happened_when_it_returns(share, prepare):
+    if share is SHARES["from_dlpack"] and not np.from_dlpack(np.zeros(1)).flags.writeable:
+        pytest.skip("this NumPy imports read-only arrays through DLPack")
     x, array = share(np.zeros(3))
 
     @prepare
