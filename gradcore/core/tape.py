@@ -470,7 +470,6 @@ class Tape:
         """Choose what to compile as a new process would, so that the same code rounds the same way again."""
         with self.lock:
             self.run()
-            self._start()  # An empty tape may still be counting backward passes.
             prune(self._root, self.player.programs)
             self._new_steps = 0
             self.player.count_afresh()

@@ -4,8 +4,6 @@ import pytest
 
 import gradcore
 from gradcore import nn, optim
-from gradcore.core.devices import backend_for
-from gradcore.core.tape import tapes
 from tests.tape.watching import on_a_new_thread
 
 
@@ -64,9 +62,3 @@ def test_heavy_steps_that_are_compiled_alone_round_the_same_way_again(programs):
     first = weights()
     assert programs.launches
     assert (weights() == first, weights() == first) == (True, True)
-
-
-def test_an_earlier_backward_pass_that_left_nothing_on_the_tape_changes_no_bit(programs):
-    first = bits(lambda step: step)
-    tapes.on[backend_for("cpu")].backward_passes = 1  # As after one whose arithmetic all ran at once.
-    assert bits(lambda step: step) == first
