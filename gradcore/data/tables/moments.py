@@ -185,7 +185,9 @@ def _days(digits: HostArray, *layout: slice | int) -> HostArray:
     year, month, day = (_number(digits, place).astype(np.int64) for place in layout)
     year += np.where(year < 69, 2000, 1900) * (year < 100) * (lengths[0] == 2)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    first, following = (start.astype("datetime64[D]").astype(np.int64) for start in (months, months + 1))
+    first, following = (
+        start.astype("datetime64[D]").astype(np.int64) for start in (months, months + np.timedelta64(1, "M"))
+    )
     valid = (year > 0) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     return np.where(valid, first + day - 1, np.nan)
 
