@@ -223,7 +223,7 @@ def test_programs_keep_no_tensor_alive(prepare, programs):
     assert [reference() for reference in references] == [None] * 4
 
 
-def test_a_large_embedding_needs_little_more_than_its_own_memory():
+def test_a_large_embedding_needs_little_more_than_its_own_memory(compiler):
     def build():
         assert nn.Embedding(8192, 1024).weight[-1].std().item() == pytest.approx(1, abs=0.1)
 
