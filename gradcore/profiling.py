@@ -91,6 +91,8 @@ class profile:
         if isinstance(tapes.on, _Watching):
             raise StateError("This thread is being profiled already. One profile cannot be opened inside another.")
         run_tapes()
+        for tape in tapes.on.values():
+            tape.player.land()
         self._tapes = tapes.on = _Watching(tapes.on, self._watch)
         self._overhead, self._started = 0.0, perf_counter()
         return self

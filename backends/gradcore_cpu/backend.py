@@ -16,7 +16,7 @@ from gradcore.core.dtypes import dtype
 from gradcore.core.errors import DTypeError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula
-from gradcore_cpu import toolchain
+from gradcore_cpu import flight, toolchain
 from gradcore_cpu.executable import CpuExecutable
 from gradcore_cpu.placement import carve, evaluate_placed
 from gradcore_cpu.pool import ALIGNMENT, Pool
@@ -81,6 +81,9 @@ class CpuBackend(CompilingBackend):
 
     def overlap(self, a: Array, b: Array) -> bool:
         return bool(np.may_share_memory(a, b))
+
+    def synchronize(self) -> None:
+        flight.land()
 
     def allocate(self, nbytes: int) -> Block:
         return self._pool.allocate(nbytes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,14 +17,17 @@ import numpy as np
 from gradcore.compiler.memory import plan_memory
 from gradcore.compiler.program import Access, Check, Contraction, External, Program, Repeat, buffers_of, described
 from gradcore.core.backend import Block, HostArray, Timing
-from gradcore_cpu import contraction, toolchain
-from gradcore_cpu.kernels import Generated, Launch, flattened, generate
-from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, address
+from gradcore_cpu import contraction, flight, toolchain
+from gradcore_cpu.flight import CpuFlight
+from gradcore_cpu.kernels import Generated, Launch, flattened, generate, work
+from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, address, aligned_memory
 from gradcore_cpu.threads import get_num_threads
 
 # Every pointer is an offset from a base: null for fixed addresses, the temporaries, then each argument and result.
 _FIXED, _TEMPORARIES, _FIRST_ARGUMENT = range(3)
 _PACE_WORDS, _CALLS_ON_TRIAL = 6, 16
+#: Less work than this, about 20 microseconds, does not repay being handed to another thread.
+_BRIEF_WORK, _BRIEF_BYTES = 1 << 17, 1 << 16
 _ELEMENTS = {"float32": "float", "float64": "double"}
 #: The kinds of library that this process has loaded. With at most one left to compile, threads gain nothing.
 _loaded: set[tuple[toolchain.Toolchain, str]] = set()
@@ -72,15 +76,22 @@ class CpuExecutable:
         self._launches = generated.launches
         products = {x.accesses[0].buffer.dtype for x in flattened(self._launches) if x.function == "contract"}
         self._libraries = _load_libraries(generated, products)
-        self._run_step = self._libraries["runtime"].run_step
+        self._runtime = self._libraries["runtime"]
         self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
         inputs = [buffer.index for kind in ("argument", "state") for buffer in buffers_of(program.kernels, kind)]
         #: For each input that the program uses, its base.
         self._arguments = {index: base for base, index in enumerate(inputs, _FIRST_ARGUMENT)}
         self._offsets, self.temporary_bytes = plan_memory([x.accesses for x in self._launches], ALIGNMENT)
         self._scratch: tuple[weakref.ref[Block], int] | None = None
-        # The C struct Step: its pace, five fields, the bases, and then the scalars.
-        words = 5 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
+        is_brief = sum(map(work, program.kernels)) < _BRIEF_WORK and self.temporary_bytes <= _BRIEF_BYTES
+        #: A brief program has temporaries of its own, so that it can run beside a flight.
+        self._own_scratch = aligned_memory(self.temporary_bytes) if is_brief else None
+        written = {x.buffer: row for row, launch in enumerate(self._launches, 1) for x in launch.accesses if x.writes}
+        #: After how many rows each result is complete, and every check has passed.
+        self._result_rows = [written.get(buffer, 0) for buffer in program.results]
+        self._checked_rows = max([n for n, x in enumerate(self._launches, 1) if isinstance(x.kernel, Check)], default=0)
+        # The C struct Step: its pace, six fields, the bases, and then the scalars.
+        words = 6 + _FIRST_ARGUMENT + len(self._arguments) + len(self._results)
         self._step = (ctypes.c_int64 * (_PACE_WORDS + words + program.scalar_count))()
         if program.sizes_vary:  # Most such programs have too few calls to repay a trial of fewer threads.
             self._step[0] = _CALLS_ON_TRIAL
@@ -144,24 +155,50 @@ class CpuExecutable:
         function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
         return [function, items, min(launch.most_threads, items), len(pointers), *chain(*pointers)]
 
+    def _board(self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int) -> list[Any]:
+        """Fill in the Step, once nothing is in its way. Gives the arrays that it uses, with the results last."""
+        arrays = [*map(inputs.__getitem__, self._arguments), *starmap(np.empty, self._results)]
+        if self._own_scratch is not None:
+            scratch, offset = self._own_scratch, 0
+        if self._scratch is None or self._scratch[0]() is not scratch:
+            self._scratch = weakref.ref(scratch), address(scratch)
+        times = 0 if self.timings is None else address(self._times)
+        header = self._table_address, times, get_num_threads(), 0, len(arrays), DATA_FIELD
+        fields = *header, 0, self._scratch[1] + offset, *map(id, arrays), *scalars[: self._scalar_count]
+        if self._own_scratch is None:
+            flight.land()
+        self._fill(self._step, 8 * _PACE_WORDS, *fields)
+        return arrays
+
+    def can_fly(self) -> bool:
+        # Another thread's flight could outlive the interpreter.
+        is_main = threading.get_ident() == threading.main_thread().ident
+        return self._own_scratch is None and get_num_threads() > 1 and is_main
+
+    def fly(
+        self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, may_fail: bool
+    ) -> tuple[list[HostArray], CpuFlight]:
+        arrays = self._board(inputs, scalars, scratch, 0)
+        results = arrays[len(self._arguments) :]
+        started = CpuFlight(self._runtime, results, self._result_rows, (self, arrays, scratch))
+        self._runtime.start_step(self._step)
+        CpuFlight.current = started
+        if may_fail and (stopped_by := started.wait_for_rows(self._checked_rows)):
+            started.land()
+            raise self._fault(stopped_by - 1)
+        return results, started
+
     def __call__(
         self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int
     ) -> list[HostArray]:
-        if self._scratch is None or self._scratch[0]() is not scratch:
-            self._scratch = weakref.ref(scratch), address(scratch)
-        temporaries, scalars = self._scratch[1] + offset, scalars[: self._scalar_count]
-        results = list(starmap(np.empty, self._results))
-        arrays = [*map(inputs.__getitem__, self._arguments), *results]
-        times = 0 if self.timings is None else address(self._times)
-        header = self._table_address, times, get_num_threads(), len(arrays), DATA_FIELD
-        self._fill(self._step, 8 * _PACE_WORDS, *header, 0, temporaries, *map(id, arrays), *scalars)
-        if stopped_by := self._run_step(self._step):
+        arrays = self._board(inputs, scalars, scratch, offset)
+        if stopped_by := self._runtime.run_step(self._step):
             raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)
         if self.timings is not None:
             for launch, nanoseconds in zip(self._launches, self._times.tolist(), strict=True):
                 name = "packing" if launch.function == "pack_all" else described(launch.kernel)
                 self.timings.append(Timing(name, launch.kernel.sources, nanoseconds / 1e9))
-        return results
+        return arrays[len(self._arguments) :]
 
     def _fault(self, number: int) -> Exception:
         check = self._launches[number].kernel

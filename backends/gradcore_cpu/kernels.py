@@ -96,20 +96,21 @@ def _calls(launches: Sequence[Launch], margin: str) -> Iterator[str]:
             yield f"{margin}{launch.function} -> {launch.accesses[-1].layout.shape}"
 
 
-def _work(kernel: Kernel) -> int:
+def work(kernel: Kernel) -> int:
+    """In simple operations."""
     if isinstance(kernel, Loop):
         return prod(kernel.shape) * sum(_COSTS.get(step.op, 1) for step in kernel.body)
     if isinstance(kernel, Contraction):
         a, b, _ = (access.layout.shape for access in kernel.accesses)
         return prod(map(prod, contraction_axes(a, b, kernel.batch, kernel.depth))) // _PRODUCT_SPEEDUP
     if isinstance(kernel, Repeat):
-        return kernel.rounds * sum(map(_work, kernel.body))
+        return kernel.rounds * sum(map(work, kernel.body))
     return sum(access.layout.size for access in kernel.accesses)
 
 
 def _useful_threads(kernel: Kernel) -> int:
     """The n that minimises work / n + n * handover."""
-    return max(isqrt(_work(kernel) // _HANDOVER), 1)
+    return max(isqrt(work(kernel) // _HANDOVER), 1)
 
 
 def _shareable(kernel: Kernel) -> list[Kernel]:

@@ -41,7 +41,7 @@ class Pool:
             memory = self._idle[size].pop()
             self._idle_bytes -= size
         except IndexError:
-            memory = _aligned_memory(size)
+            memory = aligned_memory(size).data
         # Views name this array as their base, so it dies with the last of them.
         block = np.frombuffer(memory, np.uint8)
         weakref.finalize(block, self._take_back, memory).atexit = False
@@ -53,10 +53,10 @@ class Pool:
             self._idle[len(memory)].append(memory)
 
 
-def _aligned_memory(size: int) -> memoryview:
+def aligned_memory(size: int) -> HostArray:
     try:
         raw = np.empty(size + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
         raise OutOfMemoryError(f"The system cannot supply {size:,} bytes.") from None
     start = -address(raw) % ALIGNMENT
-    return raw[start : start + size].data
+    return raw[start : start + size]

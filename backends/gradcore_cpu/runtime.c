@@ -6,7 +6,7 @@
 // A kernel does items [begin, end) and returns nonzero to stop the step. No result depends on how items are shared.
 typedef int (*Kernel)(char *const *pointers, int64_t begin, int64_t end);
 
-enum { MOST_THREADS = 64, MOST_POINTERS = 512, SPIN_NANOSECONDS = 300000, WORKER_STACK = 4 << 20 };
+enum { MOST_THREADS = 64, MOST_POINTERS = 512, SPIN_NANOSECONDS = 1000000, WORKER_STACK = 4 << 20 };
 
 // Denormal results are flushed to zero during a step: on some processors each costs a hundred cycles.
 #if defined(__x86_64__)
@@ -105,6 +105,9 @@ __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0
 
 // Part n of a job is meant for worker n, which keeps its data in one cache. The caller takes any part that is not
 // claimed in time, so a sleeping or descheduled worker holds nobody up.
+//
+// A step "in flight" is walked by worker 1 while Python goes on. That leaves the pool one thread short, so the last
+// part is offered in place 0, to any Python thread that has come to wait for the step.
 enum { DONE, OFFERED, CLAIMED };
 
 typedef struct {
@@ -118,6 +121,11 @@ static Part parts[MOST_THREADS];
 static int workers;
 static atomic_int sleepers;
 static atomic_flag pool_taken = ATOMIC_FLAG_INIT;
+static _Alignas(128) atomic_int waiters;
+static _Alignas(128) atomic_int rows_flown;
+static _Alignas(128) void *_Atomic boarding;
+
+static void try_flight(int is_worker);
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -129,16 +137,20 @@ static void try_part(Part *part) {
     }
 }
 
-static void wait_for_offer(Part *part) {
+static int has_work(Part *part) {
+    return atomic_load(&part->status) == OFFERED || (part == &parts[1] && atomic_load(&boarding));
+}
+
+static void wait_for_work(Part *part) {
     int64_t since = nanoseconds();
-    for (int spins = 1; atomic_load(&part->status) != OFFERED; spins++) {
+    for (int spins = 1; !has_work(part); spins++) {
         relax();
         if (spins % 256) continue;
         give_way();
         if (nanoseconds() - since > SPIN_NANOSECONDS) {
             lock();
             atomic_fetch_add(&sleepers, 1);
-            if (atomic_load(&part->status) != OFFERED) sleep_unlocked();
+            if (!has_work(part)) sleep_unlocked();
             atomic_fetch_sub(&sleepers, 1);
             unlock();
             since = nanoseconds();
@@ -149,8 +161,9 @@ static void wait_for_offer(Part *part) {
 static void *work(void *part) {
     set_mode(STEP_MODE);
     for (;;) {
-        wait_for_offer(part);
+        wait_for_work(part);
         try_part(part);
+        if (part == &parts[1]) try_flight(1);
     }
     return 0;
 }
@@ -159,6 +172,7 @@ static void *work(void *part) {
 static void forget_workers(void) {
     workers = 0;
     atomic_store(&sleepers, 0);
+    atomic_store(&waiters, 0);
     atomic_flag_clear(&pool_taken);
     for (int n = 0; n < MOST_THREADS; n++) atomic_store(&parts[n].status, DONE);
 }
@@ -169,23 +183,36 @@ static int64_t cut(int64_t items, int n, int count) {
     return n < count && items >= 256 * count ? at & ~(int64_t)15 : at;
 }
 
-static void share(Kernel kernel, char *const *pointers, int64_t items, int count) {
-    while (workers < count - 1 && start_worker(&parts[workers + 1])) workers++;
-    for (int n = 1; n < count; n++) {
-        Part *part = &parts[n];
-        part->kernel = kernel, part->pointers = pointers;
-        part->begin = cut(items, n, count), part->end = cut(items, n + 1, count);
-        atomic_store(&part->status, OFFERED);
-    }
+static int has_workers(int count) {
+    while (workers < count && start_worker(&parts[workers + 1])) workers++;
+    return workers >= count;
+}
+
+static void offer(Part *part, Kernel kernel, char *const *pointers, int64_t begin, int64_t end) {
+    part->kernel = kernel, part->pointers = pointers, part->begin = begin, part->end = end;
+    atomic_store(&part->status, OFFERED);
+}
+
+static void wake_sleepers(void) {
     if (atomic_load(&sleepers)) {
         lock();
         wake_all();
         unlock();
     }
-    kernel(pointers, 0, cut(items, 1, count));
-    for (int n = 1; n < count; n++) try_part(&parts[n]);
+}
+
+// `flying` is the number of threads of a step in flight, and otherwise 0.
+static Part *place(int n, int flying) { return &parts[flying ? (n + 1) % flying : n]; }
+
+static void share(Kernel kernel, char *const *pointers, int64_t items, int count, int flying) {
+    has_workers(flying ? least(count, flying - 1) : count - 1);
     for (int n = 1; n < count; n++)
-        for (int spins = 1; atomic_load_explicit(&parts[n].status, memory_order_acquire) != DONE; spins++)
+        offer(place(n, flying), kernel, pointers, cut(items, n, count), cut(items, n + 1, count));
+    wake_sleepers();
+    kernel(pointers, 0, cut(items, 1, count));
+    for (int n = 1; n < count; n++) try_part(place(n, flying));
+    for (int n = 1; n < count; n++)
+        for (int spins = 1; atomic_load_explicit(&place(n, flying)->status, memory_order_acquire) != DONE; spins++)
             spins % 1024 ? relax() : give_way();
 }
 
@@ -231,26 +258,35 @@ typedef struct {
     const Row *table;
     // Null, or where to put the nanoseconds that each of the table's rows takes.
     int64_t *times;
-    int64_t threads, arrays, data_field;
+    int64_t threads, flying, arrays, data_field;
     // Null, the temporaries, then NumPy arrays: asking Python for their addresses would take longer than a kernel.
     char *bases[];
 } Step;
 
+// A kernel that could use this many threads lasts long enough for a waiter to arrive.
+enum { LONG_KERNEL = 12 };
+
+static int64_t threads_for(const Step *step, const Row *row) {
+    const int short_handed = step->flying && row->most_threads < LONG_KERNEL && !atomic_load(&waiters);
+    return least(row->most_threads, step->threads - short_handed) >> (is_sparing(&step->pace) ? 2 : 0);
+}
+
 // Returns 0, or one more than the number of the row that stopped the walk.
 static int walk(const Step *step, const Row *row, int64_t round, int64_t part, int64_t *times) {
-    const int shift = is_sparing(&step->pace) ? 2 : 0;
+    const int reports = row == step->table && step->flying;
     for (int number = 1; row->kernel; number++, row = (const Row *)(row->pointers + row->count)) {
         char *pointers[MOST_POINTERS];
         for (int n = 0; n < row->count; n++) {
             const Pointer p = row->pointers[n];
             pointers[n] = (char *)((intptr_t)step->bases[p.base] + p.offset + round * p.per_round + part * p.per_part);
         }
-        const int64_t count = least(row->most_threads, step->threads) >> shift, started = times ? nanoseconds() : 0;
+        const int64_t count = threads_for(step, row), started = times ? nanoseconds() : 0;
         if (count > 1)
-            share(row->kernel, pointers, row->items, count);
+            share(row->kernel, pointers, row->items, count, step->flying ? step->threads : 0);
         else if (row->kernel(pointers, 0, row->items))
             return number;
         if (times) *times++ = nanoseconds() - started;
+        if (reports) atomic_store_explicit(&rows_flown, number, memory_order_release);
     }
     return 0;
 }
@@ -264,14 +300,16 @@ int repeat(char *const *pointers, int64_t begin, int64_t end) {
     return 0;
 }
 
-int run_step(Step *step) {
-    char **bases = step->bases;
-    for (int n = 2; n < 2 + step->arrays; n++) bases[n] = *(char **)(bases[n] + step->data_field);
-    uint64_t callers_mode = get_mode();
+// Finds the arrays' memory, and takes the pool if the step wants it and it is free.
+static void prepare(Step *step) {
+    for (int n = 2; n < 2 + step->arrays; n++) step->bases[n] = *(char **)(step->bases[n] + step->data_field);
+    if (step->threads > 1 && atomic_flag_test_and_set(&pool_taken)) step->threads = 1;
+}
+
+static int perform(Step *step) {
+    const uint64_t callers_mode = get_mode();
     set_mode(STEP_MODE);
-    const int has_pool = step->threads > 1 && !atomic_flag_test_and_set(&pool_taken);
-    if (!has_pool) step->threads = 1;
-    const int timed = has_pool && is_on_trial(&step->pace);
+    const int has_pool = step->threads > 1, timed = has_pool && is_on_trial(&step->pace);
     const int64_t started = timed ? nanoseconds() : 0;
     const int stopped_by = walk(step, step->table, 0, 0, step->times);
     if (has_pool) {
@@ -280,4 +318,48 @@ int run_step(Step *step) {
     }
     set_mode(callers_mode);
     return stopped_by;
+}
+
+int run_step(Step *step) {
+    prepare(step);
+    return perform(step);
+}
+
+static int flight_stopped_by;
+
+// Walks the step that is waiting to fly, if there is one. A Python thread that does so leaves the pool complete.
+static void try_flight(int is_worker) {
+    Step *step = atomic_load(&boarding) ? atomic_exchange(&boarding, 0) : 0;
+    if (!step) return;
+    step->flying = is_worker;
+    flight_stopped_by = perform(step);
+    atomic_store_explicit(&rows_flown, INT32_MAX, memory_order_release);
+}
+
+// The last flight must have landed.
+void start_step(Step *step) {
+    prepare(step);
+    const int is_taken_up = step->threads > 1 && has_workers(1);
+    atomic_store(&rows_flown, 0);
+    atomic_store(&boarding, step);
+    is_taken_up ? wake_sleepers() : try_flight(0);
+}
+
+// Helps the flight until it has done some rows. Returns what `walk` does, or 0 while it goes on.
+int await_rows(int rows) {
+    enum { PATIENCE_NANOSECONDS = 200000 };
+    if (atomic_load(&rows_flown) < rows) {
+        const uint64_t callers_mode = get_mode();
+        const int64_t since = nanoseconds();
+        set_mode(STEP_MODE);
+        atomic_fetch_add(&waiters, 1);
+        for (int spins = 1; atomic_load(&rows_flown) < rows; spins++) {
+            try_part(&parts[0]);
+            spins % 256 ? relax() : give_way();
+            if (spins % 256 == 0 && nanoseconds() - since > PATIENCE_NANOSECONDS) try_flight(0);
+        }
+        atomic_fetch_sub(&waiters, 1);
+        set_mode(callers_mode);
+    }
+    return atomic_load(&rows_flown) == INT32_MAX ? flight_stopped_by : 0;
 }

@@ -30,6 +30,8 @@ class Imperative:
         if tuned and len(workload.shape) == 4:
             self.model.to(memory_format=lib.channels_last)
             self.batches = [(x.contiguous(memory_format=lib.channels_last), y) for x, y in self.batches]
+        last = list(self.model.parameters())[-1].detach()
+        self.corner = last[(0,) * last.ndim]
         self.loss_fn = lib.nn.CrossEntropyLoss() if workload.classes else lib.nn.HuberLoss()
         self.step = self._step(lib.optim.AdamW(self.model.parameters(), **ADAMW, **({"fused": True} if tuned else {})))
 
@@ -72,7 +74,8 @@ class Imperative:
     def run(self):
         step = self.step
         losses = [step(*batch) for batch in self.batches]
-        losses[-1].item()
+        # A loss may be ready before its step is over, and a weight is not.
+        self.corner.item()
         return losses
 
 

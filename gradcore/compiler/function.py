@@ -64,7 +64,7 @@ class CompiledFunction(Generic[P, R]):
         try:
             hint.programs = self._programs
             returned = self._function(*args, **kwargs)
-            scoped = run_tapes()
+            scoped = run_tapes(may_fly=True)
         finally:
             hint.programs = None
         if len(self._programs) > MOST_PROGRAMS:

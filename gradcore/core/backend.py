@@ -33,6 +33,16 @@ class Timing(NamedTuple):
     seconds: float
 
 
+class Flight(Protocol):
+    """A program that runs while Python goes on. Any thread may wait for it."""
+
+    def wait_for(self, array: Array) -> None:
+        """Until an array that it writes is complete."""
+
+    def land(self) -> None:
+        """Until it is over."""
+
+
 class Executable(Protocol):
     temporary_bytes: int
     #: While it is a list, each call adds the time of each kernel to it.
@@ -42,6 +52,16 @@ class Executable(Protocol):
         self, inputs: Sequence[Array], numbers: Sequence[float], scratch: Block, offset: int, /
     ) -> list[Array]:
         """Run once, with the temporaries at `offset` in `scratch`, and return the results in new arrays."""
+
+    def can_fly(self) -> bool:
+        """Whether `fly` would gain anything. It would not on a device that queues all its work."""
+        return False
+
+    def fly(
+        self, inputs: Sequence[Array], numbers: Sequence[float], scratch: Block, may_fail: bool, /
+    ) -> tuple[list[Array], Flight]:
+        """Start a run after any earlier flight. If it `may_fail`, return only once its checks have passed."""
+        raise NotImplementedError
 
 
 class Backend:

@@ -60,7 +60,7 @@ class BatchedStorage(Storage):
 
     def _stand_for(self, real: Storage, whole: Form, levels: Levels) -> None:
         self.real, self.whole, self.levels = real, whole, levels
-        self.array = self.tape = self.slot = self.windows = self.home = None
+        self.array = self.tape = self.slot = self.windows = self.home = self.flight = None
         self.stale = True
 
     @property

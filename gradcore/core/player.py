@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradcore.core.backend import Backend, CannotCompile, Timing
+from gradcore.core.backend import Backend, Block, CannotCompile, Flight, Timing
 from gradcore.core.context import Hint
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import ArgumentError, OutOfRangeError, warn
@@ -83,7 +83,8 @@ class Player:
         self._obstacles: WeakKeyDictionary[Route, str] = WeakKeyDictionary()
         self._obstacle = ""
         self._mode = "1"
-        self._scratch: tuple[Any, int] = (None, -1)
+        self._scratch: tuple[Block, int] = (None, -1)
+        self._flight: Flight | None = None
 
     def prepare(self, route: Route, permanent: Callable[[], Sequence[bool]], hint: Hint) -> Compiled | None:
         """Count a run of the route, and give its program if it has one or now deserves one."""
@@ -195,10 +196,33 @@ class Player:
         nbytes = compiled.executable.temporary_bytes
         if arena is not None:
             return compiled.executable(inputs, numbers, *arena.borrow(nbytes))
+        return compiled.executable(inputs, numbers, self._scratch_of(nbytes), 0)
+
+    def _scratch_of(self, nbytes: int) -> Block:
         if nbytes > self._scratch[1]:
+            self.land()
             self._scratch = None, -1  # The old block goes back first.
             self._scratch = self.backend.allocate(nbytes), nbytes
-        return compiled.executable(inputs, numbers, self._scratch[0], 0)
+        return self._scratch[0]
+
+    def can_fly(self, route: Route, compiled: Compiled | None) -> bool:
+        is_unwatched = self._mode == "1" and self.observer is None
+        return compiled is not None and is_unwatched and not route.last.acts and compiled.executable.can_fly()
+
+    def fly(
+        self, route: Route, compiled: Compiled, inputs: list[Array], numbers: list[float], may_fail: bool
+    ) -> tuple[list[Array], Flight | None]:
+        """`play`, without waiting for the program's end."""
+        scratch = self._scratch_of(compiled.executable.temporary_bytes)
+        try:
+            results, self._flight = compiled.executable.fly(inputs, numbers, scratch, may_fail)
+        except OutOfRangeError:
+            return self.play(route, None, inputs, numbers, None), None
+        return results, self._flight
+
+    def land(self) -> None:
+        if self._flight is not None:
+            self._flight.land()
 
     def _timed(self, observer: Observer, route: Route, compiled: Compiled, *given: Any) -> list[Array]:
         timings: list[Timing] = []

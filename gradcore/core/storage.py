@@ -17,7 +17,7 @@ from gradcore.core.views import read_through
 
 if TYPE_CHECKING:
     from gradcore.core.arena import Arena
-    from gradcore.core.backend import Backend
+    from gradcore.core.backend import Backend, Flight
     from gradcore.core.tape import Tape
 
 
@@ -37,7 +37,20 @@ class Failure:
 
 class Storage:
     # Every op makes one, so what most storages never change has its default in the class, and not a slot.
-    __slots__ = ("__dict__", "__weakref__", "array", "born", "home", "slot", "stale", "tape", "version", "windows")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "array",
+        "arriving",
+        "born",
+        "flight",
+        "home",
+        "slot",
+        "stale",
+        "tape",
+        "version",
+        "windows",
+    )
 
     def __init__(self, array: Array = None, tape: Tape | None = None, slot: int | None = None) -> None:
         #: Row-major, unless it is foreign. None until the tape has run, and once the values are lost.
@@ -50,6 +63,9 @@ class Storage:
         self.windows: Box | None = None
         #: That tape makes it or writes to it, so `array` is out of date.
         self.stale = tape is not None
+        #: The last program that used it and was left running, and whether that one writes it.
+        self.flight: Flight | None = None
+        self.arriving = False
         #: Counts in-place writes, so that backward can tell when a saved value has changed.
         self.version = 0
         #: Its device, once a tape there has found it permanent and unshared, and so need not look again.
@@ -100,6 +116,15 @@ class Storage:
         """Run every op that is waiting to read or write it."""
         if (tape := self.tape) is not None:
             tape.run()
+        if self.flight is not None:
+            self.flight.land()
+
+    def await_flight(self) -> None:
+        """Wait until its tape can read it, and write it if it means to."""
+        if self.flight is not None and self.stale:
+            self.flight.land()
+        elif self.flight is not None and self.arriving:
+            self.flight.wait_for(self.array)
 
     def confirm(self) -> None:
         """Raise now if an op before it is going to fail. Call this before it replaces something that must last."""
@@ -112,6 +137,8 @@ class Storage:
             tape.run()
         if self.array is None:
             raise self.gone()
+        if self.flight is not None and self.arriving:
+            self.flight.wait_for(self.array)
         return self.array
 
     def gone(self) -> GradcoreError:

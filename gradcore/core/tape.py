@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gradcore.core import batched
-from gradcore.core.backend import Backend
+from gradcore.core.backend import Backend, Flight
 from gradcore.core.context import changed, context
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import DeviceError, GradcoreError, users_frame
@@ -367,6 +367,7 @@ class Tape:
     def forget(self, storage: Storage) -> None:
         """Leave alone a storage that is about to stand for other memory. The steps that use it keep its values."""
         with self.lock:
+            storage.await_flight()
             self._results = [result for result in self._results if result() is not storage]
             self._claimed = [claimed for claimed in self._claimed if claimed is not storage]
 
@@ -422,8 +423,11 @@ class Tape:
 
     # Running
 
-    def run(self) -> None:
-        """Do the arithmetic. Of its results, only those that a tensor can still reach are written."""
+    def run(self, may_fly: bool = False) -> None:
+        """Do the arithmetic. Of its results, only those that a tensor can still reach are written.
+
+        If it `may_fly`, a program may be left running. Each storage then waits for it when it has to.
+        """
         with self.lock:
             if self._failure is not None:
                 self._raise_failure()
@@ -436,19 +440,29 @@ class Tape:
             route = last.route(tuple([storage.slot for storage in results]))
             compiled = self.player.prepare(route, self._permanent_inputs, self._hint)
             self._tell(Played(route, self._inputs, self._numbers))
+            done: tuple[list[Array], Flight | None]
+            flier = compiled if may_fly and self.arena is None and self.player.can_fly(route, compiled) else None
+            if flier is None:
+                for storage in self._claimed:
+                    if storage.flight is not None:
+                        storage.await_flight()
             with Uninterrupted():
                 try:
-                    arrays = self.player.play(route, compiled, self._inputs, self._numbers, self.arena)
+                    if flier is None:
+                        done = self.player.play(route, compiled, self._inputs, self._numbers, self.arena), None
+                    else:
+                        done = self.player.fly(route, flier, self._inputs, self._numbers, self.may_fail)
                 except BaseException as failure:
                     self._abandon(results, failure)
                     self._raise_failure()
                 else:
-                    self._finish(results, arrays)
+                    self._finish(results, *done)
 
     def play_again(self, played: Played) -> None:
         """Run a tape that left no results, on the same arrays."""
         with self.lock:
             self.run()
+            self.player.land()
             self._inputs, self._numbers, self.position = played.inputs, played.numbers, played.route.last
             self.run()
 
@@ -480,12 +494,14 @@ class Tape:
         permanent = {storage.slot for storage in self._claimed if storage.permanent}
         return [~n in permanent for n in range(len(self._inputs))]
 
-    def _finish(self, results: list[Storage], arrays: Sequence[Array]) -> None:
+    def _finish(self, results: list[Storage], arrays: Sequence[Array], flight: Flight | None = None) -> None:
         for storage, array in zip(results, arrays, strict=True):
             storage.array = array
             if self.arena is not None:
                 self.arena.admit(storage)
         for storage in results + self._claimed:
+            if flight is not None:
+                storage.flight, storage.arriving = flight, storage.stale
             storage.slot = storage.windows = None
             storage.stale = False
             storage.tape = None
@@ -536,11 +552,11 @@ tapes = _Tapes()
 _every_tape: weakref.WeakSet[Tape] = weakref.WeakSet()
 
 
-def run_tapes() -> bool:
+def run_tapes(may_fly: bool = False) -> bool:
     """Do all the arithmetic that this thread has asked for, and say whether it is using an arena."""
     scoped = False
     for tape in tuple(tapes.on.values()):
-        tape.run()
+        tape.run(may_fly)
         scoped = scoped or tape.arena is not None
     return scoped
 
@@ -556,7 +572,7 @@ def op_by_op() -> Iterator[None]:
 def end_step() -> None:
     """Run the tapes, unless a function given to `compile` is still adding to them."""
     if context.hint.programs is None:
-        run_tapes()
+        run_tapes(may_fly=True)
 
 
 def _before_fork() -> None:
@@ -564,6 +580,7 @@ def _before_fork() -> None:
     _forking[:] = _every_tape
     for tape in _forking:
         tape.lock.acquire()
+        tape.player.land()
 
 
 def _after_fork() -> None:
