@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -96,3 +98,7 @@ class CpuBackend(CompilingBackend):
 
     def load(self, program: Program) -> Executable:
         return CpuExecutable(program)
+
+    def host_library(self, source: str, headers: Path) -> ctypes.CDLL:
+        found = toolchain.find()
+        return toolchain.build(found._replace(command=(*found.command, "-I", str(headers))), source)

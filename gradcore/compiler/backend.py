@@ -13,6 +13,7 @@ from gradcore.core.backend import Backend, Executable
 from gradcore.core.dtypes import float_limits
 from gradcore.core.errors import CompileError
 from gradcore.core.primitives import Array
+from gradcore.core.shortcuts import take_shortcuts
 from gradcore.core.steps import Compiled, Operand, Operation, Outline, Step
 
 
@@ -24,6 +25,9 @@ class CompilingBackend(Backend):
 
     def load(self, program: Program) -> Executable:
         raise NotImplementedError
+
+    def note_long_loop(self) -> None:
+        take_shortcuts()
 
     def outline(self, operation: Operation, operands: Sequence[Operand], options: Mapping[str, Any]) -> Outline | None:
         return tracing.outline(self, operation, operands, options)

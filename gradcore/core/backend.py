@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import array_api_compat
@@ -174,6 +176,13 @@ class Backend:
 
     def compile(self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Compiled:
         """One program that gives the `wanted` slots. The `permanent` inputs are likely to stay where they are."""
+        raise NotImplementedError
+
+    def note_long_loop(self) -> None:
+        """A thread has run enough programs to repay a second of getting ready for more."""
+
+    def host_library(self, source: str, headers: Path) -> ctypes.CDLL:
+        """Compile and load C for the processor that Python runs on. Only that one's backend can."""
         raise NotImplementedError
 
     def require_agreement(self, compiled: Array, op_by_op: Array, what: str) -> None:

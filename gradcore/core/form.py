@@ -60,6 +60,8 @@ class Form:
     Equal forms are one object, so the tape compares them by identity. `form_of` and `viewed` make them.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "backend", "dtype", "shape", "views")
+
     def __init__(self, backend: Backend, dtype: dtype, layout: Layout, base: Form | None, view: View | None) -> None:
         self.backend, self.dtype, self.layout = backend, dtype, layout
         self.shape = Size(layout.shape)

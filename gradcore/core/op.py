@@ -1,4 +1,7 @@
-"""Ops: a formula on arrays with its gradients, callable on tensors. `apply` is the one door to the tape."""
+"""Ops: a formula on arrays with its gradients, callable on tensors. `apply` is the one door to the tape.
+
+shortcuts.c follows `Op.__call__`, `apply` and the making of an `OpNode`. Change both together.
+"""
 
 from __future__ import annotations
 

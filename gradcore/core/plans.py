@@ -24,13 +24,13 @@ class Plan(Operation):
     #: The inputs that get a gradient, in the order of the formula's results.
     targets: Sequence[int]
     saved_inputs: Sequence[int]
-    saved_results: Sequence[int] = ()
+    saved_results: list[int] | tuple[()] = ()
     #: Whether it reads an intermediate that has a slope. To be differentiated, it must then start from the inputs.
     recomputes = False
     #: The inputs that are saved only for that.
     spare_inputs: Sequence[int] = ()
     #: The spare inputs, and then the saved ones.
-    held_inputs: Sequence[int]
+    held_inputs: list[int]
     #: The formula as an op, for a backward pass that makes a graph.
     as_op: Op | None = None
 
@@ -110,7 +110,7 @@ class ByPullback(Plan):
     def __init__(self, op: Op, tracked: tuple[bool, ...]) -> None:
         super().__init__(op)
         self.targets = [at for at, wanted in enumerate(tracked) if wanted]
-        self.saved_inputs = self.held_inputs = range(len(tracked))
+        self.saved_inputs = self.held_inputs = list(range(len(tracked)))
 
     def forward(self, xp: Namespace, /, *operands: Any, **options: Any) -> tuple[Array, ...]:
         grads, inputs = operands[: self.op.outputs], operands[self.op.outputs :]

@@ -28,6 +28,8 @@ MOST_PROGRAMS = 64
 MOST_PROGRAMS_ON_REQUEST = 8
 #: A tape is compiled at this run if the thread has done little else that was new since its first.
 STEADY_RUNS = 3
+#: The runs of programs after which a thread is taken to be in a long loop.
+LONG_LOOP = 32
 #: Outside these counts of primitives, a tape has to earn its compilation.
 FEWEST_PRIMITIVES_ON_TRUST = 8
 MOST_PRIMITIVES_ON_TRUST = 12_000
@@ -75,6 +77,7 @@ class Player:
         #: The compiled routes, from the least recently run.
         self.programs: dict[Route, None] = {}
         self.observer: Observer | None = None
+        self._program_runs = 0
         self._novelty = 0.0
         #: By name, what compiling each kind of op would have saved so far.
         self._savings: dict[str, float] = {}
@@ -105,6 +108,9 @@ class Player:
                 self._obstacles[route] = self._obstacle
                 return None
         route.due = True
+        self._program_runs += 1
+        if self._program_runs == LONG_LOOP:
+            self.backend.note_long_loop()
         if hint.programs is not None:
             hint.programs.setdefault(route.compiled.program)
         self.programs[route] = self.programs.pop(route, None)

@@ -72,7 +72,7 @@ class Bounds(NamedTuple):
     ignored: int | None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Outline:
     """What an operation gives and costs on operands of some forms, learned without computing it."""
 

@@ -73,6 +73,21 @@ class Played(NamedTuple):
 
 
 class Tape:
+    # shortcuts.c reads these, and follows `record`, `write`, `_locate`, `pending` and `_let_go`. Change both together.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_claimed",
+        "_failure",
+        "_inputs",
+        "_numbers",
+        "_results",
+        "backend",
+        "lock",
+        "marks",
+        "position",
+    )
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         #: Where new tensors go. It changes only while the tape is empty.
@@ -499,16 +514,19 @@ class Tape:
             storage.array = array
             if self.arena is not None:
                 self.arena.admit(storage)
-        for storage in results + self._claimed:
+        self._let_go(results + self._claimed, flight)
+        self._start()
+        if self._new_steps > MOST_NEW_STEPS:
+            prune(self._root, self.player.programs)
+            self._new_steps = 0
+
+    def _let_go(self, storages: list[Storage], flight: Flight | None) -> None:
+        for storage in storages:
             if flight is not None:
                 storage.flight, storage.arriving = flight, storage.stale
             storage.slot = storage.windows = None
             storage.stale = False
             storage.tape = None
-        self._start()
-        if self._new_steps > MOST_NEW_STEPS:
-            prune(self._root, self.player.programs)
-            self._new_steps = 0
 
     def _abandon(self, results: list[Storage], failure: BaseException) -> None:
         """Keep what was computed before the failure, and drop the rest of the tape."""
@@ -540,10 +558,10 @@ class _Tapes(threading.local):
     """Each thread's tapes, by device."""
 
     def __init__(self) -> None:
-        self.on: dict[Backend, Tape] = _MadeOnDemand()
+        self.on: dict[Backend, Tape] = TapesByDevice()
 
 
-class _MadeOnDemand(dict[Backend, Tape]):
+class TapesByDevice(dict[Backend, Tape]):
     def __missing__(self, backend: Backend) -> Tape:
         return self.setdefault(backend, Tape(backend))
 
