@@ -153,7 +153,7 @@ class CpuExecutable:
             fixed = [self._kept(np.concatenate([*words, [0]]))]
         pointers += [(_FIXED, word, 0, 0) for word in fixed]
         function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
-        return [function, items, min(launch.most_threads, items), len(pointers), *chain(*pointers)]
+        return [function, items, launch.most_threads, len(pointers), *chain(*pointers)]
 
     def _board(self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int) -> list[Any]:
         """Fill in the Step, once nothing is in its way. Gives the arrays that it uses, with the results last."""

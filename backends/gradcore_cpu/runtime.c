@@ -264,11 +264,12 @@ typedef struct {
 } Step;
 
 // A kernel that could use this many threads lasts long enough for a waiter to arrive.
-enum { LONG_KERNEL = 12 };
+enum { LONG_KERNEL = 8 };
 
 static int64_t threads_for(const Step *step, const Row *row) {
     const int short_handed = step->flying && row->most_threads < LONG_KERNEL && !atomic_load(&waiters);
-    return least(row->most_threads, step->threads - short_handed) >> (is_sparing(&step->pace) ? 2 : 0);
+    const int64_t useful = least(row->most_threads, row->items);
+    return least(useful, step->threads - short_handed) >> (is_sparing(&step->pace) ? 2 : 0);
 }
 
 // Returns 0, or one more than the number of the row that stopped the walk.
