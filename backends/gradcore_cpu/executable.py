@@ -155,9 +155,11 @@ class CpuExecutable:
         function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
         return [function, items, launch.most_threads, len(pointers), *chain(*pointers)]
 
-    def _board(self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int) -> list[Any]:
-        """Fill in the Step, once nothing is in its way. Gives the arrays that it uses, with the results last."""
-        arrays = [*map(inputs.__getitem__, self._arguments), *starmap(np.empty, self._results)]
+    def _board(
+        self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int, results: list[Any]
+    ) -> list[HostArray]:
+        """Fill in the Step, once nothing is in its way. Gives the arrays that it uses."""
+        arrays = [*map(inputs.__getitem__, self._arguments), *results]
         if self._own_scratch is not None:
             scratch, offset = self._own_scratch, 0
         if self._scratch is None or self._scratch[0]() is not scratch:
@@ -176,10 +178,16 @@ class CpuExecutable:
         return self._own_scratch is None and get_num_threads() > 1 and is_main
 
     def fly(
-        self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, may_fail: bool
+        self,
+        inputs: Sequence[HostArray],
+        scalars: Sequence[float],
+        scratch: Block,
+        offset: int,
+        results: list[HostArray] | None,
+        may_fail: bool,
     ) -> tuple[list[HostArray], CpuFlight]:
-        arrays = self._board(inputs, scalars, scratch, 0)
-        results = arrays[len(self._arguments) :]
+        results = results or list(starmap(np.empty, self._results))
+        arrays = self._board(inputs, scalars, scratch, offset, results)
         started = CpuFlight(self._runtime, results, self._result_rows, (self, arrays, scratch))
         self._runtime.start_step(self._step)
         CpuFlight.current = started
@@ -191,14 +199,15 @@ class CpuExecutable:
     def __call__(
         self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int
     ) -> list[HostArray]:
-        arrays = self._board(inputs, scalars, scratch, offset)
+        results = list(starmap(np.empty, self._results))
+        self._board(inputs, scalars, scratch, offset, results)
         if stopped_by := self._runtime.run_step(self._step):
             raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)
         if self.timings is not None:
             for launch, nanoseconds in zip(self._launches, self._times.tolist(), strict=True):
                 name = "packing" if launch.function == "pack_all" else described(launch.kernel)
                 self.timings.append(Timing(name, launch.kernel.sources, nanoseconds / 1e9))
-        return arrays[len(self._arguments) :]
+        return results
 
     def _fault(self, number: int) -> Exception:
         check = self._launches[number].kernel

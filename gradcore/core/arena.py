@@ -15,7 +15,7 @@ from math import prod
 from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.backend import Backend, Block
+from gradcore.core.backend import Backend, Block, Flight
 from gradcore.core.checks import checked_shape
 from gradcore.core.devices import DeviceLike, backend_for, device
 from gradcore.core.errors import ArenaError, ArgumentError, OutOfMemoryError
@@ -84,6 +84,8 @@ class Arena:
         self._peak = 0
         #: Whether a position has been taken, so that what is made now is temporary.
         self.rewinds = False
+        #: The last program that was left running with its temporaries above the stack.
+        self.flight: Flight | None = None
         self._exported_up_to = 0
         self._tenants: list[tuple[int, weakref.ref[Storage]]] = []
         #: Gains an entry when a slot's array dies, so that other steps need not search the slots.
@@ -146,7 +148,8 @@ class Arena:
                 )
         for _, tenant in self._tenants[first:]:
             if (storage := tenant()) is not None and storage.arena is self:
-                storage.settle()
+                if storage.tape is not None:
+                    storage.tape.run()
                 storage.array = None
         del self._tenants[first:]
         self._move_to(pos)
@@ -162,8 +165,7 @@ class Arena:
     def carve(self, nbytes: int) -> tuple[Block, int]:
         """Take bytes from the top of the stack: their block, and their offset in it. Internal."""
         nbytes = self._aligned(nbytes)
-        if self._vacated:
-            self._free_slots()
+        self._clear_the_way()
         while (index := self._span_for(nbytes)) is None:
             self._make_room(nbytes)
         span = self._spans[index]
@@ -183,6 +185,10 @@ class Arena:
         place = self.carve(nbytes)
         self._current, self._position = before
         return place
+
+    def has_room_to_fly(self) -> bool:
+        """Whether a program's results may lie under its temporaries, which takes more than copying them. Internal."""
+        return self._growable
 
     def blocks(self) -> list[Block]:
         """The memory that it holds. Internal."""
@@ -204,8 +210,7 @@ class Arena:
     def keep(self, shape: Shape, dtype: dtypes.dtype) -> Storage:
         """A storage that rewinds leave alone. Internal."""
         nbytes = self._aligned(prod(shape) * dtype.itemsize)
-        if self._vacated:
-            self._free_slots()
+        self._clear_the_way()
         while (gap := self._gap_for(nbytes)) is None:
             self._make_room(nbytes)
         span, offset = gap
@@ -217,6 +222,12 @@ class Arena:
         self._kept_bytes += nbytes
         self._peak = max(self._peak, self._in_use())
         return storage
+
+    def _clear_the_way(self) -> None:
+        if self.flight is not None:
+            self.flight.land()
+        if self._vacated:
+            self._free_slots()
 
     def _stacked(self) -> int:
         span = self._spans[self._current]
@@ -242,6 +253,7 @@ class Arena:
     def _make_room(self, nbytes: int) -> None:
         """Free some slots, or else add a block that holds `nbytes`."""
         before = self._kept_bytes
+        tapes.on[self._backend].player.land()  # It holds the arrays that it uses.
         if not self._growable:
             gc.collect()  # A dropped optimizer may linger in a reference cycle.
         for span in self._spans:

@@ -60,9 +60,16 @@ class Executable(Protocol):
         return False
 
     def fly(
-        self, inputs: Sequence[Array], numbers: Sequence[float], scratch: Block, may_fail: bool, /
+        self,
+        inputs: Sequence[Array],
+        numbers: Sequence[float],
+        scratch: Block,
+        offset: int,
+        results: list[Array] | None,
+        may_fail: bool,
+        /,
     ) -> tuple[list[Array], Flight]:
-        """Start a run after any earlier flight. If it `may_fail`, return only once its checks have passed."""
+        """Start a run after any earlier flight, into `results` or new arrays. If it `may_fail`, wait for its checks."""
         raise NotImplementedError
 
 

@@ -95,10 +95,11 @@ def backend_for(where: DeviceLike | int) -> Backend:
     """The backend of a device; None is the default one."""
     if not isinstance(where, device | str | None) and type(where) is not int:
         raise DeviceError(f'A device is a name such as "cpu" or "cuda:0", not {where!r}.')
-    if where not in _named:
+    name = str(where) if type(where) is device else where  # Which is quicker to look up.
+    if (found := _named.get(name)) is None:
         parsed = device("cpu" if where is None else where)
-        _named[where] = package(parsed.type).backend(parsed.index)
-    return _named[where]
+        found = _named[name] = package(parsed.type).backend(parsed.index)
+    return found
 
 
 def select(where: device) -> None:
@@ -148,8 +149,8 @@ def backend_of(array: Array) -> Backend:
 def _portable_backend(library: Any, native_device: object) -> Backend:
     name = object.__new__(device)
     name.type, name.index = f"{library.__name__}/{native_device}", None
-    _named[name] = Backend(name, Primitives(library, native_device))
-    return _named[name]
+    backend = _named[str(name)] = Backend(name, Primitives(library, native_device))
+    return backend
 
 
 def get_num_threads() -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradcore.core.backend import Backend, Block, CannotCompile, Flight, Timing
 from gradcore.core.context import Hint
+from gradcore.core.dtypes import named
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import ArgumentError, OutOfRangeError, warn
 from gradcore.core.form import Form
@@ -211,19 +212,34 @@ class Player:
             self._scratch = self.backend.allocate(nbytes), nbytes
         return self._scratch[0]
 
-    def can_fly(self, route: Route, compiled: Compiled | None) -> bool:
-        is_unwatched = self._mode == "1" and self.observer is None
-        return compiled is not None and is_unwatched and not route.last.acts and compiled.executable.can_fly()
+    def can_fly(self, route: Route, compiled: Compiled | None, arena: Arena | None) -> bool:
+        if compiled is None or self._mode != "1" or self.observer is not None or route.last.acts:
+            return False
+        return compiled.executable.can_fly() and (arena is None or arena.has_room_to_fly())
 
     def fly(
-        self, route: Route, compiled: Compiled, inputs: list[Array], numbers: list[float], may_fail: bool
+        self,
+        route: Route,
+        compiled: Compiled,
+        inputs: list[Array],
+        numbers: list[float],
+        arena: Arena | None,
+        may_fail: bool,
     ) -> tuple[list[Array], Flight | None]:
         """`play`, without waiting for the program's end."""
-        scratch = self._scratch_of(compiled.executable.temporary_bytes)
+        nbytes, results = compiled.executable.temporary_bytes, None
+        if arena is None:
+            scratch = self._scratch_of(nbytes), 0
+        else:
+            place = self.backend.place
+            results = [place(*arena.carve(x.nbytes), x.shape, named(x.dtype)) for x in compiled.program.results]
+            scratch = arena.borrow(nbytes)
         try:
-            results, self._flight = compiled.executable.fly(inputs, numbers, scratch, may_fail)
+            results, self._flight = compiled.executable.fly(inputs, numbers, *scratch, results, may_fail)
         except OutOfRangeError:
-            return self.play(route, None, inputs, numbers, None), None
+            return self.play(route, None, inputs, numbers, arena), None
+        if arena is not None:
+            arena.flight = self._flight
         return results, self._flight
 
     def land(self) -> None:

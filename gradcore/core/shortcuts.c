@@ -16,7 +16,8 @@ static inline void drop(Object *x) { Py_XDECREF(*x); }
     X(context) X(node_order) X(tapes) X(vmaps_begun)
 #define DEFINITIONS(X) X(__call__) X(record) X(write) X(showing)
 #define NAMES(X) X(_enter) X(_guard) X(acquire) X(defers) X(differentiable) X(foreign) X(grad_enabled) X(held_inputs) \
-    X(keeper) X(loans) X(name) X(on) X(release) X(saved_results) X(targets) X(writes) X(is_floating_point)
+    X(keeper) X(loans) X(name) X(on) X(release) X(saved_results) X(targets) X(writes) X(hidden_writes) \
+    X(is_floating_point)
 #define SLOTS(X) \
     X(Form, backend) X(Form, dtype) X(Form, shape) X(Form, views) X(Outline, may_fail) X(Outline, results) \
     X(OpNode, _hooks) X(OpNode, edges) X(OpNode, marks) X(OpNode, name) X(OpNode, options) X(OpNode, order) \
@@ -319,7 +320,7 @@ static Object try_call(Object op, Object inputs, Object options) {
 static Object target_of(Object row, Object position) {
     const Py_ssize_t at = PyLong_AsSsize_t(position);
     Object x = at < LENGTH(row) ? ITEMS(row)[at] : Py_None;
-    if (!IS_A(x, TensorBase) || AT(x, Tensor, _is_data) != Py_False) return NULL;
+    if (!IS_A(x, TensorBase)) return NULL;
     Object storage = AT(x, Tensor, _storage);
     if (!IS(storage, Storage) || AT(storage, Storage, windows) != Py_None) return NULL;
     const int is_pending = AT(storage, Storage, array) == Py_None && AT(storage, Storage, slot) != Py_None;
@@ -329,7 +330,7 @@ static Object target_of(Object row, Object position) {
 static Object try_write(Object tape, Object operation, Object rows, Object shared, Object options) {
     OWNED writes = GET(operation, writes);
     OWNED written = PyList_New(0);
-    if (!written || !is_sequence(writes)) return unusual();
+    if (!written || !is_sequence(writes) || !LENGTH(writes) || !LENGTH(rows)) return unusual();
     Py_ssize_t operands = LENGTH(shared);
     for (Py_ssize_t n = 0; n < LENGTH(rows); n++) {
         Object row = ITEMS(rows)[n];
@@ -340,18 +341,21 @@ static Object try_write(Object tape, Object operation, Object rows, Object share
             if (!storage || PyList_Append(written, storage)) return unusual();
         }
     }
+    const int counts = AT(ITEMS(ITEMS(rows)[0])[PyLong_AsSsize_t(ITEMS(writes)[0])], Tensor, _is_data) == Py_False;
     OWNED tuple = PyTuple_New(2 + (options ? PyDict_GET_SIZE(options) : 0) + 2 * operands);
     Key key = {tape, operation, tuple};
-    int is_whole = open_key(&key, options) && add(&key, Py_BuildValue("nO", LENGTH(shared), Py_True)) && locate(&key, shared);
-    for (Py_ssize_t n = 0; is_whole && n < LENGTH(rows); n++) is_whole = locate(&key, ITEMS(rows)[n]);
+    int is_whole = open_key(&key, options) && add(&key, Py_BuildValue("nN", LENGTH(shared), PyBool_FromLong(counts)));
+    for (Py_ssize_t n = -1; is_whole && n < LENGTH(rows); n++) is_whole = locate(&key, n < 0 ? shared : ITEMS(rows)[n]);
     OWNED step = is_whole ? known_step(&key) : NULL;
     if (!step) return unusual();
     if (!take_numbers(&key)) return NULL;
     for (Py_ssize_t n = 0; n < LENGTH(written); n++) {
         Object storage = ITEMS(written)[n];
-        OWNED version = PyNumber_Add(AT(storage, Storage, version), one);
-        if (!version) return NULL;
-        SET(storage, Storage, stale, Py_True), SET(storage, Storage, version, version);
+        OWNED before = counts ? Py_NewRef(AT(storage, Storage, version)) : GET(storage, hidden_writes);
+        OWNED after = before ? PyNumber_Add(before, one) : NULL;
+        if (!after || (!counts && PyObject_SetAttr(storage, name_hidden_writes, after))) return NULL;
+        if (counts) SET(storage, Storage, version, after);
+        SET(storage, Storage, stale, Py_True);
     }
     SET(tape, Tape, position, step);
     Py_RETURN_TRUE;

@@ -160,7 +160,7 @@ class Tape:
                 break
         if batched.levels_among(operands):
             return batched.record(self, operation, operands, options)
-        self._tell(None)
+        self._tell_of_no_wait()
         return None, *self._compute_now(operation, operands, options)
 
     def write(
@@ -211,7 +211,7 @@ class Tape:
             for row in rows:
                 batched.write(self, operation, [*row, *shared], options)
         else:
-            self._tell(None)
+            self._tell_of_no_wait()
             self._write_now(operation, rows, shared, options)
 
     def note(self, key: Hashable) -> Step:
@@ -454,9 +454,10 @@ class Tape:
             results = [storage for result in self._results if (storage := result()) is not None]
             route = last.route(tuple([storage.slot for storage in results]))
             compiled = self.player.prepare(route, self._permanent_inputs, self._hint)
-            self._tell(Played(route, self._inputs, self._numbers))
+            if self.audience is not None:
+                self.audience.append(Played(route, self._inputs, self._numbers))
             done: tuple[list[Array], Flight | None]
-            flier = compiled if may_fly and self.arena is None and self.player.can_fly(route, compiled) else None
+            flier = compiled if may_fly and self.player.can_fly(route, compiled, self.arena) else None
             if flier is None:
                 for storage in self._claimed:
                     if storage.flight is not None:
@@ -466,7 +467,7 @@ class Tape:
                     if flier is None:
                         done = self.player.play(route, compiled, self._inputs, self._numbers, self.arena), None
                     else:
-                        done = self.player.fly(route, flier, self._inputs, self._numbers, self.may_fail)
+                        done = self.player.fly(route, flier, self._inputs, self._numbers, self.arena, self.may_fail)
                 except BaseException as failure:
                     self._abandon(results, failure)
                     self._raise_failure()
@@ -481,9 +482,9 @@ class Tape:
             self._inputs, self._numbers, self.position = played.inputs, played.numbers, played.route.last
             self.run()
 
-    def _tell(self, played: Played | None) -> None:
+    def _tell_of_no_wait(self) -> None:
         if self.audience is not None:
-            self.audience.append(played)
+            self.audience.append(None)
 
     def _raise_failure(self) -> None:
         if self._failure is not None and threading.get_ident() == self._thread:

@@ -146,6 +146,10 @@ def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
                 return list(values)
         elif type(last) in (float, int) and first.dtype.is_floating_point:
             return [first, float(last)]
+    elif isinstance(first, Tensor) and first.dtype.is_floating_point and {*map(type, values[1:])} <= {float, int}:
+        return [first, *map(float, values[1:])]
+    if len(values) == 2 and type(first) in (float, int) and isinstance(last, Tensor) and last.dtype.is_floating_point:
+        return [float(first), last]
     operands = [as_operand(name, value) for value in values]
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:

@@ -53,7 +53,7 @@ def spread(xp: Namespace, reduced: Array, shape: Shape, axes: Shape) -> Array:
 
 
 def count_over(x: Tensor, axes: Shape) -> int:
-    return math.prod([x.shape[axis] for axis in axes])
+    return math.prod(map(x._form.sizes.__getitem__, axes))
 
 
 def require_elements(name: str, x: Tensor, axes: Shape) -> None:

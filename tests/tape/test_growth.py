@@ -153,9 +153,9 @@ def test_a_weights_gradient_is_summed_as_the_time_steps_go(programs):
 @pytest.mark.parametrize("scoped", [False, True], ids=["no arena", "an arena"])
 def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped, monkeypatch):
     # A new pool's blocks, idle ones too. Resident memory would depend on what earlier tests left in the heap.
-    blocks, allocate = weakref.WeakValueDictionary(), pool._aligned_memory
+    blocks, allocate = weakref.WeakValueDictionary(), pool.aligned_memory
     monkeypatch.setattr(backend_for("cpu"), "_pool", pool.Pool())
-    monkeypatch.setattr(pool, "_aligned_memory", lambda size: blocks.setdefault(object(), allocate(size)))
+    monkeypatch.setattr(pool, "aligned_memory", lambda size: blocks.setdefault(object(), allocate(size)))
 
     def held_after(lengths):
         model, arena = nn.Sequential(nn.Linear(2, 256), nn.Tanh(), nn.Linear(256, 2)), gradcore.Arena(16 * MB)
