@@ -18,11 +18,15 @@ from gradcore.core.dtypes import dtype
 from gradcore.core.errors import DTypeError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula
+from gradcore.core.steps import Operand, Operation, Outline
 from gradcore_cpu import flight, toolchain
 from gradcore_cpu.executable import CpuExecutable
 from gradcore_cpu.placement import carve, evaluate_placed
 from gradcore_cpu.pool import ALIGNMENT, Pool
 from gradcore_cpu.primitives import NumpyPrimitives, require_writeable
+
+#: NumPy is quicker at a longer one, even though that splits the tape.
+_LONGEST_COMPILED_SORT = 128
 
 
 class CpuBackend(CompilingBackend):
@@ -92,6 +96,10 @@ class CpuBackend(CompilingBackend):
 
     def place(self, block: Block, offset: int, shape: Shape, dtype: dtype) -> Array:
         return np.ndarray(shape, dtype.numpy, block, offset)
+
+    def outline(self, operation: Operation, operands: Sequence[Operand], options: Mapping[str, Any]) -> Outline | None:
+        found = super().outline(operation, operands, options)
+        return None if found is not None and found.longest_sort > _LONGEST_COMPILED_SORT else found
 
     def require_compiler(self) -> None:
         toolchain.find()

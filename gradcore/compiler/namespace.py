@@ -43,6 +43,7 @@ class Symbolic:
     finfo, iinfo, isdtype = np.finfo, np.iinfo, staticmethod(np.isdtype)
 
     def __init__(self) -> None:
+        self.longest_sort = 0
         self.checks: list[Node] = []
         #: Each checked index, with the rest of the arguments to `check_index`.
         self.bounds: list[tuple[Symbol, tuple[int, int, str, int | None]]] = []
@@ -147,6 +148,7 @@ class Symbolic:
         assert axis == -1
         if (size := x.shape[-1]) > _LONGEST_SORT:
             raise CannotCompile(f"it sorts {size} elements, and compiled code sorts at most {_LONGEST_SORT}")
+        self.longest_sort = max(self.longest_sort, size)
         rows, at = symbols.in_memory(self.reshape(x, (prod(x.shape[:-1]), size))), self.arange(size, dtype="int64")
         this, other = rows[:, :, None], rows[:, None, :]
         smaller = (other < this) | (self.isnan(this) & ~self.isnan(other))

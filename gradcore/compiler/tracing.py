@@ -153,7 +153,8 @@ def outline(
         for position, argument in enumerate(arguments)
         if argument is index
     ]
-    return Outline(tuple(results), primitives, saving, len(xp.checks), tuple(bounds), bool(xp.externals))
+    acts = bool(xp.externals)
+    return Outline(tuple(results), primitives, saving, len(xp.checks), tuple(bounds), acts, xp.longest_sort)
 
 
 def _weigh(roots: Sequence[Node]) -> tuple[int, float]:

@@ -6,6 +6,7 @@ A backend package offers `backend(index)`, `backend_of(array)`, `count()`, `desc
 from __future__ import annotations
 
 import re
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -76,6 +77,7 @@ class device:
 DeviceLike = device | str | None
 
 
+@cache
 def package(kind: str) -> ModuleType:
     if (name := device(kind).type) in _ONLY_NAMED:
         raise DeviceError(f'gradcore does not support the device {name!r}. Use "cpu", "cuda" or "cuda:N".')
@@ -93,7 +95,7 @@ def best_available() -> device:
 
 def backend_for(where: DeviceLike | int) -> Backend:
     """The backend of a device; None is the default one."""
-    if not isinstance(where, device | str | None) and type(where) is not int:
+    if not (where is None or isinstance(where, (str, device)) or type(where) is int):
         raise DeviceError(f'A device is a name such as "cpu" or "cuda:0", not {where!r}.')
     name = str(where) if type(where) is device else where  # Which is quicker to look up.
     if (found := _named.get(name)) is None:

@@ -50,6 +50,8 @@ _ITEMSIZES = {"bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64":
 _ITEMSIZES |= {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 DTYPES = {name: dtype(name, itemsize) for name, itemsize in _ITEMSIZES.items()}
 bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64 = DTYPES.values()
+#: By NumPy's dtype in this machine's byte order, for all but half precision.
+NATIVE = {kind.numpy: kind for kind in DTYPES.values() if not kind.is_half}
 
 _default = float32
 

@@ -67,13 +67,13 @@ class Form:
         self.shape = Size(layout.shape)
         #: The shape as a plain tuple, which is quicker to index, for the checks that every step makes.
         self.sizes = tuple(layout.shape)
-        self.nbytes = layout.size * dtype.itemsize
+        self.nbytes = prod(layout.shape) * dtype.itemsize
         self.views: tuple[View, ...] = () if base is None or view is None else (*base.views, view)
         #: The form before the last view.
         self.base = base
         self._is_dense = base is None and layout == dense(self.sizes)
         #: False after a reshape that had to copy, when `layout` no longer describes the storage.
-        self.aliases: bool = base is None or view is None or (base.aliases and view.layout(base.layout) is not None)
+        self.aliases: bool = base is None or base.aliases
 
     @property
     def whole(self) -> Form:
@@ -119,5 +119,7 @@ def form_of(backend: Backend, shape: Shape, dtype: dtype, strides: Shape | None 
 
 @lru_cache(maxsize=4096, typed=True)
 def viewed(form: Form, view: View) -> Form:
-    layout = view.layout(form.layout) or dense(cast(Reshape, view).shape)
-    return _forms.setdefault((form, type(view), view), Form(form.backend, form.dtype, layout, form, view))
+    layout = view.layout(form.layout)
+    new = Form(form.backend, form.dtype, layout or dense(cast(Reshape, view).shape), form, view)
+    new.aliases &= layout is not None
+    return _forms.setdefault((form, type(view), view), new)

@@ -59,7 +59,7 @@ class Layout(NamedTuple):
     def index(self, key: Key) -> Layout:  # type: ignore[override]
         """Apply integers, slices, None and at most one Ellipsis."""
         shape, strides, offset, axis = [], [], self.offset, 0
-        unnamed = len(self.shape) - sum(item is not None and item is not ... for item in key)
+        unnamed = len(self.shape) - len(key) + key.count(None) + key.count(...)
         for item in key if ... in key else (*key, ...):
             if item is None:
                 shape.append(1)

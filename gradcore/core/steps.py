@@ -86,6 +86,8 @@ class Outline:
     bounds: tuple[Bounds, ...]
     #: Whether it does something besides giving results, such as talking to other processes.
     acts: bool
+    #: The most elements that it sorts together. Compiled, that takes time quadratic in their number.
+    longest_sort: int = 0
     runs: int = 0
     #: The operation compiled alone, for tapes that run op by op.
     compiled: Compiled | None = None

@@ -152,9 +152,7 @@ class Storage:
 
 
 def holding(array: Array) -> Storage:
-    storage = Storage()
-    storage.array = array
-    return storage
+    return Storage(array)
 
 
 class Mark(NamedTuple):

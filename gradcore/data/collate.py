@@ -24,22 +24,23 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, Mapping):
         return _like(first, {key: default_collate([sample[key] for sample in batch]) for key in first})
     if isinstance(first, Sequence):
-        if len(lengths := {len(sample) for sample in batch}) > 1:
+        if len(lengths := set(map(len, batch))) > 1:
             raise ShapeError(f"Cannot stack samples of the lengths {sorted(lengths)}. Pad them in a collate_fn.")
         return _like(first, [default_collate(column) for column in zip(*batch, strict=True)])
     if isinstance(first, int | float):
         return tensor(list(batch), dtype=dtypes.float64 if isinstance(first, float) else None)
     if (arrays := _alike_arrays(batch)) is not None:
-        return tensor(np.stack(arrays), device="cpu")
+        return tensor(np.array(arrays), device="cpu")
     return stack([asarray(sample) for sample in batch])
 
 
 def _alike_arrays(batch: Sequence[Any]) -> list[HostArray] | None:
     """The samples' values, if one copy on the host can stack them. That spares the tape an input for each."""
-    if all(isinstance(x, np.ndarray | np.generic) for x in batch):
+    host, kinds = backend_for("cpu"), set(map(type, batch))
+    if all(issubclass(kind, np.ndarray | np.generic) for kind in kinds):
         arrays = list(batch)
-    elif all(isinstance(x, Tensor) and x._backend is backend_for("cpu") and not x.requires_grad for x in batch):
-        arrays = [x._host() for x in batch]
+    elif all(isinstance(x, Tensor) and x._form.backend is host and not x.requires_grad for x in batch):
+        arrays = [x._read() for x in batch]
     else:
         return None
     return arrays if len({(x.shape, x.dtype) for x in arrays}) == 1 else None

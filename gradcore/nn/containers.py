@@ -13,10 +13,7 @@ from gradcore.core.errors import ArgumentError, OutOfRangeError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.module import Module
 from gradcore.nn.parameter import Parameter
-from gradcore.nn.tree import unwrapped
-
-#: The types of every module's own attributes, which a forward pass skips at a glance.
-_SETTINGS = frozenset({bool, dict, tuple})
+from gradcore.nn.tree import SETTINGS, unwrapped
 
 
 class _Container(Module):
@@ -27,7 +24,7 @@ class _Container(Module):
         return {
             name: x
             for name, x in vars(self).items()
-            if type(x) not in _SETTINGS
+            if type(x) not in SETTINGS
             and (isinstance(x, holds) or isinstance(unwrapped(x), holds) or (x is None and name.isdecimal()))
         }
 

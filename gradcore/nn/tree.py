@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+#: The types of most attributes that are not members, which a walk skips at a glance.
+SETTINGS = frozenset({bool, dict, float, int, str, tuple})
+
 
 class Tree:
     """The half of Module that only looks. A member that is shared is listed once, under its first name."""
@@ -23,12 +26,18 @@ class Tree:
     _buffer_names: dict[str, bool]
 
     def _members(self, kind: type) -> list[tuple[str, Any]]:
-        members = ((name, unwrapped(value)) for name, value in vars(self).items())
-        return [(name, value) for name, value in members if isinstance(value, kind)]
+        return [
+            (name, member)
+            for name, value in vars(self).items()
+            if type(value) not in SETTINGS and isinstance(member := unwrapped(value), kind)
+        ]
 
     def _own_parameters(self) -> list[tuple[str, Parameter]]:
-        members = vars(self).items()
-        return [(name, p) for name, p in members if isinstance(p, Parameter) and name not in self._buffer_names]
+        return [
+            (name, p)
+            for name, p in vars(self).items()
+            if type(p) not in SETTINGS and isinstance(p, Parameter) and name not in self._buffer_names
+        ]
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         return [(name, tensor) for name, tensor in self._members(Tensor) if name in self._buffer_names]

@@ -13,7 +13,7 @@ from array_api_compat import is_jax_array, is_torch_array
 
 from gradcore.core import dtypes, form
 from gradcore.core.arena import arena_on
-from gradcore.core.backend import HostArray
+from gradcore.core.backend import Backend, HostArray
 from gradcore.core.checks import checked_shape
 from gradcore.core.devices import DeviceLike, backend_for, backend_for_dlpack, backend_of, is_array
 from gradcore.core.dtypes import Scalar
@@ -31,17 +31,20 @@ from gradcore.ops.operands import Operand, as_number, as_operand, promoted, requ
 Size = int | Sequence[int]
 DTypeLike = dtypes.dtype | None
 
+_ON_HOST = np.ndarray, np.generic, list, tuple, int, float
+
 
 def generate(
     op: Op, numbers: Sequence[Any], dtype: DTypeLike, device: DeviceLike, requires_grad: bool = False, **options: Any
 ) -> Tensor:
     """The result of an op that takes no tensor. Its formula gets the dtype's name as an option."""
     options["dtype"] = dtypes.checked(dtype or dtypes.get_default_dtype()).name
-    return apply(op, numbers, options, backend_for(device)).requires_grad_(requires_grad)
+    result = apply(op, numbers, options, backend_for(device))
+    return result.requires_grad_() if requires_grad else result
 
 
 def _is_float(values: HostArray) -> bool:
-    return values.dtype.kind == "f" or values.dtype.name == "bfloat16"
+    return values.dtype.kind == "f" or (values.dtype.kind == "V" and values.dtype.name == "bfloat16")
 
 
 def _unwrapped(data: Any, floats: set[dtypes.dtype]) -> Any:
@@ -56,7 +59,7 @@ def _unwrapped(data: Any, floats: set[dtypes.dtype]) -> Any:
             data = np.array(data._host()).reshape(() if data.numel() == 1 else data.shape)
         data = np.asarray(data)
         if _is_float(data):
-            floats.add(dtypes.named(data.dtype.name))
+            floats.add(dtypes.NATIVE.get(data.dtype) or dtypes.named(data.dtype.name))
             # NumPy cannot join the two kinds of half precision with each other, or with Python's floats.
             data = data.astype(np.float32) if data.itemsize < 4 else data
     elif isinstance(data, float):
@@ -66,6 +69,10 @@ def _unwrapped(data: Any, floats: set[dtypes.dtype]) -> Any:
 
 def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
     """Numbers, nested lists and array-likes as an array. Python floats take the default dtype."""
+    if type(data) is np.ndarray or isinstance(data, np.generic):  # Most often, there is nothing to convert.
+        own = dtypes.NATIVE.get(data.dtype)
+        if own is not None and dtype in (None, own):
+            return np.asarray(data)
     floats: set[dtypes.dtype] = set()
     try:
         values = np.asarray(_unwrapped(data, floats))
@@ -78,20 +85,21 @@ def _host_values(data: Any, dtype: DTypeLike) -> HostArray:
     elif dtype is not None and dtype.category == 1 and values.size and not hasattr(data, "__array__"):
         for end in (values.min(), values.max()):
             as_number("tensor", np.trunc(end).item(), dtype)
+    if (wanted := values.dtype.newbyteorder("=") if dtype is None else dtype.numpy) == values.dtype:
+        return values
     with np.errstate(all="ignore"):
-        return values.astype(values.dtype.newbyteorder("=") if dtype is None else dtype.numpy, copy=False)
+        return values.astype(wanted)
 
 
 def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of numbers, nested lists or an array. An array keeps its dtype and device unless told otherwise."""
     dtype = None if dtype is None else dtypes.checked(dtype)
-    on_host = isinstance(data, np.ndarray | np.generic)
-    if isinstance(data, Tensor) or (is_array(data) and not on_host):
+    if not isinstance(data, _ON_HOST) and (isinstance(data, Tensor) or is_array(data)):
         result = to(asarray(data).detach(), device=device, dtype=dtype, copy=True)
     else:
         backend = backend_for(device)
         result = from_array(backend.from_host(_host_values(data, dtype)), backend)
-    return result.requires_grad_(requires_grad)
+    return result.requires_grad_() if requires_grad else result
 
 
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
@@ -114,9 +122,14 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
         backend = backend_of(obj)
         if dtype is not None and isinstance(obj, np.ndarray) and obj.dtype != dtypes.checked(dtype).numpy:
             return tensor(obj, dtype=dtype, device=device)
-        obj = over(holding(backend.accept(obj)), backend)
-        obj._storage.foreign = True
+        obj = _wrapped(obj, backend)
     return to(obj, device=device, dtype=dtype)
+
+
+def _wrapped(array: Array, backend: Backend) -> Tensor:
+    result = over(holding(backend.accept(array)), backend)
+    result._storage.foreign = True
+    return result
 
 
 def as_tensor(data: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
@@ -128,7 +141,7 @@ def from_numpy(ndarray: HostArray) -> Tensor:
     """Wrap a NumPy array without a copy."""
     if not isinstance(ndarray, np.ndarray):
         raise DTypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}. Use gradcore.tensor.")
-    return asarray(ndarray)
+    return _wrapped(ndarray, backend_for("cpu"))
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

@@ -247,17 +247,27 @@ def _views_for(form: Form, key: tuple[Any, ...]) -> tuple[View, ...]:
     return _select(showing(Storage(), form), items).view._form.views
 
 
-def _getitem(self: Tensor, key: Any) -> Tensor:
-    # Rows are what training loops ask for, and need none of the general analysis.
-    if sizes := self._form.sizes:
+def _plain_view(x: Tensor, key: Any) -> Tensor | None:
+    """`x[key]` for the keys that loops mostly use, which need none of the general analysis."""
+    if sizes := x._form.sizes:
         if type(key) is slice:
-            return view_of(self, Index.of((_bounded(key, sizes[0]),)))
+            rows = _bounded(key, sizes[0])
+            return view_of(x, Index((range(rows.start, rows.stop, rows.step or 1),)))
         if type(key) is int and -sizes[0] <= key < sizes[0]:
-            return view_of(self, Index((key,)))
-        if isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
-            return take_rows(self, checked_index(key, sizes[0], "For dimension 0, index", negative=True))
+            return view_of(x, Index((key,)))
+        if isinstance(key, np.integer):
+            return _plain_view(x, int(key))
     if type(key) is tuple and (plain := _hashable(key)) is not None:
-        return reduce(view_of, _views_for(self._form.dense, plain), self)
+        return reduce(view_of, _views_for(x._form.dense, plain), x)
+    return None
+
+
+def _getitem(self: Tensor, key: Any) -> Tensor:
+    if (view := _plain_view(self, key)) is not None:
+        return view
+    sizes = self._form.sizes
+    if sizes and isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.shape and key._backend is self._backend:
+        return take_rows(self, checked_index(key, sizes[0], "For dimension 0, index", negative=True))
     selection = _select(self, key)
     if not selection.indices:
         return selection.view
@@ -275,8 +285,8 @@ def _setitem(self: Tensor, key: Any, value: Any, accumulate: bool = False) -> No
         mask = reshape(key, *key.shape, *[1] * (self.ndim - key.ndim))
         update("setitem", self, lambda old, new: where(mask, new, old), value)
         return
-    selection = _select(self, key)
-    while value.shape and value.shape[0] == 1:
+    selection = _select(self, key) if (view := _plain_view(self, key)) is None else _Selection(view, {})
+    while value._form.sizes[:1] == (1,):
         value = value[0]
     if not selection.indices:
         assign("setitem", selection.view, selection.view + value if accumulate else value)
@@ -320,7 +330,8 @@ def flat_places(name: str, x: Tensor, dim: int, index: Tensor) -> Tensor:
         return index.new_zeros(index.shape, dtype=dtypes.int64)
     if not x.shape or not index.shape:
         return reshape(flat_places(name, atleast_1d(x), dim, atleast_1d(index)), index.shape)
-    if index.ndim != x.ndim or any(index.shape[a] > x.shape[a] for a in range(x.ndim) if a != axis):
+    own, sizes = index._form.sizes, x._form.sizes
+    if len(own) != len(sizes) or any(own[a] > size for a, size in enumerate(sizes) if a != axis):
         raise ShapeError(
             f"{name} got an index {index.shape} for a tensor {x.shape}. It needs as many dimensions, "
             f"none larger except dimension {dim}; add a missing one with unsqueeze."

@@ -44,10 +44,13 @@ def _can_view(x: Tensor, shape: Shape) -> bool:
     return not x._form.views or _reshaped(x._form.layout, shape) is not None
 
 
+def _in_shape(x: Tensor, shape: Shape) -> Tensor:
+    return view_of(x if _can_view(x, shape) else clone(x), Reshape(shape))
+
+
 def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] = ()) -> Tensor:
     """The same elements in a new shape: a view where possible, else a copy. One size may be -1."""
-    resolved = _resolved("reshape", input, sizes or shape)
-    return view_of(input if _can_view(input, resolved) else clone(input), Reshape(resolved))
+    return _in_shape(input, _resolved("reshape", input, sizes or shape))
 
 
 def view(self: Tensor, *shape: int | Sequence[int], size: Sequence[int] = ()) -> Tensor:
@@ -90,8 +93,9 @@ def expand(self: Tensor, *sizes: int | Sequence[int]) -> Tensor:
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new dimension of size 1."""
     require_tensor("unsqueeze", input)
-    axis = checked_axis("unsqueeze", dim, input.ndim + 1)
-    return view_of(input, Reshape((*input.shape[:axis], 1, *input.shape[axis:])))
+    sizes = input._form.sizes
+    axis = checked_axis("unsqueeze", dim, len(sizes) + 1)
+    return view_of(input, Reshape((*sizes[:axis], 1, *sizes[axis:])))
 
 
 @numpy_names
@@ -108,9 +112,9 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     start, end = checked_axis("flatten", start_dim, input.ndim), checked_axis("flatten", end_dim, input.ndim) + 1
     if start >= end:
         raise ShapeError(f"flatten got start_dim={start_dim} after end_dim={end_dim}, for shape {input.shape}.")
-    if input.shape and start + 1 == end:
+    if (sizes := input._form.sizes) and start + 1 == end:
         return input
-    return reshape(input, *input.shape[:start], prod(input.shape[start:end]), *input.shape[end:])
+    return _in_shape(input, (*sizes[:start], prod(sizes[start:end]), *sizes[end:]))
 
 
 def ravel(input: Tensor) -> Tensor:
@@ -287,24 +291,42 @@ dsplit = _even_split("dsplit", 2, 3, "along dimension 2")
 # Joining
 
 
-class _CatNode(GradNode):
-    __slots__ = ("axis", "sizes")
+class _JoinNode(GradNode):
+    __slots__ = ("axis", "picks")
 
-    def __init__(self, edges: Sequence[Edge | None], axis: int, sizes: Sequence[int]) -> None:
-        super().__init__("cat", edges)
-        self.axis, self.sizes = axis, sizes
+    def __init__(self, name: str, edges: Sequence[Edge | None], axis: int, picks: Sequence[int | range]) -> None:
+        """`picks` says where each part lies along the result's `axis`."""
+        super().__init__(name, edges)
+        self.axis, self.picks = axis, picks
 
     def backward(self, grad: Tensor) -> Sequence[Tensor | None]:
-        whole, spans = tuple(map(range, grad.shape[: self.axis])), pairwise(accumulate(self.sizes, initial=0))
-        return [seen(grad, Index((*whole, range(*span) or range(0)))) for span in spans]
+        whole = tuple(map(range, grad.shape[: self.axis]))
+        return [seen(grad, Index((*whole, pick))) for pick in self.picks]
 
 
-class _Cat(Op):
+class _Join(Op):
     def node(self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made) -> GradNode:
-        return _CatNode(edges, options["axis"], [x.shape[options["axis"]] for x in inputs])
+        axis = options["axis"]
+        if self is _stack:
+            return _JoinNode(self.name, edges, axis, range(len(inputs)))
+        ends = accumulate([x._form.sizes[axis] for x in inputs], initial=0)
+        return _JoinNode(self.name, edges, axis, [range(*span) or range(0) for span in pairwise(ends)])
 
 
-_cat = _Cat(lambda xp, *parts, axis: xp.concat(parts, axis=axis), name="cat", differentiable=True)
+def _stacked(xp: Namespace, *parts: Array, axis: int) -> Array:
+    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
+    return xp.concat([xp.reshape(x, shape) for x in parts], axis=axis)
+
+
+_cat = _Join(lambda xp, *parts, axis: xp.concat(parts, axis=axis), name="cat", differentiable=True)
+_stack = _Join(_stacked, name="stack", differentiable=True)
+
+
+def _alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """In one dtype."""
+    kinds = dict.fromkeys([x.dtype for x in tensors])
+    dtype = reduce(dtypes.promote_types, kinds)
+    return tensors if len(kinds) == 1 else [cast(x, dtype) for x in tensors]
 
 
 def _listed(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -319,16 +341,16 @@ def _listed(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 @numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along a dimension that they have."""
-    dtype = reduce(dtypes.promote_types, [x.dtype for x in _listed("cat", tensors)])
+    tensors = _alike(_listed("cat", tensors))
     # Scripts start a growing result from tensor([]), which PyTorch lets join any shape.
-    parts = [cast(x, dtype) for x in [x for x in tensors if x.shape != (0,)] or tensors]
-    first = parts[0].shape
+    parts = [x for x in tensors if x.shape != (0,)] or tensors
+    first = parts[0]._form.sizes
     axis = checked_axis("cat", dim, len(first))
-    for x in parts:
-        if not x.shape:
+    for sizes in dict.fromkeys([x._form.sizes for x in parts]):
+        if not sizes:
             raise ShapeError("cat cannot join 0-d tensors. Use stack.")
-        if x.ndim != len(first) or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
-            raise ShapeError(f"cat got shapes {first} and {x.shape}, which may differ only in dimension {dim}.")
+        if len(sizes) != len(first) or sizes[:axis] + sizes[axis + 1 :] != first[:axis] + first[axis + 1 :]:
+            raise ShapeError(f"cat got shapes {first} and {sizes}, which may differ only in dimension {dim}.")
     return _cat(*parts, axis=axis)
 
 
@@ -341,8 +363,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for x in _listed("stack", tensors):
         if x.shape != tensors[0].shape:
             raise ShapeError(f"stack needs tensors of one shape, and got {tensors[0].shape} and {x.shape}.")
-    axis = checked_axis("stack", dim, tensors[0].ndim + 1)
-    return cat([unsqueeze(x, axis) for x in tensors], axis)
+    return _stack(*_alike(tensors), axis=checked_axis("stack", dim, tensors[0].ndim + 1))
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:

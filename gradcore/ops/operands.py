@@ -146,6 +146,8 @@ def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
                 return list(values)
         elif type(last) in (float, int) and first.dtype.is_floating_point:
             return [first, float(last)]
+        elif type(last) is int and first.dtype is dtypes.int64 and abs(last) < 1 << 63:
+            return [first, last]
     elif isinstance(first, Tensor) and first.dtype.is_floating_point and {*map(type, values[1:])} <= {float, int}:
         return [first, *map(float, values[1:])]
     if len(values) == 2 and type(first) in (float, int) and isinstance(last, Tensor) and last.dtype.is_floating_point:

@@ -1,6 +1,7 @@
 """Putting elements in order, and searching ordered ones.
 
-A compiled sort takes time quadratic in its length, so one of more than 2,048 elements is left to the array library.
+A compiled sort takes time quadratic in its length, so a long one is left to the array library: over 128 elements on
+the CPU, and over 2,048 on a GPU.
 """
 
 from __future__ import annotations

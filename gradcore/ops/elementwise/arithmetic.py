@@ -20,6 +20,7 @@ from gradcore.ops.operands import Operand, as_number, as_operand, dtype_of, nume
 _DIVISION_BY_ZERO = "An integer was divided by zero. Convert with .float() to get infinity or NaN."
 
 _add = Op(lambda xp, a, b: a + b, lambda xp, grad: grad, lambda xp, grad: grad, name="add")
+_add_at_once = Op(_add.forward, name="add", defers=False)
 _sub = Op(lambda xp, a, b: a - b, lambda xp, grad: grad, lambda xp, grad: -grad, name="sub")
 _mul = Op(lambda xp, a, b: a * b, lambda xp, grad, b: grad * b, lambda xp, grad, a: grad * a, name="mul")
 _div = Op(lambda xp, a, b: a / b, lambda xp, grad, b: grad / b, lambda xp, grad, a, b: -grad * (a / b / b), name="div")
@@ -59,6 +60,12 @@ def times(name: str, x: Tensor, factor: Operand) -> Tensor:
     return x if factor == 1 else mul(x, as_number(name, factor, x.dtype))
 
 
+def _is_position(x: Tensor) -> bool:
+    """Whether it is an integer that has its value, as in `data[i : i + length]`. A tape for each would cost more."""
+    storage = x._storage
+    return not (x.shape or storage.stale or storage.permanent) and x._form.backend.synchronous
+
+
 def add(input: Operand, other: Any, _scaled: Tensor | None = None, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`. As in older scripts, `alpha` may come before `other`."""
     if _scaled is not None:
@@ -66,6 +73,8 @@ def add(input: Operand, other: Any, _scaled: Tensor | None = None, *, alpha: flo
     if type(alpha) is not int or alpha != 1:
         other = times("add", promoted_tensors("add", input, other)[1], alpha)
     operands = promoted("add", input, other)
+    if type(operands[1]) is int and _is_position(operands[0]):
+        return _add_at_once(*operands)
     return (_either if dtype_of(operands) is dtypes.bool_ else _add)(*operands)
 
 
