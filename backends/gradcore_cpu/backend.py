@@ -31,7 +31,7 @@ _LONGEST_COMPILED_SORT = 128
 
 class CpuBackend(CompilingBackend):
     alignment = ALIGNMENT
-    views_alias = True
+    views_alias = flies = True
 
     def __init__(self) -> None:
         super().__init__(device("cpu"), NumpyPrimitives())
@@ -105,7 +105,7 @@ class CpuBackend(CompilingBackend):
         toolchain.find()
 
     def load(self, program: Program) -> Executable:
-        return CpuExecutable(program)
+        return CpuExecutable(program, self._pool)
 
     def host_library(self, source: str, headers: Path) -> ctypes.CDLL:
         found = toolchain.find()

@@ -9,7 +9,8 @@ import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain, starmap
+from itertools import chain
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from gradcore.core.backend import Block, HostArray, Timing
 from gradcore_cpu import contraction, flight, toolchain
 from gradcore_cpu.flight import CpuFlight
 from gradcore_cpu.kernels import Generated, Launch, flattened, generate, work
-from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, address, aligned_memory
+from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, Pool, address, aligned_memory
 from gradcore_cpu.threads import get_num_threads
 
 # Every pointer is an offset from a base: null for fixed addresses, the temporaries, then each argument and result.
@@ -28,6 +29,8 @@ _FIXED, _TEMPORARIES, _FIRST_ARGUMENT = range(3)
 _PACE_WORDS, _CALLS_ON_TRIAL = 6, 16
 #: Less work than this, about 20 microseconds, does not repay being handed to another thread.
 _BRIEF_WORK, _BRIEF_BYTES = 1 << 17, 1 << 16
+#: From this size malloc hands freed memory back to the system, and each step would fault its results in again.
+_POOLED_BYTES = 128 << 10
 _ELEMENTS = {"float32": "float", "float64": "double"}
 #: The kinds of library that this process has loaded. With at most one left to compile, threads gain nothing.
 _loaded: set[tuple[toolchain.Toolchain, str]] = set()
@@ -58,26 +61,30 @@ def _callback(kernel: External, raised: list[BaseException]) -> Any:
         memory = (ctypes.c_char * (access.layout.size * dtype.itemsize)).from_address(pointer)
         return np.ndarray(access.layout.shape, dtype, memoryview(memory))
 
-    def call(pointers: Any, begin: int, end: int) -> int:
+    def entry(pointers: Any, begin: int, end: int) -> int:
         try:
             kernel.function(*map(view, kernel.accesses, pointers[:2]))
         except BaseException as error:
             raised.append(error)
         return len(raised)
 
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64, ctypes.c_int64)(call)
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64, ctypes.c_int64)(entry)
 
 
 class CpuExecutable:
     timings: list[Timing] | None = None
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, pool: Pool) -> None:
         generated = generate(program)
         self._launches = generated.launches
         products = {x.accesses[0].buffer.dtype for x in flattened(self._launches) if x.function == "contract"}
         self._libraries = _load_libraries(generated, products)
         self._runtime = self._libraries["runtime"]
-        self._results = [(buffer.shape, np.dtype(buffer.dtype)) for buffer in program.results]
+        #: What makes the array for each result.
+        self._results = [
+            partial(pool.empty if x.nbytes >= _POOLED_BYTES else np.empty, x.shape, np.dtype(x.dtype))
+            for x in program.results
+        ]
         inputs = [buffer.index for kind in ("argument", "state") for buffer in buffers_of(program.kernels, kind)]
         #: For each input that the program uses, its base.
         self._arguments = {index: base for base, index in enumerate(inputs, _FIRST_ARGUMENT)}
@@ -186,7 +193,7 @@ class CpuExecutable:
         results: list[HostArray] | None,
         may_fail: bool,
     ) -> tuple[list[HostArray], CpuFlight]:
-        results = results or list(starmap(np.empty, self._results))
+        results = results or list(map(call, self._results))
         arrays = self._board(inputs, scalars, scratch, offset, results)
         started = CpuFlight(self._runtime, results, self._result_rows, (self, arrays, scratch))
         self._runtime.start_step(self._step)
@@ -199,7 +206,7 @@ class CpuExecutable:
     def __call__(
         self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int
     ) -> list[HostArray]:
-        results = list(starmap(np.empty, self._results))
+        results = list(map(call, self._results))
         self._board(inputs, scalars, scratch, offset, results)
         if stopped_by := self._runtime.run_step(self._step):
             raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)

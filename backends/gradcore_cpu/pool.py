@@ -5,11 +5,14 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections import defaultdict
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import OutOfMemoryError
+from gradcore.core.layout import Shape
 
 ALIGNMENT = 64
 #: Past this many idle bytes, blocks go back to the system.
@@ -46,6 +49,9 @@ class Pool:
         block = np.frombuffer(memory, np.uint8)
         weakref.finalize(block, self._take_back, memory).atexit = False
         return block
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> HostArray:
+        return np.ndarray(shape, dtype, self.allocate(prod(shape) * dtype.itemsize))
 
     def _take_back(self, memory: memoryview) -> None:
         if self._idle_bytes + len(memory) <= _MOST_IDLE:

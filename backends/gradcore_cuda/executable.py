@@ -13,7 +13,7 @@ import numpy as np
 
 from gradcore.compiler.memory import plan_memory
 from gradcore.compiler.program import Access, Check, Kind, Program, buffers_of, described
-from gradcore.core.backend import Block, Executable, Timing
+from gradcore.core.backend import Block, Timing
 from gradcore.core.primitives import Array
 from gradcore.cuda import get_float32_matmul_precision
 from gradcore_cuda import toolchain
@@ -51,7 +51,7 @@ class _Frame:
             self._kernel((1,), (FRAME_WORDS,), arguments)
 
 
-class CudaExecutable(Executable):
+class CudaExecutable:
     """Build it with its device current. A graph holds addresses, and is launched only while they are the inputs'."""
 
     timings: list[Timing] | None = None

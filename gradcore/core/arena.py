@@ -76,7 +76,7 @@ class Arena:
             raise ArgumentError(f"An arena's size is a positive number of bytes, not {size!r}.")
         self._backend = backend_for(device)
         self._block_size = size
-        self._growable = growable
+        self.growable = growable
         self._spans: list[_Span] = []
         self._current = 0
         self._position = 0
@@ -186,10 +186,6 @@ class Arena:
         self._current, self._position = before
         return place
 
-    def has_room_to_fly(self) -> bool:
-        """Whether a program's results may lie under its temporaries, which takes more than copying them. Internal."""
-        return self._growable
-
     def blocks(self) -> list[Block]:
         """The memory that it holds. Internal."""
         return [span.block for span in self._spans]
@@ -254,7 +250,7 @@ class Arena:
         """Free some slots, or else add a block that holds `nbytes`."""
         before = self._kept_bytes
         tapes.on[self._backend].player.land()  # It holds the arrays that it uses.
-        if not self._growable:
+        if not self.growable:
             gc.collect()  # A dropped optimizer may linger in a reference cycle.
         for span in self._spans:
             if any(slot.exported and slot.array() is None for slot in span.slots):
@@ -280,7 +276,7 @@ class Arena:
         return -(-max(nbytes, 1) // self._backend.alignment) * self._backend.alignment
 
     def _grow(self, nbytes: int) -> None:
-        if self._spans and not self._growable:
+        if self._spans and not self.growable:
             raise OutOfMemoryError(
                 f"The arena is capped at {self._block_size:,} bytes, with {self._in_use():,} in "
                 f"use, and cannot fit {nbytes:,} more. Give it a larger size, or growable=True."

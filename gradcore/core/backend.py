@@ -55,9 +55,12 @@ class Executable(Protocol):
     ) -> list[Array]:
         """Run once, with the temporaries at `offset` in `scratch`, and return the results in new arrays."""
 
+
+class Flier(Executable, Protocol):
+    """The executable of a device that `flies`."""
+
     def can_fly(self) -> bool:
-        """Whether `fly` would gain anything. It would not on a device that queues all its work."""
-        return False
+        """Whether `fly` would gain anything just now."""
 
     def fly(
         self,
@@ -70,7 +73,6 @@ class Executable(Protocol):
         /,
     ) -> tuple[list[Array], Flight]:
         """Start a run after any earlier flight, into `results` or new arrays. If it `may_fail`, wait for its checks."""
-        raise NotImplementedError
 
 
 class Backend:
@@ -87,6 +89,8 @@ class Backend:
     defers = False
     #: Whether work is over when its call returns, so that reading a value costs no wait.
     synchronous = True
+    #: Whether its executables are `Flier`s. A device that queues all its work has no need of that.
+    flies = False
     #: Whether its library compiles a kernel for each new primitive, so that one program is quicker to come by.
     compiles_primitives = False
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradcore.core.backend import Backend, Block, CannotCompile, Flight, Timing
+from gradcore.core.backend import Backend, Block, CannotCompile, Flier, Flight, Timing
 from gradcore.core.context import Hint
 from gradcore.core.dtypes import named
 from gradcore.core.eager import compute, overwrite
@@ -213,9 +213,10 @@ class Player:
         return self._scratch[0]
 
     def can_fly(self, route: Route, compiled: Compiled | None, arena: Arena | None) -> bool:
-        if compiled is None or self._mode != "1" or self.observer is not None or route.last.acts:
+        if compiled is None or not self.backend.flies or route.last.acts:
             return False
-        return compiled.executable.can_fly() and (arena is None or arena.has_room_to_fly())
+        is_unwatched = self._mode == "1" and self.observer is None
+        return is_unwatched and cast(Flier, compiled.executable).can_fly() and (arena is None or arena.growable)
 
     def fly(
         self,
@@ -227,15 +228,16 @@ class Player:
         may_fail: bool,
     ) -> tuple[list[Array], Flight | None]:
         """`play`, without waiting for the program's end."""
-        nbytes, results = compiled.executable.temporary_bytes, None
+        flier = cast(Flier, compiled.executable)
+        nbytes, results = flier.temporary_bytes, None
         if arena is None:
             scratch = self._scratch_of(nbytes), 0
-        else:
+        else:  # This takes more room than copying the results afterwards, so a capped arena is not asked to.
             place = self.backend.place
             results = [place(*arena.carve(x.nbytes), x.shape, named(x.dtype)) for x in compiled.program.results]
             scratch = arena.borrow(nbytes)
         try:
-            results, self._flight = compiled.executable.fly(inputs, numbers, *scratch, results, may_fail)
+            results, self._flight = flier.fly(inputs, numbers, *scratch, results, may_fail)
         except OutOfRangeError:
             return self.play(route, None, inputs, numbers, arena), None
         if arena is not None:

@@ -290,7 +290,7 @@ class _RecordingTape(Tape):
     def track(self, node: Any, kind: Hashable) -> None:
         pass
 
-    def run(self) -> None:
+    def run(self, may_fly: bool = False) -> None:
         pass
 
 

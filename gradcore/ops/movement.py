@@ -18,7 +18,7 @@ from gradcore.core.form import Size
 from gradcore.core.history import Edge, GradNode, seen, view_of
 from gradcore.core.layout import Layout, Shape
 from gradcore.core.op import Made, Op
-from gradcore.core.primitives import out_of_range
+from gradcore.core.primitives import Array, Namespace, out_of_range
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import Expand, Index, Permute, Reshape, Windows
 from gradcore.ops.conversion import cast, clone
