@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_OURS = {"gradcore", "gradcore_cpu", "gradcore_cuda", "contextlib"}
+#: Our packages, and the modules whose decorators stand between our functions.
+_OURS = "gradcore.", "gradcore_cpu.", "gradcore_cuda.", "contextlib.", "functools.", "numpy._core._ufunc_config."
 
 
 class GradcoreError(Exception):
@@ -78,7 +79,7 @@ def needing_memory(purpose: str, advice: str) -> Iterator[None]:
 def users_frame() -> tuple[FrameType, int]:
     """The innermost frame that is not gradcore's, and its `stacklevel` for the caller."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
+    while frame.f_back is not None and f"{frame.f_globals.get('__name__')}.".startswith(_OURS):
         frame, level = frame.f_back, level + 1
     return frame, level
 

@@ -31,6 +31,8 @@ MOST_PROGRAMS_ON_REQUEST = 8
 STEADY_RUNS = 3
 #: The runs of programs after which a thread is taken to be in a long loop.
 LONG_LOOP = 32
+#: In an arena, a program is left running only if its results are as small as a few losses.
+MOST_FLOWN_ARENA_BYTES = 256
 #: Outside these counts of primitives, a tape has to earn its compilation.
 FEWEST_PRIMITIVES_ON_TRUST = 8
 MOST_PRIMITIVES_ON_TRUST = 12_000
@@ -215,8 +217,11 @@ class Player:
     def can_fly(self, route: Route, compiled: Compiled | None, arena: Arena | None) -> bool:
         if compiled is None or not self.backend.flies or route.last.acts:
             return False
-        is_unwatched = self._mode == "1" and self.observer is None
-        return is_unwatched and cast(Flier, compiled.executable).can_fly() and (arena is None or arena.growable)
+        if arena is not None:  # A flight's results lie under its temporaries, and not in their place.
+            result_bytes = sum([x.nbytes for x in compiled.program.results])
+            if not arena.growable or result_bytes > MOST_FLOWN_ARENA_BYTES:
+                return False
+        return self._mode == "1" and self.observer is None and cast(Flier, compiled.executable).can_fly()
 
     def fly(
         self,
@@ -232,7 +237,7 @@ class Player:
         nbytes, results = flier.temporary_bytes, None
         if arena is None:
             scratch = self._scratch_of(nbytes), 0
-        else:  # This takes more room than copying the results afterwards, so a capped arena is not asked to.
+        else:
             place = self.backend.place
             results = [place(*arena.carve(x.nbytes), x.shape, named(x.dtype)) for x in compiled.program.results]
             scratch = arena.borrow(nbytes)

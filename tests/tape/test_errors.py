@@ -49,7 +49,7 @@ def test_an_index_that_has_a_value_is_checked_at_once(use, warm):
 def test_a_later_failure_names_the_op_and_the_users_line(name, use):
     with pytest.raises(IndexError, match=rf"7.*line {use.__code__.co_firstlineno} of .*test_errors.py") as raised:
         use(gradcore.ones(3, 3), pending([0, 7]))
-        pending(0).item()
+        pending([0]).item()
     assert re.search("It was indexing" if name.endswith(("item", "hot")) else name, str(raised.value))
 
 
@@ -209,3 +209,10 @@ def test_a_failure_at_the_end_of_a_scope_still_rewinds_it():
     with arena.scope():
         assert arena.get_pos() == 0
     assert outside.item() == 2
+
+
+def test_the_users_line_is_found_behind_a_cached_property():
+    policy = gradcore.distributions.Categorical(logits=gradcore.zeros(2, 3))
+    with gradcore.profile() as found:
+        policy.probs.tolist()
+    assert {row.line.partition(":")[0] for row in found.rows("line")} <= {"test_errors.py", ""}

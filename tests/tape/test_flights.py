@@ -28,7 +28,8 @@ def _threads():
 class Run:
     """Steps that last long enough for Python to get well ahead of them."""
 
-    def __init__(self, threads):
+    def __init__(self, threads, keeps_output=True):
+        self.keeps_output = keeps_output
         gradcore.manual_seed(0)
         gradcore.set_num_threads(threads)
         self.model = nn.Sequential(nn.Linear(128, 256), nn.BatchNorm1d(256), nn.ReLU(), nn.Linear(256, 128))
@@ -36,10 +37,12 @@ class Run:
         self.x, self.labels = gradcore.tensor(gradcore.randn(256, 128).numpy()), gradcore.tensor(np.arange(256) % 128)
         self.weight = self.model[0].weight
 
-    def step(self, shift=0):
+    def step(self, labels=None):
         self.optimizer.zero_grad()
-        self.output = self.model(self.x)
-        self.loss = nn.functional.cross_entropy(self.output, self.labels + shift)
+        output = self.model(self.x)
+        self.loss = nn.functional.cross_entropy(output, self.labels if labels is None else labels)
+        self.output = output if self.keeps_output else None
+        del output
         self.loss.backward()
         self.optimizer.step()
 
@@ -116,13 +119,13 @@ def test_what_follows_a_step_sees_the_same_bits_as_on_one_thread(look):
 @pytest.mark.parametrize("scoped", [False, True], ids=["no arena", "an arena"])
 def test_steps_that_nobody_waits_for_give_the_same_bits(threads, scoped):
     def trained(threads):
-        run, arena, flights = Run(threads), gradcore.Arena(), 0
+        run, arena, flights = Run(threads, keeps_output=False), gradcore.Arena(8 << 20), 0
         for _ in range(12):
             with arena.scope() if scoped else gradcore.enable_grad():
                 run.step()
                 flights += is_in_flight()
             with arena.scope():
-                arena.empty(1 << 16).fill_(float("nan")).sum().item()
+                arena.empty(1 << 18)._storage.array.fill(np.nan)
         return run.weight.tolist(), flights
 
     (expected, _), (found, flights) = trained(1), trained(threads)
@@ -143,11 +146,11 @@ def test_the_loss_does_not_wait_for_the_update():
 def test_a_bad_index_is_raised_by_its_own_step():
     run = Run(2)
     for _ in range(6):
-        run.step()
+        run.step(run.labels + 0)
     assert is_in_flight()
     before = run.weight.tolist()
     with pytest.raises(IndexError, match=r"test_flights\.py"):
-        run.step(shift=1)
+        run.step(run.labels + 1)
     assert run.weight.tolist() == before
     run.step()
     assert run.weight.tolist() != before
