@@ -200,4 +200,21 @@ int pack_all(char *const *pointers, int64_t begin, int64_t end) {
     return 0;
 }
 
+// Multiplies directly wherever a single matrix has NaN, which winograd.c also makes of an infinity. An item is a row.
+int redo_nans(char *const *pointers, int64_t begin, int64_t end) {
+    const Plan *plan = (const Plan *)pointers[3];
+    real *const c = (real *)pointers[2];
+    int has_nan = 0;
+#pragma omp simd reduction(| : has_nan)
+    for (int64_t n = begin * plan->columns; n < end * plan->columns; n++) has_nan |= c[n] != c[n];
+    for (int64_t n = begin * plan->columns; has_nan && n < end * plan->columns; n++) {
+        if (c[n] == c[n]) continue;
+        const real *a = (const real *)pointers[0] + plan->a_row[n / plan->columns];
+        const real *b = (const real *)pointers[1] + plan->b_column[n % plan->columns];
+        c[n] = 0;
+        for (int64_t k = 0; k < plan->depth && c[n] == c[n]; k++) c[n] += a[plan->a_depth[k]] * b[plan->b_depth[k]];
+    }
+    return 0;
+}
+
 const int64_t tile_rows = TILE_ROWS, tile_columns = TILE_COLUMNS;

@@ -23,9 +23,8 @@ class Plan(NamedTuple):
     #: The fields of the C struct of the same name.
     record: HostArray
     tables: list[HostArray]
-    items: int
-    #: The items of `pack_all`.
-    panels: int
+    #: For each function of contract.c.
+    items: dict[str, int]
 
 
 def _offsets(layout: Layout, start: int, stop: int | None) -> HostArray:
@@ -56,4 +55,5 @@ def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int, pre
     band = tile_columns if by_columns else tile_rows
     bands = -(-(columns if by_columns else rows) // band)
     fields = [rows, columns, length, band, bands, by_columns, swapped, prepacked, *map(address, tables)]
-    return Plan(np.array(fields, np.int64), tables, matrices * bands, -(-columns // tile_columns))
+    items = {"contract": matrices * bands, "pack_all": -(-columns // tile_columns), "redo_nans": rows}
+    return Plan(np.array(fields, np.int64), tables, items)

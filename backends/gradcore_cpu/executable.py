@@ -77,7 +77,7 @@ class CpuExecutable:
     def __init__(self, program: Program, pool: Pool) -> None:
         generated = generate(program)
         self._launches = generated.launches
-        products = {x.accesses[0].buffer.dtype for x in flattened(self._launches) if x.function == "contract"}
+        products = {x.accesses[0].buffer.dtype for x in flattened(self._launches) if isinstance(x.kernel, Contraction)}
         self._libraries = _load_libraries(generated, products)
         self._runtime = self._libraries["runtime"]
         #: What makes the array for each result.
@@ -146,7 +146,7 @@ class CpuExecutable:
             library = self._libraries[a.buffer.dtype]
             plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth, launch.prepacked)
             self._pointed_to.append(plan)
-            fixed, items = [address(plan.record)], plan.panels if launch.function == "pack_all" else plan.items
+            fixed, items = [address(plan.record)], plan.items[launch.function]
         elif isinstance(kernel, Repeat):
             library, pointers = self._libraries["runtime"], []
             fixed = [ctypes.addressof(self._step), self._table(launch.body), kernel.rounds]

@@ -149,7 +149,8 @@ class _Generator:
         if isinstance(kernel, Contraction) and (found := winograd.plan(kernel)):
             (copies, calls), threads = found, _useful_threads(kernel)
             products = [Launch(kernel, x.function, x.accesses, x.items, threads, windows=x.fields) for x in calls]
-            return [*map(self._launch, copies), *products]
+            redo = Launch(kernel, "redo_nans", kernel.accesses, 0, isqrt(kernel.accesses[2].layout.size // _HANDOVER))
+            return [*map(self._launch, copies), *products, redo]
         kernels: Sequence[Kernel] = [kernel]
         if isinstance(kernel, Loop) and not self._sizes_vary and prod(kernel.shape) >= _FEWEST_REARRANGED:
             kernels = [each for loop in untangled(kernel) for each in with_long_rows(loop)]

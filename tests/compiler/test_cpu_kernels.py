@@ -59,11 +59,15 @@ def test_minimal_filtering_errs_by_under_a_millionth_of_the_largest_value(monkey
         assert np.abs(ours - theirs).max() < 1e-6 * np.abs(theirs).max()
 
 
-def test_minimal_filtering_keeps_nan_within_its_windows(monkeypatch):
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [0, 1, 2], ids=["input", "weight", "gradient"])
+def test_minimal_filtering_spreads_nan_and_infinity_as_the_direct_product_does(place, value, monkeypatch):
     arrays = [small_integers(*shape) for shape in [(3, 32, 8, 8), (32, 32, 3, 3), (3, 8, 8, 32)]]
-    arrays[0][1, 5, 3, 4] = np.nan
-    found, expected, _ = both_ways(arrays, monkeypatch, padding=1)
-    np.testing.assert_array_equal(found[0], expected[0])
+    arrays[place][1, 5, 1, 2] = value
+    found, expected, source = both_ways(arrays, monkeypatch, padding=1)
+    assert " convolve ->" in source
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("options", [{"stride": 2, "padding": 9}, {"dilation": 2, "padding": 2}])
