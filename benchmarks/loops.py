@@ -21,15 +21,21 @@ import numpy as np
 from benchmarks.speed.workloads import WORKLOADS, Workload, gpt, initial_weights, mlp
 
 
-def trainer(lib, model, loss_fn, after_step=None):
+def optimizer_for(lib, model):
     with lib.no_grad():
         for parameter, values in zip(model.parameters(), initial_weights(model).values(), strict=True):
             parameter.copy_(lib.tensor(values))
-    optimizer = lib.optim.AdamW(model.parameters(), lr=1e-3)
+    return lib.optim.AdamW(model.parameters(), lr=1e-3)
+
+
+def trainer(lib, model, loss_fn, after_step=None, reads_early=False):
+    optimizer = optimizer_for(lib, model)
 
     def step(x, y):
         optimizer.zero_grad()
         loss = loss_fn(model(x), y)
+        if reads_early:
+            loss.item()
         loss.backward()
         optimizer.step()
         if after_step:
@@ -39,10 +45,10 @@ def trainer(lib, model, loss_fn, after_step=None):
     return step
 
 
-def steady(workload, after_step=None, seconds=2.0):
+def steady(workload, after_step=None, reads_early=False, seconds=2.0):
     def run(lib):
         loss_fn = lib.nn.CrossEntropyLoss() if workload.classes else lib.nn.HuberLoss()
-        step = trainer(lib, workload.build(lib), loss_fn, after_step)
+        step = trainer(lib, workload.build(lib), loss_fn, after_step, reads_early)
         batches = [[lib.tensor(array) for array in batch] for batch in workload.batches()]
         loss = [step(*batch) for batch in batches * 2][-1]
         passes, end = [], time.perf_counter() + seconds
@@ -88,11 +94,56 @@ def time_steps(lib, steps=100, length=500, batch=32, width=64):
     return loss, None
 
 
+def samples(lib, rows=6400, epochs=8):
+    """A tutorial's loop: a data set that gives one sample at a time, and the accuracy of every batch."""
+    rng, data = np.random.default_rng(0), importlib.import_module(f"{lib.__name__}.utils.data")
+    pixels, labels = rng.random((rows, 784), "float32"), rng.integers(10, size=rows)
+
+    class Digits(data.Dataset):
+        def __len__(self):
+            return rows
+
+        def __getitem__(self, row):
+            return lib.tensor(pixels[row]), lib.tensor(labels[row])
+
+    model, passes = mlp(784, 128, 10)(lib), []
+    optimizer, loader = optimizer_for(lib, model), data.DataLoader(Digits(), 64)
+    for _ in range(epochs):
+        start, right = time.perf_counter(), 0
+        for x, y in loader:
+            optimizer.zero_grad()
+            loss = lib.nn.functional.cross_entropy(scores := model(x), y)
+            loss.backward()
+            optimizer.step()
+            right += (scores.argmax(1) == y).sum().item()
+        passes.append((time.perf_counter() - start) / len(loader))
+    return loss.item(), float(np.median(passes))
+
+
+def episodes(lib, count=200):
+    """REINFORCE: one observation at a time, and then one backward pass through an episode of random length."""
+    policy, rng = mlp(4, 128, 2)(lib), np.random.default_rng(0)
+    optimizer, start = optimizer_for(lib, policy), time.perf_counter()
+    for length in rng.integers(10, 100, size=count):
+        terms = []
+        for seen in rng.standard_normal((length, 1, 4), "float32"):
+            choice = lib.distributions.Categorical(logits=policy(lib.from_numpy(seen)))
+            action = choice.mode
+            terms.append(-choice.log_prob(action) * (action.item() - 0.5))
+        optimizer.zero_grad()
+        (loss := lib.cat(terms).mean()).backward()
+        optimizer.step()
+    return loss.item(), (time.perf_counter() - start) / count
+
+
 LOOPS = {
     "housing": steady(WORKLOADS["housing"]),
     "conv": steady(WORKLOADS["conv"]),
     "gpt-64": steady(WORKLOADS["gpt"]),
     "gpt-256": steady(Workload(lambda lib: gpt(lib, context=256), (4, 256), 65, tokens=True)),
+    "samples": samples,
+    "early-read": steady(WORKLOADS["conv"], reads_early=True),
+    "episodes": episodes,
     "changing-lengths": changing_lengths,
     "time-steps": time_steps,
     "clamp": steady(Workload(mlp(784, 1024, 1024, 10), (64, 784), 10), clamp_weights),
