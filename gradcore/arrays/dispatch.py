@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradcore import ops
-from gradcore.arrays import linalg, namespace, numpy_only, special
+from gradcore.arrays import linalg, namespace, shapes, special
 from gradcore.arrays.operands import Lacking, as_dtype, as_tensor, tensors
 from gradcore.autograd.trees import leaves
 from gradcore.compiler.trees import map_leaves
@@ -26,7 +26,7 @@ _GATHERING = {
 }
 #: Of these, NumPy's callers need NumPy's own dtypes and arrays.
 _NOT_FOR_NUMPY = {"can_cast", "result_type", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
-_MODULES = {"numpy": (namespace, numpy_only), "numpy.lib.stride_tricks": (numpy_only,), "numpy.linalg": (linalg,)}
+_MODULES = {"numpy": namespace, "numpy.lib.stride_tricks": shapes, "numpy.linalg": linalg}
 _WRITING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _FOLDS: dict[tuple[str, str], Callable[..., Any]] = {
     ("add", "reduce"): namespace.sum,
@@ -41,11 +41,7 @@ _FOLDS: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
-def _ours(name: str, *modules: object) -> Any:
-    return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
-
-
-class _Call:
+class _NumpyCall:
     def __init__(self, name: str, args: Sequence[Any], options: Mapping[str, Any]) -> None:
         self.name, self.args, self.options = name, args, options
         self.tensors = [x for x in leaves((args, options)) if isinstance(x, Tensor)]
@@ -115,9 +111,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
     if any(hasattr(type(x), "__array_ufunc__") and not _is_known(x) for x in inputs):
         return NotImplemented
     full_name = f"np.{name}" if hasattr(np, name) else name
-    call = _Call(full_name if method == "__call__" else f"{full_name}.{method}", inputs, options)
+    call = _NumpyCall(full_name if method == "__call__" else f"{full_name}.{method}", inputs, options)
     (out, *_), rest = options.get("out", [None]), {key: value for key, value in options.items() if key != "out"}
-    ours = _ours(name, namespace, numpy_only, special)
+    ours = getattr(namespace, name, None) or getattr(special, name, None)
     if method == "outer":
         ours = ours and _outer(ours)
     elif method != "__call__":
@@ -155,8 +151,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], options: Ma
     name, module = function.__name__, function.__module__
     # An axis or a count that NumPy computed.
     others, options = map_leaves((args[1:], options), lambda x: int(x) if isinstance(x, np.integer) else x)
-    call = _Call(f"{module.replace('numpy', 'np')}.{name}", (*args[:1], *others), options)
-    ours = _ours(name, *_MODULES.get(module, ()))
+    call = _NumpyCall(f"{module.replace('numpy', 'np')}.{name}", (*args[:1], *others), options)
+    ours = getattr(_MODULES[module], name, None) if module in _MODULES else None
     writes = name in _WRITING or options.get("out") is not None
     gives_array = name in _GATHERING or (numpy_gives_arrays[0] and not _calls_a_method(name))
     if ours is None or name in _NOT_FOR_NUMPY or (gives_array and not call.needs_tensors):
