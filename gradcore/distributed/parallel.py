@@ -38,8 +38,8 @@ class DataParallel:
     Adding, moving or converting a parameter needs a new `DataParallel`, and with `shard` so does thawing one.
 
     With `shard`, each rank keeps only its part of the optimizer's state, and `grad` is None after `step`. That needs a
-    built-in optimizer other than Muon and LBFGS, whose own `step`, `state_dict` and `load_state_dict` then raise.
-    Schedules work as usual.
+    built-in optimizer other than Adafactor, LBFGS, Muon and SparseAdam. Its own `step`, `state_dict` and
+    `load_state_dict` then raise. Schedules work as usual.
 
     The attributes `model`, `optimizer` and `world` are what it was given.
     """

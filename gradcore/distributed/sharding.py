@@ -16,7 +16,7 @@ from gradcore.core.storage import permanent_storage
 from gradcore.core.tensor import Tensor, over
 from gradcore.distributed.buckets import Bucket, Collective, Flat
 from gradcore.distributed.world import Collectives, World
-from gradcore.nn.utils import clip_to_norm
+from gradcore.nn.utils.clip_grad import clip_to_norm
 from gradcore.ops.create import asarray
 from gradcore.optim.optimizer import Optimizer
 from gradcore.optim.state import State, pack, unpack
@@ -51,10 +51,8 @@ class _Slice:
         }
 
     def _weights(self, shape: Shape) -> Tensor:
-        backend = self.like._backend
-        return over(
-            permanent_storage(backend, shape, self.like.dtype, self.like._storage.arena), backend
-        ).requires_grad_()
+        storage = permanent_storage(self.like._backend, shape, self.like.dtype, self.like._storage.arena)
+        return over(storage, self.like._backend).requires_grad_()
 
 
 @op()
@@ -131,12 +129,17 @@ class Shards:
         own: dict[Tensor, State] = {}
         for p, state in states.items():
             if (piece := self._pieces.get(p)) is not None:
-                own[piece.weights] = {name: x if name == "step" else piece.cut(x) for name, x in state.items()}
+                own[piece.weights] = {name: self._share_of(piece, name, x) for name, x in state.items()}
             elif p not in self._optimizer._stand_ins:
                 own[p] = state
         self._optimizer._install(groups, own)
 
+    def _share_of(self, piece: _Piece, name: str, whole: Tensor) -> Tensor:
+        """A moment is cut. What is one number for a parameter, such as its step count, goes to every piece."""
+        shape, _ = self._optimizer._state_form(piece.weights, name)
+        return piece.cut(whole) if shape else whole
+
 
 def _whole(p: Tensor, parts: list[Any]) -> Tensor:
-    """A moment from its pieces. A step count, which has no dimension, is the same in all of them."""
+    """A moment from its pieces. What has no dimension, such as a step count, is the same in all of them."""
     return asarray(np.concatenate(parts).reshape(p.shape) if parts[0].ndim else parts[0])

@@ -14,7 +14,7 @@ from gradcore.training import Trainer
 from gradcore.utils.data import DataLoader
 from tests.cuda import mock
 from tests.distributed import habits
-from tests.distributed.training import PLANS, Training
+from tests.distributed.training import PLANS, SHARDED_NADAM, Training
 
 
 def trained(plans, world, device):
@@ -46,6 +46,11 @@ def small_buckets(world, device, folder):
 def resumed(world, device, folder):
     checkpoint = gradcore.load(folder / "checkpoint")
     return {name: Training(PLANS[name], world, device).resume(checkpoint).run(1) for name in ("adamw", "adamw-sharded")}
+
+
+def resumed_nadam(world, device, folder):
+    checkpoint = Training(SHARDED_NADAM, world, device).run(2)
+    return Training(SHARDED_NADAM, world, device).resume(checkpoint).run(1)
 
 
 def accumulated(world, device, folder):

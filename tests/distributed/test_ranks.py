@@ -11,11 +11,11 @@ from gradcore.distributed import World
 from tests import needs
 from tests.distributed import habits
 from tests.distributed.launch import seen_by
-from tests.distributed.training import PLANS, Training, assert_same
+from tests.distributed.training import PLANS, SHARDED_NADAM, Training, assert_same
 
 pytestmark = pytest.mark.slow
 PARTS = ("values", "eager", "compiled", "small_buckets", "resumed", "accumulated", "masks", "batch_norm", "mistakes")
-PARTS += ("loaded", "restless", "fitted")
+PARTS += ("loaded", "restless", "fitted", "resumed_nadam")
 
 
 @functools.cache
@@ -78,6 +78,11 @@ def test_a_checkpoint_resumes_on_more_ranks_and_on_one(ranks):
     on_one = Training(PLANS["adamw"]).resume(ranks[0]["eager"]["adamw-sharded"]).run(1)
     for resumed in (on_one, *ranks[-1]["resumed"].values()):
         assert_same(resumed, straight | {"losses": straight["losses"][-3:]}, "float32")
+
+
+def test_sharded_state_that_is_one_number_for_a_parameter_is_loaded_whole(ranks):
+    straight = Training(SHARDED_NADAM).run(3)
+    assert_same(ranks[-1]["resumed_nadam"], straight | {"losses": straight["losses"][-3:]}, "float64")
 
 
 def test_accumulated_gradients_are_averaged_by_rows(ranks):

@@ -48,6 +48,8 @@ PLANS = {
     "compiled-sgd": Plan(sgd, "float32", compiled=True, max_norm=0.1, weighted=True),
     "compiled-adamw-sharded": Plan(dtype="float32", compiled=True, max_norm=0.1, shard=True, skips=True),
 }
+#: Its state has one number for each parameter, beside the count of steps.
+SHARDED_NADAM = Plan(lambda model: optim.NAdam(model.parameters(), lr=0.02, eps=1e-3), shard=True)
 
 
 class Network(nn.Module):

@@ -2,7 +2,6 @@
 
 from gradcore.nn.utils import parametrizations, parametrize, rnn
 from gradcore.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
-from gradcore.nn.utils.clip_grad import clip_to_norm as clip_to_norm
 from gradcore.nn.utils.hooked_norms import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from gradcore.nn.utils.vectors import parameters_to_vector, vector_to_parameters
 

@@ -67,7 +67,7 @@ def _number(limit: float | Tensor) -> float | Tensor:
 
 
 def clip_to_norm(grads: Sequence[Tensor], norm: Tensor, max_norm: float | Tensor) -> None:
-    """Scale gradients that are all or part of something whose norm is known. Internal."""
+    """Scale gradients that are all or part of something whose norm is known."""
     update_each(_scale_down, [(grad,) for grad in grads], _scale(norm, _number(max_norm)))
 
 
