@@ -8,9 +8,12 @@ from typing import Any
 from gradcore.core.errors import ArgumentError, DTypeError, StateError
 from gradcore.core.tensor import Tensor
 from gradcore.nn.module import Module
+from gradcore.nn.normalization import _BatchNorm
 from gradcore.nn.parameter import Parameter, as_parameter
 from gradcore.nn.tree import unwrapped
 from gradcore.ops.movement import stack
+
+_ABSENT = object()
 
 
 def _named_tensors(module: Module) -> dict[str, Tensor]:
@@ -81,9 +84,6 @@ def functional_call(
                 members[name] = before
 
 
-_ABSENT = object()
-
-
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The parameters and the buffers of models that are alike, stacked by name into new leaves, for `vmap`."""
     if not models:
@@ -108,7 +108,7 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
 def replace_all_batch_norm_modules_(root: Module) -> Module:
     """Make every batch norm below `root` keep no running statistics, which `vmap` could not update."""
     for module in root.modules():
-        if "BatchNorm" in "".join([kind.__name__ for kind in type(module).__mro__]) and module.track_running_stats:
+        if isinstance(module, _BatchNorm) and module.track_running_stats:
             module.running_mean = module.running_var = module.num_batches_tracked = None
             module.track_running_stats = False
     return root

@@ -175,6 +175,13 @@ def test_batch_norms_can_be_made_to_suit_vmap():
     assert gradcore.allclose(func.vmap(model)(x)[1], model(x[1]), atol=1e-5)
 
 
+def test_a_module_that_is_only_named_like_a_batch_norm_is_left_alone():
+    class ConvBatchNorm(nn.Sequential):
+        pass
+
+    assert func.replace_all_batch_norm_modules_(ConvBatchNorm(nn.BatchNorm1d(2)))[0].running_mean is None
+
+
 def test_randomness_is_the_same_or_different_by_level():
     def draw(x):
         return gradcore.stack(
