@@ -21,7 +21,7 @@ from gradcore.ops.movement import stack
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
-Function = Callable[..., Any]
+Func = Callable[..., Any]
 Tensors = Tensor | tuple[Tensor, ...]
 
 
@@ -33,7 +33,7 @@ def _like(pattern: Any, values: Sequence[Any]) -> Any:
     return tuple(values) if isinstance(pattern, tuple) else values[0]
 
 
-def _linearized(name: str, func: Function, inputs: Tensors, create_graph: bool) -> Linearized:
+def _linearized(name: str, func: Func, inputs: Tensors, create_graph: bool) -> Linearized:
     """Its `extra` is what `func` returned."""
 
     def on_list(tensors: list[Tensor]) -> tuple[list[Any], Any]:
@@ -59,7 +59,7 @@ def _filled(name: str, found: Sequence[Tensor | None], like: Sequence[Tensor], s
 
 
 def _product(
-    name: str, func: Function, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool, forward_mode: bool
+    name: str, func: Func, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool, forward_mode: bool
 ) -> tuple[Any, Any]:
     with changed(context, grad_enabled=create_graph):
         call = _linearized(name, func, inputs, create_graph)
@@ -71,14 +71,14 @@ def _product(
 
 
 def vjp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and `v` times the Jacobian."""
     return _product("vjp", func, inputs, v, create_graph, strict, forward_mode=False)
 
 
 def jvp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and the Jacobian times `v`."""
     return _product("jvp", func, inputs, v, create_graph, strict, forward_mode=True)
@@ -99,7 +99,7 @@ def _row_by_row(call: Linearized, strict: bool) -> list[list[Tensor]]:
 
 
 def _jacobian(
-    name: str, func: Function, inputs: Tensors, create_graph: bool, strict: bool, vectorize: bool, strategy: str
+    name: str, func: Func, inputs: Tensors, create_graph: bool, strict: bool, vectorize: bool, strategy: str
 ) -> Any:
     require_choice(name, "strategy", strategy, "reverse-mode", "forward-mode")
     with changed(context, grad_enabled=create_graph):
@@ -116,7 +116,7 @@ _ROWS_AT_ONCE = 32
 
 
 def jacobian(
-    func: Function,
+    func: Func,
     inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
@@ -127,7 +127,7 @@ def jacobian(
     return _jacobian("jacobian", func, inputs, create_graph, strict, vectorize, strategy)
 
 
-def _gradient_of(name: str, func: Function, inputs: Tensors, strict: bool, values: list[Tensor]) -> Function:
+def _gradient_of(name: str, func: Func, inputs: Tensors, strict: bool, values: list[Tensor]) -> Func:
     """The function that gives the gradient of `func`, and leaves its value in `values`."""
 
     def gradient(*tensors: Tensor) -> Any:
@@ -141,7 +141,7 @@ def _gradient_of(name: str, func: Function, inputs: Tensors, strict: bool, value
 
 
 def hessian(
-    func: Function,
+    func: Func,
     inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
@@ -154,7 +154,7 @@ def hessian(
 
 
 def _hessian_product(
-    name: str, func: Function, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool
+    name: str, func: Func, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool
 ) -> tuple[Any, Any]:
     values: list[Tensor] = []
     gradient = _gradient_of(name, func, inputs, strict, values)
@@ -163,14 +163,14 @@ def _hessian_product(
 
 
 def vhp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, which is one number, and `v` times the Hessian."""
     return _hessian_product("vhp", func, inputs, v, create_graph, strict)
 
 
 def hvp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and the Hessian times `v`. For a smooth function `vhp` gives the same, with less work."""
     return _hessian_product("hvp", func, inputs, v, create_graph, strict)

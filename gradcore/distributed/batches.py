@@ -19,7 +19,7 @@ from gradcore.distributed.streams import RankStream
 from gradcore.distributed.world import World
 from gradcore.ops import asarray
 
-Path = tuple[Any, ...]
+Place = tuple[Any, ...]
 _USE_A_LOADER = "A DataLoader over a data set with __getitem__ can be divided whatever its collate_fn gives."
 
 
@@ -104,9 +104,9 @@ def _packed_each(batches: Iterable[Any]) -> Iterator[Any]:
 class _Cutter:
     def __init__(self) -> None:
         #: For each list inside the batches so far: whether its items were rows, and not columns.
-        self._holds_rows: dict[Path, bool] = {}
+        self._holds_rows: dict[Place, bool] = {}
 
-    def cut(self, value: Any, rows: int, share: slice, path: Path) -> Any:
+    def cut(self, value: Any, rows: int, share: slice, path: Place) -> Any:
         if _is_constant(value):
             return value
         if _is_array(value) and len(value) == rows:
@@ -118,7 +118,7 @@ class _Cutter:
             raise ShapeError(f"A batch of {rows} rows holds {what}, which cannot be cut into rows. {_USE_A_LOADER}")
         return _rebuilt(value, lambda name, part: self.cut(part, rows, share, (*path, name)))
 
-    def _is_column(self, items: Any, rows: int, path: Path) -> bool:
+    def _is_column(self, items: Any, rows: int, path: Place) -> bool:
         if not path:
             return all(map(_is_constant, items))
         if len(items) != rows or not all(_has_rows(item, rows) for item in items):

@@ -15,7 +15,7 @@ from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, Shape
 from gradcore.core.keeper import keeping
 from gradcore.core.tensor import Tensor
 
-Function = Callable[..., Any]
+Func = Callable[..., Any]
 Argnums = int | tuple[int, ...]
 
 _FORWARD_MODE = {"jvp", "jacfwd", "linearize"}
@@ -27,7 +27,7 @@ class _Call(Linearized):
     def __init__(
         self,
         name: str,
-        func: Function,
+        func: Func,
         args: Sequence[Any],
         argnums: Argnums,
         has_aux: bool,
@@ -93,7 +93,7 @@ def _positions(name: str, argnums: Argnums, count: int) -> list[int]:
     )
 
 
-def _gradient(name: str, func: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> tuple[Any, _Call]:
+def _gradient(name: str, func: Func, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> tuple[Any, _Call]:
     call = _Call(name, func, args, argnums, has_aux, kwargs)
     if not isinstance(call.returned, Tensor):
         raise DTypeError(f"{name} needs a function that returns one tensor. To return more, pass has_aux=True.")
@@ -102,7 +102,7 @@ def _gradient(name: str, func: Function, argnums: Argnums, has_aux: bool, args: 
     return call.like_primals(call.pull(None)), call
 
 
-def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(func: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """The function that gives the gradient of a 0-d result by the arguments at `argnums`, in their structure.
 
     With `has_aux`, `func` returns `(output, aux)`, and this gives `(gradient, aux)`.
@@ -116,7 +116,7 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     return gradient
 
 
-def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad_and_value(func: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
     """Like `grad`, and gives `(gradient, value)`, or `(gradient, (value, aux))`."""
 
     @wraps(func)
@@ -127,7 +127,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
     return gradient_and_value
 
 
-def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(func: Func, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, and the function that multiplies cotangents like it by the Jacobian; then any `aux`."""
     call = _Call("vjp", func, primals, tuple(range(len(primals))), has_aux)
 
@@ -138,7 +138,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     return call.value(), pull, *call.aux
 
 
-def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
+def jvp(func: Func, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, and its Jacobian times `tangents`, by forward mode; then any `aux`.
 
     With `strict`, an output that does not depend on the primals raises, and does not give zeros.
@@ -152,14 +152,14 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
     return call.value(), call.like_value(found), *call.aux
 
 
-def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
+def linearize(func: Func, *primals: Any) -> tuple[Any, Func]:
     """`func(*primals)`, and the function that gives `jvp` there for any tangents, without running `func` again."""
     call = _Call("linearize", func, primals, tuple(range(len(primals))), False)
     push = call.transposed()
     return call.value(), lambda *tangents: call.like_value(push(call.matching("tangents", tangents, primals)))
 
 
-def _jacobian(name: str, func: Function, argnums: Argnums, has_aux: bool, **method: Any) -> Function:
+def _jacobian(name: str, func: Func, argnums: Argnums, has_aux: bool, **method: Any) -> Func:
     @wraps(func)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = _Call(name, func, args, argnums, has_aux, kwargs)
@@ -169,7 +169,7 @@ def _jacobian(name: str, func: Function, argnums: Argnums, has_aux: bool, **meth
     return jacobian
 
 
-def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
+def jacrev(func: Func, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Func:
     """The function that gives the Jacobian, in the output's shape followed by the input's.
 
     It is one batched backward pass, which suits few outputs. `chunk_size` takes so many of them at a time.
@@ -177,12 +177,12 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
     return _jacobian("jacrev", func, argnums, has_aux, chunk_size=chunk_size)
 
 
-def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Function:
+def jacfwd(func: Func, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Func:
     """Like `jacrev`, by forward mode, which suits few inputs. `func` runs once, so its random draws are the same."""
     require_choice("jacfwd", "randomness", randomness, "error", "different", "same")
     return _jacobian("jacfwd", func, argnums, has_aux, forward_mode=True)
 
 
-def hessian(func: Function, argnums: Argnums = 0) -> Function:
+def hessian(func: Func, argnums: Argnums = 0) -> Func:
     """The function that gives the second derivatives: the Jacobian of the Jacobian."""
     return jacrev(jacrev(func, argnums), argnums)

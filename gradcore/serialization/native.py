@@ -14,7 +14,7 @@ from gradcore.core.backend import HostArray
 from gradcore.core.errors import DataError
 from gradcore.core.tensor import Tensor
 from gradcore.serialization.elements import taken_over, vector
-from gradcore.serialization.structure import FORMAT_VERSION, Decoder, Encoder
+from gradcore.serialization.structure import FORMAT_VERSION, StructureDecoder, StructureEncoder
 from gradcore.serialization.trust import Trust
 
 ERRORS = (safetensors.SafetensorError,)
@@ -32,7 +32,7 @@ def _checksum(structure: Any, stored: Mapping[str, HostArray]) -> int:
 
 
 def encoded(obj: Any) -> bytes:
-    encoder = Encoder(_DTYPES.values())
+    encoder = StructureEncoder(_DTYPES.values())
     structure, stored = encoder.encode(obj, ""), encoder.stored
     # One key only: safetensors writes several in any order, and equal states should give equal files.
     header = {"version": encoder.version, "structure": structure, "crc32": _checksum(structure, stored)}
@@ -69,4 +69,4 @@ def decoded(file: str, content: bytes, place: Callable[[Tensor, str], Tensor], t
         return {name: place(taken_over(array), "cpu") for name, array in stored.items()}
     if header["crc32"] != _checksum(header["structure"], stored):
         raise DataError(f"{file} is damaged: it does not match its checksum. Restore it from a copy.")
-    return Decoder(stored, place, trust).decode(header["structure"])
+    return StructureDecoder(stored, place, trust).decode(header["structure"])

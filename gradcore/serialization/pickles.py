@@ -22,7 +22,7 @@ from gradcore.core.errors import DataError
 from gradcore.serialization.trust import FACTORIES
 
 
-class Call:
+class PickledCall:
     """What a pickle asks for: `name(*args)`, and then this state and these items."""
 
     name: ClassVar[str]
@@ -31,7 +31,7 @@ class Call:
     pairs: list[tuple[Any, Any]]
     items: list[Any]
 
-    def __new__(cls, *args: Any) -> Call:
+    def __new__(cls, *args: Any) -> PickledCall:
         call = super().__new__(cls)
         call.args, call.state, call.pairs, call.items = args, None, [], []
         return call
@@ -46,23 +46,23 @@ class Call:
         self.items.append(item)
 
 
-def _called(name: str) -> type[Call]:
+def _called(name: str) -> type[PickledCall]:
     """A new class each time, since a pickle can set attributes on whatever it is given."""
-    return type("Call", (Call,), {"name": name})
+    return type("PickledCall", (PickledCall,), {"name": name})
 
 
-class _Recorder(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type[Call]:
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type[PickledCall]:
         module = module.replace("__builtin__", "builtins").replace("numpy._core", "numpy.core")
         return _called(f"{module}.{name}")
 
-    def persistent_load(self, pid: Any) -> Call:
+    def persistent_load(self, pid: Any) -> PickledCall:
         return _called("persistent")(pid)
 
 
 def recorded(stream: IO[bytes], encoding: str = "utf-8") -> Any:
-    """The next pickle in a stream, with a `Call` for each object that is not of a built-in type."""
-    return _Recorder(stream, encoding=encoding).load()
+    """The next pickle in a stream, with a `PickledCall` for each object that is not of a built-in type."""
+    return _InertUnpickler(stream, encoding=encoding).load()
 
 
 def _numpy_dtype(code: str, *flags: object, state: Any) -> np.dtype[Any]:
@@ -121,9 +121,9 @@ class Builder:
         self._built: dict[int, Any] = {}
 
     def build(self, part: Any) -> Any:
-        if isinstance(part, type) and issubclass(part, Call):
+        if isinstance(part, type) and issubclass(part, PickledCall):
             return self.constants[part.name] if part.name in self.constants else self.unknown(part.name)
-        if not isinstance(part, Call | dict | list | tuple | set | frozenset):
+        if not isinstance(part, PickledCall | dict | list | tuple | set | frozenset):
             return part
         if id(part) not in self._built:
             self._built[id(part)] = self._made(part), part
@@ -132,7 +132,7 @@ class Builder:
     def _made(self, part: Any) -> Any:
         if isinstance(part, dict):
             return {self.build(key): self.build(value) for key, value in part.items()}
-        if not isinstance(part, Call):
+        if not isinstance(part, PickledCall):
             return type(part)(map(self.build, part))
         name = type(part).name
         if name in _MAKERS_WITH_STATE:

@@ -19,7 +19,7 @@ from gradcore.core.layout import dense
 from gradcore.core.tensor import Tensor
 from gradcore.nn.parameter import Parameter
 from gradcore.serialization import elements
-from gradcore.serialization.pickles import Builder, Call, recorded
+from gradcore.serialization.pickles import Builder, PickledCall, recorded
 from gradcore.serialization.trust import Trust
 
 #: `zipfile` raises RuntimeError where damage makes a member seem encrypted, or packed in an unknown way.
@@ -62,7 +62,7 @@ class _Weights(Builder):
         }
 
     def _made(self, part: Any) -> Any:
-        if isinstance(part, Call) and type(part).name == "torch._tensor._rebuild_from_type_v2":
+        if isinstance(part, PickledCall) and type(part).name == "torch._tensor._rebuild_from_type_v2":
             # A subclass, or a tensor with attributes, such as `nn.Buffer`. Only its values are kept.
             rebuild, _, args, _ = part.args
             return self.build(rebuild(*args))
@@ -127,14 +127,14 @@ def _archived(file: str, content: bytes) -> tuple[Any, Callable[[str], bytes]]:
 
 def _storages_in(part: Any, found: dict[str, int], seen: set[int]) -> None:
     """Note the bytes in an element of each storage. The old format gives only their counts."""
-    if id(part) in seen or not isinstance(part, Call | dict | list | tuple):
+    if id(part) in seen or not isinstance(part, PickledCall | dict | list | tuple):
         return
     seen.add(id(part))
-    if isinstance(part, Call) and type(part).name == "persistent" and part.args[0][0] == "storage":
+    if isinstance(part, PickledCall) and type(part).name == "persistent" and part.args[0][0] == "storage":
         _, kind, key, *_ = part.args[0]
         name = _STORAGE_DTYPES[kind.name.rpartition(".")[2].removesuffix("Storage")]
         found[key] = dtypes.named(name).itemsize
-    members = vars(part) if isinstance(part, Call) else part
+    members = vars(part) if isinstance(part, PickledCall) else part
     for inner in members.values() if isinstance(members, dict) else members:
         _storages_in(inner, found, seen)
 

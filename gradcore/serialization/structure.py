@@ -52,7 +52,7 @@ def _kind_of_dict(value: Mapping[Any, Any]) -> dict[str, Any]:
     return {"counter": True} if isinstance(value, collections.Counter) else {}
 
 
-class Encoder:
+class StructureEncoder:
     def __init__(self, storable: Collection[str]) -> None:
         self.stored: dict[str, HostArray] = {}
         #: The oldest format that has all the entries so far.
@@ -129,7 +129,7 @@ class Encoder:
         return {"object": number, "class": name, "state": self.encode(value.__getstate__(), path)}
 
 
-class Decoder:
+class StructureDecoder:
     def __init__(self, stored: Mapping[str, HostArray], place: Callable[[Tensor, str], Tensor], trust: Trust) -> None:
         self._stored, self._place, self._trust = stored, place, trust
         self._made: dict[str | int, Any] = {}

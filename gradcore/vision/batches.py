@@ -10,13 +10,13 @@ from gradcore.ops import Tensor
 from gradcore.vision.transforms import Compose, Normalize, ToTensor, functional
 
 
-class Pipeline(NamedTuple):
+class BatchTransform(NamedTuple):
     #: The steps before `ToTensor`, which take one image at a time.
     before: list[Callable[[Any], Any]]
     after: list[Normalize]
 
     @classmethod
-    def of(cls, transform: Any) -> Pipeline | None:
+    def of(cls, transform: Any) -> BatchTransform | None:
         """None unless the transform ends so. A subclass may do anything, so only the classes themselves count."""
         steps = list(transform.transforms) if type(transform) is Compose else [transform]
         after: list[Normalize] = []

@@ -26,7 +26,7 @@ from gradcore.data.datasets import Dataset
 from gradcore.data.images import idx
 from gradcore.data.images.sets import reading
 from gradcore.serialization.pickles import plain_values
-from gradcore.vision.batches import Pipeline
+from gradcore.vision.batches import BatchTransform
 from gradcore.vision.transforms import functional
 
 __all__ = ["CIFAR10", "CIFAR100", "KMNIST", "MNIST", "FakeData", "FashionMNIST", "ImageFolder", "VisionDataset"]
@@ -58,17 +58,17 @@ class VisionDataset(Dataset):
         image = self._image(index)
         return image if self.transform is None else self.transform(image), self._target(index)
 
-    def _stacked(self, rows: list[int], pipeline: Pipeline) -> HostArray:
-        images = [pipeline.planes(self._image(row)) for row in rows]
+    def _stacked(self, rows: list[int], steps: BatchTransform) -> HostArray:
+        images = [steps.planes(self._image(row)) for row in rows]
         if len(shapes := {image.shape for image in images}) > 1:
             raise ShapeError(f"Cannot stack images of the shapes {sorted(shapes)}. Add Resize and CenterCrop.")
         return np.stack(images)
 
     def _whole_batch(self, rows: list[int]) -> Any:
         is_plain = type(self).__getitem__ is VisionDataset.__getitem__ and not hasattr(self, "__getitems__")
-        if not is_plain or (pipeline := Pipeline.of(self.transform)) is None:
+        if not is_plain or (steps := BatchTransform.of(self.transform)) is None:
             return None
-        return [pipeline.finish(self._stacked(rows, pipeline)), default_collate([self._target(row) for row in rows])]
+        return [steps.finish(self._stacked(rows, steps)), default_collate([self._target(row) for row in rows])]
 
     def __repr__(self) -> str:
         count = len(self)  # type: ignore[arg-type]
@@ -115,9 +115,9 @@ class _InMemory(VisionDataset):
     def _label(self, index: int) -> Any:
         return int(self.targets._host()[int(index)]) if ops.is_tensor(self.targets) else self.targets[index]
 
-    def _stacked(self, rows: list[int], pipeline: Pipeline) -> HostArray:
-        if pipeline.before:
-            return super()._stacked(rows, pipeline)
+    def _stacked(self, rows: list[int], steps: BatchTransform) -> HostArray:
+        if steps.before:
+            return super()._stacked(rows, steps)
         pixels: HostArray = _values(self.data)[np.asarray(rows)]
         return pixels[:, None] if pixels.ndim == 3 else pixels.transpose(0, 3, 1, 2)
 

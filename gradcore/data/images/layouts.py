@@ -28,7 +28,7 @@ _GENERAL = {"set", "sets", "data", "dataset", "image", "images", "img", "imgs", 
 Parts: TypeAlias = dict[str, dict[Path, str]]
 
 
-class Layout(NamedTuple):
+class Labelling(NamedTuple):
     parts: Parts
     notes: Sequence[str] = ()
     #: The other files that the notes account for.
@@ -51,7 +51,7 @@ def _is_general(name: str) -> bool:
     return bool(_words(name)) and all(word in _GENERAL or word in _PARTS for word in _words(name))
 
 
-def labelled(folder: Path, files: Sequence[Path], target: str | None, format: Format) -> Layout:
+def labelled(folder: Path, files: Sequence[Path], target: str | None, format: Format) -> Labelling:
     """A table's labels come before the folders' names, unless those are the same classes."""
     pictures = pictures_among(folder, files)
     # macOS may store an accent apart from its letter, which must not make another class.
@@ -79,12 +79,12 @@ def labelled(folder: Path, files: Sequence[Path], target: str | None, format: Fo
     return _with_unused(parts, [path for path in pictures if places[path]], [], [])
 
 
-def _with_unused(parts: Parts, pictures: Sequence[Path], notes: list[str], tables: Sequence[Path]) -> Layout:
+def _with_unused(parts: Parts, pictures: Sequence[Path], notes: list[str], tables: Sequence[Path]) -> Labelling:
     parts = {part: parts[part] for part in ("train", "validation", "test") if parts.get(part)}
     unused = [path for path in pictures if not any(path in part for part in parts.values())]
     if unused:
         notes = [*notes, f"Passed over {counted(len(unused), 'image')} without a class, such as {unused[0]}."]
-    return Layout(parts, notes, [*unused, *tables], bool(tables))
+    return Labelling(parts, notes, [*unused, *tables], bool(tables))
 
 
 def _by_folders(places: Mapping[Path, list[str]]) -> Parts:

@@ -91,17 +91,17 @@ def read_sets(
     if not path.is_dir():
         raise DataError(f"{path} alone is not a labelled data set. Give the data set's folder, or an .npz with labels.")
     files = list(folders.files_below(path))
-    layout = layouts.labelled(path, files, target, format or Format())
-    used = [file for part in layout.parts.values() for file in part]
+    labelling = layouts.labelled(path, files, target, format or Format())
+    used = [file for part in labelling.parts.values() for file in part]
     # All parts are decoded together, so that they agree in size, channels and range.
-    read = pictures.read_pictures(used, fitting, track, training=len(layout.parts["train"]))
-    stacks = np.split(read.pixels, np.cumsum(list(map(len, layout.parts.values())))[:-1])
+    read = pictures.read_pictures(used, fitting, track, training=len(labelling.parts["train"]))
+    stacks = np.split(read.pixels, np.cumsum(list(map(len, labelling.parts.values())))[:-1])
     sets = {
         part: Images(pixels, np.array(list(labels.values())))
-        for (part, labels), pixels in zip(layout.parts.items(), stacks, strict=True)
+        for (part, labels), pixels in zip(labelling.parts.items(), stacks, strict=True)
     }
-    notes = [*layout.notes, *folders.passed_over(files, [*used, *layout.explained]), *read.notes]
-    return ImageSets.of(sets, notes=notes, tones=read.tones, has_table=layout.has_table)
+    notes = [*labelling.notes, *folders.passed_over(files, [*used, *labelling.explained]), *read.notes]
+    return ImageSets.of(sets, notes=notes, tones=read.tones, has_table=labelling.has_table)
 
 
 class Unlabelled(NamedTuple):

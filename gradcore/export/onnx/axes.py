@@ -39,7 +39,7 @@ def telling_sizes(recording: Recording) -> list[int]:
     return [*_LADDER, *[n + more for n in sorted(written)[:_MOST_WRITTEN] for more in (0, 1)]]
 
 
-class Trial(NamedTuple):
+class TrialSizes(NamedTuple):
     """Sizes to check the file at."""
 
     point: Point
@@ -51,7 +51,7 @@ class Trial(NamedTuple):
 
 class Exploration(NamedTuple):
     graph: Graph
-    trials: list[Trial]
+    trials: list[TrialSizes]
     #: For each output, the axes that vary, with the name of an input's axis that is always as long if there is one.
     output_axes: list[dict[int, str | None]]
 
@@ -171,7 +171,7 @@ class Explorer:
         """The file does the work that the model does at most sizes, or else at `like`."""
         example = self._graph(self._example)
         if not self._names:
-            trial = Trial((), self._shapes(()), "the example's sizes")
+            trial = TrialSizes((), self._shapes(()), "the example's sizes")
             return Exploration(Merger([example], self._opset).graph, [trial], [{} for _ in example.outputs])
         base = tuple([n if n > 1 else 3 for n in self._example])
         base = base if self._at(base) else self._example
@@ -194,7 +194,7 @@ class Explorer:
         for point in dict.fromkeys([*least, *ones, self._example]):
             if graph := self._at(point):
                 parting = None if graph.structure == usual.structure else usual.parting_from(graph)
-                trials.append(Trial(point, self._shapes(point), self._label(point), parting))
+                trials.append(TrialSizes(point, self._shapes(point), self._label(point), parting))
         return Exploration(merger.graph, trials, self._output_axes(alike))
 
     def _output_axes(self, points: Sequence[Point]) -> list[dict[int, str | None]]:

@@ -21,7 +21,7 @@ _MOST_BYTES = (1 << 31) - (1 << 22)
 _MOST_COMPARED_BYTES = 256
 
 
-class Port(NamedTuple):
+class Endpoint(NamedTuple):
     """An input or output."""
 
     name: str
@@ -43,7 +43,7 @@ def library() -> ModuleType:
         ) from None
 
 
-def _names(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> dict[Value, str]:
+def _names(graph: Graph, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint]) -> dict[Value, str]:
     names = {x: port.name for x, port in zip([*graph.inputs, *graph.outputs], [*inputs, *outputs], strict=True)}
     taken, numbers, small = set(names.values()), itertools.count(), dict[Any, str]()
     for node in graph.nodes:
@@ -60,14 +60,14 @@ def _names(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> dic
 
 
 def serialized(
-    graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port], opset: int, notes: Mapping[str, str] = {}
+    graph: Graph, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint], opset: int, notes: Mapping[str, str] = {}
 ) -> bytes:
     onnx = library()
     helper, names = onnx.helper, _names(graph, inputs, outputs)
     if (size := sum(node.array.nbytes for node in graph.nodes if node.array is not None)) > _MOST_BYTES:
         raise ExportError(f"The model has {size / 2**30:.1f} GiB of weights, and one ONNX file holds 2 GiB.")
 
-    def described(value: Value, port: Port) -> Any:
+    def described(value: Value, port: Endpoint) -> Any:
         shape = [port.axes.get(axis, n) for axis, n in enumerate(value.shape)]
         return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(value.dtype), shape, port.note)
 

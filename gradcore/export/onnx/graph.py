@@ -17,7 +17,7 @@ class Value(Wrapped):
 
     __hash__ = object.__hash__
 
-    def __init__(self, xp: Any, node: Node, shape: Sequence[int], dtype: Any) -> None:
+    def __init__(self, xp: Any, node: OnnxNode, shape: Sequence[int], dtype: Any) -> None:
         self.xp, self.node, self.dtype = xp, node, dtype
         self.shape: Shape = tuple(shape)
 
@@ -28,7 +28,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(eq=False)
-class Node:
+class OnnxNode:
     """Beside ONNX's operators there are "Input", and "Constant" with its `array`."""
 
     op: str
@@ -48,10 +48,10 @@ class Graph:
     inputs: list[Value]
     outputs: list[Value]
     #: In order, with only those that the outputs need.
-    nodes: list[Node]
+    nodes: list[OnnxNode]
 
     @classmethod
-    def of(cls, inputs: list[Value], outputs: list[Value], nodes: Sequence[Node]) -> Graph:
+    def of(cls, inputs: list[Value], outputs: list[Value], nodes: Sequence[OnnxNode]) -> Graph:
         needed = {x.node for x in (*inputs, *outputs)}
         for node in reversed(nodes):
             if node in needed:

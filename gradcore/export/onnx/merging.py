@@ -14,9 +14,9 @@ import numpy as np
 from gradcore.core.backend import HostArray
 from gradcore.core.errors import ExportError
 from gradcore.core.primitives import Formula
-from gradcore.export.onnx.graph import Choice, Graph, Node, Value
+from gradcore.export.onnx.graph import Choice, Graph, OnnxNode, Value
 from gradcore.export.onnx.namespace import PAST_THE_END, Nodes
-from gradcore.export.onnx.sizes import Sizes
+from gradcore.export.onnx.sizes import SizeFormulas
 
 #: A constant with more elements than this is a table, and not a few numbers that were worked out from sizes.
 _MOST_NUMBERS = 32
@@ -34,7 +34,7 @@ def _are_equal(arrays: Sequence[Any]) -> bool:
     return all(x is first or (x.shape == first.shape and x.tobytes() == first.tobytes()) for x in arrays)
 
 
-def _cannot_follow(node: Node, what: str) -> ExportError:
+def _cannot_follow(node: OnnxNode, what: str) -> ExportError:
     return ExportError(
         f"{node.origin}, has {what} with the size of a dynamic axis, in a way that the file cannot follow. Work it out "
         "with tensors, such as from gradcore.arange(size), or leave that axis out of dynamic_axes."
@@ -44,7 +44,7 @@ def _cannot_follow(node: Node, what: str) -> ExportError:
 class Merger:
     def __init__(self, graphs: Sequence[Graph], opset: int) -> None:
         self._xp = Nodes(opset)
-        self.sizes = Sizes(self._xp)
+        self.sizes = SizeFormulas(self._xp)
         first = graphs[0]
         self._merged: dict[Value, Value] = {}
         self._alike: dict[Value | None, list[Value]] = {}
@@ -60,7 +60,7 @@ class Merger:
         inputs, outputs = ([self._merged[x] for x in values] for values in (first.inputs, first.outputs))
         self.graph = Graph.of(inputs, outputs, self._xp.nodes)
 
-    def _merge(self, nodes: Sequence[Node]) -> list[Value]:
+    def _merge(self, nodes: Sequence[OnnxNode]) -> list[Value]:
         xp, node = self._xp, nodes[0]
         if node.op in ("Reshape", "Expand", "Slice"):
             before, after = ([x.shape for x in self._alike[value]] for value in (node.inputs[0], node.outputs[0]))
@@ -84,12 +84,12 @@ class Merger:
                 return [value]
         return xp.add_node(choice.op, inputs, [(x.shape, x.dtype) for x in node.outputs], **choice.attributes)
 
-    def _input(self, reader: Node, value: Any) -> Value:
+    def _input(self, reader: OnnxNode, value: Any) -> Value:
         if value not in self._merged:
             self._merged[value] = self._constant(reader, [x.node.array for x in self._alike[value]], value.node.name)
         return self._merged[value]
 
-    def _constant(self, reader: Node, arrays: Sequence[Any], name: str) -> Value:
+    def _constant(self, reader: OnnxNode, arrays: Sequence[Any], name: str) -> Value:
         xp, first = self._xp, arrays[0]
         if _are_equal(arrays):
             value = xp.constant(first)
@@ -107,7 +107,7 @@ class Merger:
             return xp.astype(xp.node("Range", xp.integers(0), count, xp.integers(1), shape=first.shape), first.dtype)
         raise _cannot_follow(reader, "a table of values that changes")
 
-    def _numbers(self, reader: Node, rows: HostArray) -> Value:
+    def _numbers(self, reader: OnnxNode, rows: HostArray) -> Value:
         """A vector that is each of `rows` at its size."""
         if _are_equal(list(rows)):
             return self._xp.constant(rows[0])

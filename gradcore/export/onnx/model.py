@@ -8,8 +8,8 @@ from typing import Any
 
 from gradcore.core.errors import ArgumentError, ExportError, warn
 from gradcore.export.onnx import file
-from gradcore.export.onnx.axes import Explorer, Point, Trial, telling_sizes
-from gradcore.export.onnx.file import Port
+from gradcore.export.onnx.axes import Explorer, Point, TrialSizes, telling_sizes
+from gradcore.export.onnx.file import Endpoint
 from gradcore.export.onnx.graph import Value
 from gradcore.export.onnx.translation import translate
 from gradcore.export.subject import Subject, difference
@@ -38,7 +38,7 @@ def _free_axes(name: str, value: Value, given: Axes) -> dict[int, str]:
     return axes
 
 
-def _first_fault(data: bytes, subject: Subject, trials: Sequence[Trial]) -> tuple[Trial, str] | None:
+def _first_fault(data: bytes, subject: Subject, trials: Sequence[TrialSizes]) -> tuple[TrialSizes, str] | None:
     """Run the file beside the model, if there is a runtime."""
     if file.runtime_name() is None:
         # At a size of 1, which broadcasts, most models take another way to the same result.
@@ -60,7 +60,7 @@ def _first_fault(data: bytes, subject: Subject, trials: Sequence[Trial]) -> tupl
     return None
 
 
-def _error(trial: Trial, fault: str) -> ExportError:
+def _error(trial: TrialSizes, fault: str) -> ExportError:
     if trial.parting:
         return ExportError(
             f"With {trial.label} the model does other work than at other sizes, from {trial.parting}, and one file "
@@ -96,13 +96,13 @@ def exported(
     axes = {name: _free_axes(name, value, given.get(name, {})) for name, value in values.items()}
     explorer = Explorer(subject, example, [axes[name] for name in inputs], opset)
 
-    def attempt(like: Point | None) -> tuple[bytes, tuple[Trial, str] | None]:
+    def attempt(like: Point | None) -> tuple[bytes, tuple[TrialSizes, str] | None]:
         graph, trials, varying = explorer.explore(telling_sizes(recording), like)
         given = [
-            Port(name, {axis: label or f"{name}_{axis}" for axis, label in found.items()} | axes[name])
+            Endpoint(name, {axis: label or f"{name}_{axis}" for axis, label in found.items()} | axes[name])
             for name, found in zip(outputs, varying, strict=True)
         ]
-        data = file.serialized(graph, [Port(name, axes[name]) for name in inputs], given, opset)
+        data = file.serialized(graph, [Endpoint(name, axes[name]) for name in inputs], given, opset)
         return data, _first_fault(data, subject, trials)
 
     data, failure = attempt(None)

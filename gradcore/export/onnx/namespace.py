@@ -17,7 +17,7 @@ from gradcore.core.layer import Layer, Unsupported, Wrapped, axes_of, moved
 from gradcore.core.layout import Key, Shape
 from gradcore.core.primitives import Combine
 from gradcore.export.onnx import elementwise
-from gradcore.export.onnx.graph import Node, Value
+from gradcore.export.onnx.graph import OnnxNode, Value
 
 #: As the end of a slice, these lie beyond any axis.
 PAST_THE_END, BEFORE_THE_START = 2**63 - 1, -(2**63) + 1
@@ -30,7 +30,7 @@ class Nodes(Layer):
     def __init__(self, opset: int) -> None:
         super().__init__(np)
         self.opset, self.origin = opset, ""
-        self.nodes: list[Node] = []
+        self.nodes: list[OnnxNode] = []
 
     def __getattr__(self, name: str) -> Any:
         if name in dtypes.DTYPES:
@@ -46,7 +46,7 @@ class Nodes(Layer):
     def add_node(
         self, op: str, inputs: Sequence[Value | None], results: Sequence[tuple[Shape, Any]], **attributes: Any
     ) -> list[Value]:
-        self.nodes.append(node := Node(op, inputs, attributes, self.origin))
+        self.nodes.append(node := OnnxNode(op, inputs, attributes, self.origin))
         node.outputs = [Value(self, node, shape, np.dtype(dtype)) for shape, dtype in results]
         return node.outputs
 

@@ -13,7 +13,7 @@ from gradcore.data.tables.features import Date, Number
 from gradcore.export import texts
 from gradcore.export.onnx import file
 from gradcore.export.onnx.axes import Explorer
-from gradcore.export.onnx.file import Port
+from gradcore.export.onnx.file import Endpoint
 from gradcore.export.onnx.graph import Graph, Value
 from gradcore.export.onnx.namespace import Nodes
 from gradcore.export.onnx.translation import translate
@@ -110,8 +110,8 @@ def exported(pipeline: Pipeline) -> tuple[bytes, list[str]]:
             outputs[f"probabilities{suffix}"] = next(remaining), f"in the order of the metadata classes{suffix}"
             properties[f"classes{suffix}"] = json.dumps(list(classes), ensure_ascii=False)
     graph = Graph.of(inputs, [value for value, _ in outputs.values()], [*before.nodes, *core.nodes, *after.nodes])
-    taken = [Port(f"{name} (input)" if name in outputs else name, _FREE, note) for name, note in notes.items()]
-    given = [Port(name, _FREE, note) for name, (_, note) in outputs.items()]
+    taken = [Endpoint(f"{name} (input)" if name in outputs else name, _FREE, note) for name, note in notes.items()]
+    given = [Endpoint(name, _FREE, note) for name, (_, note) in outputs.items()]
     data = file.serialized(graph, taken, given, opset, properties)
 
     def predict(sample: Sample) -> list[Any]:

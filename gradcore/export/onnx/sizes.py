@@ -110,7 +110,7 @@ def _curved(x: HostArray, wanted: HostArray) -> Formula | None:
     return None
 
 
-class Sizes:
+class SizeFormulas:
     def __init__(self, xp: Nodes) -> None:
         self._xp = xp
         self._known: dict[tuple[int, ...], Maker] = {}
