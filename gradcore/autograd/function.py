@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from gradcore.autograd.trees import tupled_like, untupled
 from gradcore.core.batched import Level, levels_among
 from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
@@ -83,10 +84,6 @@ def _pattern(x: Any) -> dict[str, Any] | None:
     return {"size": x.shape, "dtype": x.dtype, "device": x.device} if isinstance(x, Tensor) else None
 
 
-def _listed(returned: Any) -> list[Any]:
-    return list(returned) if isinstance(returned, tuple) else [returned]
-
-
 def _with_history(x: Tensor, node: GradNode) -> Tensor:
     x = x.detach()
     x._node, x._requires_grad = node, True
@@ -149,7 +146,7 @@ class _FunctionNode(GradNode):
             if id(x) in self.saved_outputs
         }
         with changed(ctx, _shown=shown, **attributes), changed(context, differentiating=None):
-            return _listed(method(ctx, *arguments))
+            return untupled(method(ctx, *arguments))
 
     def backward(self, grad: dict[int, Tensor]) -> Sequence[Tensor | None]:
         materialize = self.ctx is not None and self.ctx._materialize
@@ -224,8 +221,7 @@ def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
     def untracked(*args: Any) -> Any:
         with changed(context, grad_enabled=False):
             returned = fn(*args)
-        grads = tuple([x.detach() if isinstance(x, Tensor) else x for x in _listed(returned)])
-        return grads if isinstance(returned, tuple) else grads[0]
+        return tupled_like(returned, [x.detach() if isinstance(x, Tensor) else x for x in untupled(returned)])
 
     return untracked
 
@@ -304,7 +300,7 @@ class Function:
                 cls.setup_context(ctx, args, returned)
         if not any(ctx.needs_input_grad):
             return returned
-        outputs = _listed(returned)
+        outputs = untupled(returned)
         levels = levels_among([*args, *outputs])
         call = _FunctionNode(cls.__name__, all_with_sharing(edges, args, levels))
         call.function, call.ctx, call.results, call.saved_outputs = cls, ctx, {}, {}
@@ -312,7 +308,7 @@ class Function:
         for position, x in enumerate(outputs):
             if isinstance(x, Tensor):
                 outputs[position] = _output(call, ctx, position, x, args)
-        return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+        return tupled_like(returned, outputs)
 
     @classmethod
     def _by_its_own_vmap(cls, args: Sequence[Any], level: Level) -> Any:
@@ -320,10 +316,9 @@ class Function:
         batches = [x if dim is None else leave(x, 0, level) for x, dim in zip(args, dims, strict=True)]
         info = SimpleNamespace(batch_size=level.size, randomness=level.randomness)
         returned, out_dims = cls.vmap(info, dims, *batches)
-        outputs = _listed(returned)
+        outputs = untupled(returned)
         pairs = zip(outputs, out_dims if isinstance(out_dims, tuple) else [out_dims] * len(outputs), strict=True)
-        samples = tuple([x if dim is None else enter(x, dim % x.ndim, level) for x, dim in pairs])
-        return samples if isinstance(returned, tuple) else samples[0]
+        return tupled_like(returned, [x if dim is None else enter(x, dim % x.ndim, level) for x, dim in pairs])
 
 
 def _output(call: _FunctionNode, ctx: FunctionCtx, position: int, x: Tensor, args: Sequence[Any]) -> Tensor:

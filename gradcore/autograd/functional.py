@@ -12,6 +12,7 @@ from typing import Any
 
 from gradcore.autograd.gradients import gradients
 from gradcore.autograd.linear import Linearized, or_zeros
+from gradcore.autograd.trees import tupled_like, untupled
 from gradcore.core.checks import require_choice
 from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError, ShapeError
@@ -23,14 +24,8 @@ __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
 Func = Callable[..., Any]
 Tensors = Tensor | tuple[Tensor, ...]
-
-
-def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, tuple) else [values]
-
-
-def _like(pattern: Any, values: Sequence[Any]) -> Any:
-    return tuple(values) if isinstance(pattern, tuple) else values[0]
+#: Those who leave `vectorize` off may count on the memory of a single pass.
+_ROWS_AT_ONCE = 32
 
 
 def _linearized(name: str, func: Func, inputs: Tensors, create_graph: bool) -> Linearized:
@@ -38,15 +33,15 @@ def _linearized(name: str, func: Func, inputs: Tensors, create_graph: bool) -> L
 
     def on_list(tensors: list[Tensor]) -> tuple[list[Any], Any]:
         returned = func(*tensors)
-        return _listed(returned), returned
+        return untupled(returned), returned
 
-    return Linearized(name, on_list, _listed(inputs), create_graph)
+    return Linearized(name, on_list, untupled(inputs), create_graph)
 
 
 def _vectors(name: str, v: Tensors | None, like: Sequence[Tensor]) -> list[Tensor]:
     if v is None and (len(like) > 1 or like[0].numel() != 1):
         raise ArgumentError(f"{name} needs v, unless that would be a single number.")
-    vectors = [ones_like(like[0])] if v is None else _listed(v)
+    vectors = [ones_like(like[0])] if v is None else untupled(v)
     if len(vectors) != len(like):
         raise ArgumentError(f"{name} got {len(vectors)} tensors in v, and needs {len(like)}.")
     return vectors
@@ -67,7 +62,7 @@ def _product(
             found = _filled(name, call.transposed()(_vectors(name, v, call.inputs)), call.outputs, strict)
         else:
             found = _filled(name, call.pull(_vectors(name, v, call.outputs)), call.inputs, strict)
-        return _like(call.extra, call.values()), _like(call.extra if forward_mode else inputs, found)
+        return tupled_like(call.extra, call.values()), tupled_like(call.extra if forward_mode else inputs, found)
 
 
 def vjp(
@@ -108,11 +103,7 @@ def _jacobian(
             blocks = _row_by_row(call, strict)
         else:
             blocks = call.jacobian(strategy == "forward-mode", None if vectorize else _ROWS_AT_ONCE)
-        return _like(call.extra, [_like(inputs, row) for row in blocks])
-
-
-#: Those who leave `vectorize` off may count on the memory of a single pass.
-_ROWS_AT_ONCE = 32
+        return tupled_like(call.extra, [tupled_like(inputs, row) for row in blocks])
 
 
 def jacobian(
@@ -135,7 +126,7 @@ def _gradient_of(name: str, func: Func, inputs: Tensors, strict: bool, values: l
         if isinstance(call.extra, tuple) or call.extra.numel() != 1:
             raise ShapeError(f"{name} needs a function that returns one tensor of one element. Use jacobian.")
         values.append(call.extra)
-        return _like(inputs, _filled(name, call.pull(None), call.inputs, strict))
+        return tupled_like(inputs, _filled(name, call.pull(None), call.inputs, strict))
 
     return gradient
 

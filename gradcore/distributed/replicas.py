@@ -14,6 +14,7 @@ from gradcore.distributed import averaging
 from gradcore.distributed.buckets import buckets_of
 from gradcore.distributed.world import World
 from gradcore.nn.module import Module
+from gradcore.nn.state import EXTRA_STATE
 from gradcore.ops import asarray, clone, tensor
 
 
@@ -50,7 +51,7 @@ class Replicas:
             values = world.broadcast(live[name]._host() if world.rank == 0 else None)
             if world.rank:
                 self._put(name, live.get(name), asarray(values))
-        extra = {key: value for key, value in self._model.state_dict().items() if key.endswith("_extra_state")}
+        extra = {key: value for key, value in self._model.state_dict().items() if key.endswith(EXTRA_STATE)}
         if (extra := world.broadcast(extra)) and world.rank:
             self._model.load_state_dict(extra, strict=False)
         self.pass_over()

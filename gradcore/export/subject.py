@@ -43,7 +43,8 @@ class Subject:
         if kwargs is None and args and isinstance(args[-1], dict):
             args, kwargs = args[:-1], args[-1]
         self._model, self._training = model, training
-        self._arguments = map_leaves((args, dict(kwargs or {})), lambda x: ops.tensor(x) if _is_array(x) else x)
+        given = args, dict(kwargs or {})
+        self._arguments = map_leaves(given, lambda x: ops.tensor(x) if isinstance(x, np.ndarray) else x)
         self._tensors = [x for x in leaves(self._arguments) if isinstance(x, Tensor)]
         if not self._tensors:
             raise ArgumentError("Export needs an example: give the tensors that the model takes as `args`.")
@@ -116,10 +117,6 @@ class Subject:
                 return inputs, self.results(inputs)
         zeros = [np.zeros_like(x) if x.dtype.kind == "i" else x for x in arrays]
         return zeros, self.results(zeros)
-
-
-def _is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray)
 
 
 def difference(found: Sequence[HostArray], expected: Sequence[HostArray]) -> str | None:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import os
 import shutil
-import tarfile
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +22,7 @@ from gradcore.core.files import replacing
 from gradcore.data import downloads
 from gradcore.data.collate import default_collate
 from gradcore.data.datasets import Dataset
-from gradcore.data.images import idx
+from gradcore.data.images import cifar, idx
 from gradcore.data.images.sets import reading
 from gradcore.serialization.pickles import plain_values
 from gradcore.vision.batches import BatchTransform
@@ -148,7 +147,7 @@ class MNIST(_InMemory):
             if not (download and self._source):
                 raise self._absent(folder, bool(self._source))
             _write_idx_files(downloads.fetch(self._source), folder)
-        pixels, labels = map(idx._read, found())
+        pixels, labels = map(idx.read_idx, found())
         self.data, self.targets = functional.on_cpu(pixels), functional.on_cpu(labels.astype(np.int64))
 
     # Their names in older scripts.
@@ -211,9 +210,8 @@ class CIFAR10(_InMemory):
                 shutil.copyfile(fetched, partial)
         if place.is_dir():
             return {name: (place / name).read_bytes() for name in names if (place / name).exists()}
-        with reading(place, "an archive"), tarfile.open(place) as archive:
-            members = ((PurePosixPath(member.name).name, member) for member in archive)
-            return {name: file.read() for name, m in members if name in names and (file := archive.extractfile(m))}
+        with reading(place, "an archive"):
+            return cifar.archived(place, lambda name: name in names)
 
     def _read(self, download: bool) -> None:
         batches = self._training if self.train else (self._test,)

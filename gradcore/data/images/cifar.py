@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tarfile
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -22,6 +23,13 @@ def is_batch(path: Path) -> bool:
     return bool(_BATCH.fullmatch(path.name)) and path.is_file()
 
 
+def archived(path: Path, wanted: Callable[[str], bool]) -> dict[str, bytes]:
+    """The wanted files of a tar archive by name, in whichever of its folders they lie."""
+    with tarfile.open(path) as archive:
+        members = ((PurePosixPath(member.name).name, member) for member in archive if member.isfile())
+        return {name: file.read() for name, m in members if wanted(name) and (file := archive.extractfile(m))}
+
+
 def _contents(path: Path) -> dict[str, bytes]:
     """The batches and class names in a folder or archive, by file name."""
 
@@ -32,9 +40,7 @@ def _contents(path: Path) -> dict[str, bytes]:
         if path.is_dir() or is_batch(path):
             files = path.iterdir() if path.is_dir() else [path]
             return {file.name: file.read_bytes() for file in files if wanted(file.name)}
-        with tarfile.open(path) as archive:
-            members = ((PurePosixPath(member.name).name, member) for member in archive if member.isfile())
-            return {name: file.read() for name, m in members if wanted(name) and (file := archive.extractfile(m))}
+        return archived(path, wanted)
 
 
 def _records(path: Path, name: str, data: bytes) -> HostArray:

@@ -21,7 +21,7 @@ def is_idx(path: Path) -> bool:
     return bool(_NAME.fullmatch(path.name)) and path.is_file()
 
 
-def _read(path: Path) -> HostArray:
+def read_idx(path: Path) -> HostArray:
     with reading(path, "an idx file"):
         data = path.read_bytes()
         # Browsers sometimes unpack a download and keep its name.
@@ -35,7 +35,7 @@ def _read(path: Path) -> HostArray:
 
 
 def read_idx_pixels(path: Path) -> HostArray:
-    return as_pixels(_read(path), str(path), [])
+    return as_pixels(read_idx(path), str(path), [])
 
 
 def read_idx_folder(folder: Path) -> ImageSets:
@@ -53,6 +53,6 @@ def read_idx_folder(folder: Path) -> ImageSets:
                 found = ", ".join(path.name for path in matches)
                 raise DataError(f"{folder} lacks the idx file of {part} {kind}. Put it beside {found}.")
         pixels, labels = read_idx_pixels(files[part, "images"]), files[part, "labels"]
-        return Images(pixels, as_labels(_read(labels), len(pixels), str(labels)))
+        return Images(pixels, as_labels(read_idx(labels), len(pixels), str(labels)))
 
     return ImageSets(read_part("train"), test=read_part("test") if any("test" in key for key in files) else None)

@@ -43,6 +43,10 @@ class _MaxPool(_Pool):
         super().__init__(kernel_size, stride, padding, dilation)
         self.dilation, self.return_indices, self.ceil_mode = dilation, return_indices, ceil_mode
 
+    def forward(self, input: Tensor) -> Any:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return pooling.window_largest(self._rank, input, window, self.ceil_mode, self.return_indices)
+
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, dilation={self.dilation}, ceil_mode={self.ceil_mode}"
 
@@ -52,29 +56,17 @@ class MaxPool1d(_MaxPool):
 
     _rank = 1
 
-    def forward(self, input: Tensor) -> Any:
-        window = self.kernel_size, self.stride, self.padding, self.dilation
-        return pooling.max_pool1d(input, *window, self.ceil_mode, self.return_indices)
-
 
 class MaxPool2d(_MaxPool):
     """The largest value in each window of an image."""
 
     _rank = 2
 
-    def forward(self, input: Tensor) -> Any:
-        window = self.kernel_size, self.stride, self.padding, self.dilation
-        return pooling.max_pool2d(input, *window, self.ceil_mode, self.return_indices)
-
 
 class MaxPool3d(_MaxPool):
     """The largest value in each window of a volume."""
 
     _rank = 3
-
-    def forward(self, input: Tensor) -> Any:
-        window = self.kernel_size, self.stride, self.padding, self.dilation
-        return pooling.max_pool3d(input, *window, self.ceil_mode, self.return_indices)
 
 
 class _MaxUnpool(_Pool):
@@ -137,25 +129,21 @@ class _AvgPool(_Pool):
         super().__init__(kernel_size, stride, padding)
         self.ceil_mode, self.count_include_pad, self.divisor_override = ceil_mode, count_include_pad, divisor_override
 
+    def forward(self, input: Tensor) -> Tensor:
+        window, divisor = (self.kernel_size, self.stride, self.padding), self.divisor_override
+        return pooling.window_average(self._rank, input, window, self.ceil_mode, self.count_include_pad, divisor)
+
 
 class AvgPool2d(_AvgPool):
     """The mean of each window of an image."""
 
     _rank = 2
 
-    def forward(self, input: Tensor) -> Tensor:
-        window = self.kernel_size, self.stride, self.padding
-        return pooling.avg_pool2d(input, *window, self.ceil_mode, self.count_include_pad, self.divisor_override)
-
 
 class AvgPool3d(_AvgPool):
     """The mean of each window of a volume."""
 
     _rank = 3
-
-    def forward(self, input: Tensor) -> Tensor:
-        window = self.kernel_size, self.stride, self.padding
-        return pooling.avg_pool3d(input, *window, self.ceil_mode, self.count_include_pad, self.divisor_override)
 
 
 class _LPPool(_Pool):

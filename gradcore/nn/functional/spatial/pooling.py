@@ -18,6 +18,8 @@ from gradcore.ops.operands import require_floating, require_tensor
 
 OutputSize = int | Sequence[int | None] | None
 Ratios = float | Sequence[float]
+#: `kernel_size`, `stride`, `padding` and perhaps `dilation`, as the user gave them.
+Window = tuple[Sizes | None, ...]
 
 
 def checked_window(
@@ -50,6 +52,10 @@ def _largest(input: Tensor, slides: tuple[Slide, ...], return_indices: bool) -> 
     return values, batched(lambda x: pool_ops.max_pool_indices(x, slides=slides), input, len(slides))
 
 
+def window_largest(rank: int, input: Tensor, window: Window, ceil_mode: bool, return_indices: bool) -> Any:
+    return _largest(input, _slides(f"max_pool{rank}d", rank, input, ceil_mode, *window), return_indices)
+
+
 def max_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -60,8 +66,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """The largest value in each window of a signal. Among equals, the first takes the gradient."""
-    slides = _slides("max_pool1d", 1, input, ceil_mode, kernel_size, stride, padding, dilation)
-    return _largest(input, slides, return_indices)
+    return window_largest(1, input, (kernel_size, stride, padding, dilation), ceil_mode, return_indices)
 
 
 def max_pool2d(
@@ -74,8 +79,7 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Any:
     """The largest value in each window of an image. Among equals, the first takes the gradient."""
-    slides = _slides("max_pool2d", 2, input, ceil_mode, kernel_size, stride, padding, dilation)
-    return _largest(input, slides, return_indices)
+    return window_largest(2, input, (kernel_size, stride, padding, dilation), ceil_mode, return_indices)
 
 
 def max_pool3d(
@@ -88,8 +92,7 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Any:
     """The largest value in each window of a volume. Among equals, the first takes the gradient."""
-    slides = _slides("max_pool3d", 3, input, ceil_mode, kernel_size, stride, padding, dilation)
-    return _largest(input, slides, return_indices)
+    return window_largest(3, input, (kernel_size, stride, padding, dilation), ceil_mode, return_indices)
 
 
 def unpool(
@@ -116,9 +119,8 @@ def unpool(
     planes, area = prod(input.shape[:-rank]), prod(lengths)
     places = checked_index(indices, area, f"{name}'s index").reshape(planes, prod(input.shape[-rank:]))
     places = places + ops.arange(planes, device=input.device)[:, None] * area
-    return pool_ops.unpool(input.flatten(), places.flatten(), length=planes * area).reshape(
-        *input.shape[:-rank], *lengths
-    )
+    flat = pool_ops.unpool(input.flatten(), places.flatten(), length=planes * area)
+    return flat.reshape(*input.shape[:-rank], *lengths)
 
 
 def max_unpool1d(
@@ -172,6 +174,12 @@ def _average(input: Tensor, slides: Sequence[Slide], count_padding: bool = True,
     return batched(lambda x: pool_ops.avg_pool(x, **options), input, len(slides))
 
 
+def window_average(
+    rank: int, input: Tensor, window: Window, ceil_mode: bool, count_padding: bool, divisor: int | None = None
+) -> Tensor:
+    return _average(input, _slides(f"avg_pool{rank}d", rank, input, ceil_mode, *window), count_padding, divisor)
+
+
 def avg_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -181,7 +189,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window of a signal."""
-    return _average(input, _slides("avg_pool1d", 1, input, ceil_mode, kernel_size, stride, padding), count_include_pad)
+    return window_average(1, input, (kernel_size, stride, padding), ceil_mode, count_include_pad)
 
 
 def avg_pool2d(
@@ -194,8 +202,7 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of an image, or its sum over `divisor_override`."""
-    slides = _slides("avg_pool2d", 2, input, ceil_mode, kernel_size, stride, padding)
-    return _average(input, slides, count_include_pad, divisor_override)
+    return window_average(2, input, (kernel_size, stride, padding), ceil_mode, count_include_pad, divisor_override)
 
 
 def avg_pool3d(
@@ -208,8 +215,7 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of a volume, or its sum over `divisor_override`."""
-    slides = _slides("avg_pool3d", 3, input, ceil_mode, kernel_size, stride, padding)
-    return _average(input, slides, count_include_pad, divisor_override)
+    return window_average(3, input, (kernel_size, stride, padding), ceil_mode, count_include_pad, divisor_override)
 
 
 def power_pool(rank: int, input: Tensor, p: float, kernel_size: Sizes, stride: Sizes | None, ceil_mode: bool) -> Tensor:
