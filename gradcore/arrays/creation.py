@@ -112,8 +112,6 @@ def can_cast(from_: Any, to: Any) -> bool:
 def isdtype(dtype: dtypes.dtype, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
-    return (
-        np.isdtype(np.dtype("float32") if dtype.is_floating_point else dtype.numpy, kind)
-        if isinstance(kind, str)
-        else dtype is kind
-    )
+    if isinstance(kind, str):
+        return np.isdtype(np.dtype("float32") if dtype.is_floating_point else dtype.numpy, kind)
+    return dtype is kind

@@ -84,11 +84,9 @@ class _NumpyCall:
 def _has_no_slope(x: Any) -> bool:
     if isinstance(x, Tensor):
         return not x.is_floating_point()
-    return (
-        x.dtype.kind in "biuUS"
-        if isinstance(x, np.ndarray | np.generic)
-        else isinstance(x, int | str | np.dtype | None)
-    )
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind in "biuUS"
+    return isinstance(x, int | str | np.dtype | None)
 
 
 def _wrapped(result: Any) -> Any:

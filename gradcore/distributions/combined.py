@@ -92,11 +92,8 @@ class TransformedDistribution(Family):
         if not self.transforms:
             return self.base_dist.support
         codomain = self.transforms[-1].codomain
-        return (
-            constraints.independent(codomain, extra)
-            if (extra := len(self._event_shape) - codomain.event_dim)
-            else codomain
-        )
+        extra = len(self._event_shape) - codomain.event_dim
+        return constraints.independent(codomain, extra) if extra else codomain
 
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
         with no_grad():

@@ -129,9 +129,8 @@ class TablePipeline(Pipeline):
             scales = ops.tensor(np.array([number.scale for number in self.numbers], np.float64)).unbind(1)
             blocks += replace(self.numbers[0], scale=scales, has_gaps=True).parts(values)  # type: ignore[arg-type]
             places |= {number.name: [n, count + n][: number.width] for n, number in enumerate(self.numbers)}
-        for n, (date, fields) in enumerate(
-            zip(self.dates, next(remaining).unbind(1) if self.dates else (), strict=True)
-        ):
+        fields_by_date = next(remaining).unbind(1) if self.dates else ()
+        for n, (date, fields) in enumerate(zip(self.dates, fields_by_date, strict=True)):
             days, is_wrong = texts.days_of(date, fields)
             start = sum(block.shape[1] for block in blocks)
             blocks += [part[:, None] for part in date.parts(days + getattr(self, self.date_guard(n))[is_wrong.long()])]

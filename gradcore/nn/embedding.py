@@ -42,12 +42,8 @@ class _Table(Module):
             raise ShapeError(f"{name} needs a weight of shape {shape}, not {_weight.shape}.")
         self.num_embeddings, self.embedding_dim = shape
         self.padding_idx = padding_row(name, padding_idx, num_embeddings)
-        self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse = (
-            max_norm,
-            norm_type,
-            scale_grad_by_freq,
-            sparse,
-        )
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         self.weight = Parameter(empty(shape, device=device, dtype=dtype) if _weight is None else _weight, not _freeze)
         if _weight is None:
             self.reset_parameters()

@@ -37,9 +37,8 @@ class HookHandle:
 
     def remove(self) -> None:
         for attribute, own in self._hooks.items():
-            setattr(
-                self._module, attribute, tuple(hook for hook in getattr(self._module, attribute) if hook is not own)
-            )
+            others = tuple(hook for hook in getattr(self._module, attribute) if hook is not own)
+            setattr(self._module, attribute, others)
 
     def __enter__(self) -> Self:
         return self

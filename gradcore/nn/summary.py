@@ -46,14 +46,10 @@ def summarize(model: Module, inputs: Sequence[Any]) -> str:
         count = f"{_count(module.parameters()):,}"
         rows.append((path or "(model)", type(module).__name__, shapes.get(id(module), ""), count))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(
-            [*(cell.ljust(width) for cell, width in zip(cells, widths, strict=False) if width), count.rjust(widths[-1])]
-        )
-        for *cells, count in rows
-    ]
+    lines = []
+    for *cells, count in rows:
+        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=False) if width]
+        lines.append("  ".join([*padded, count.rjust(widths[-1])]))
     trainable = _count(parameter for parameter in model.parameters() if parameter.requires_grad)
-    totals = (
-        f"{_count(model.parameters()):,} parameters, {trainable:,} trainable; {_count(model.buffers()):,} in buffers"
-    )
-    return "\n".join([*lines, totals])
+    total, buffered = _count(model.parameters()), _count(model.buffers())
+    return "\n".join([*lines, f"{total:,} parameters, {trainable:,} trainable; {buffered:,} in buffers"])

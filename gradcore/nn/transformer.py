@@ -230,20 +230,9 @@ class Transformer(Module):
         super().__init__()
 
         def stack(kind: Callable[..., Module], layer: type[_Layer], count: int) -> Module:
-            settings = (
-                dim_feedforward,
-                dropout,
-                activation,
-                layer_norm_eps,
-                batch_first,
-                norm_first,
-                bias,
-                device,
-                dtype,
-            )
-            return kind(
-                layer(d_model, nhead, *settings), count, LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
-            )
+            settings = dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first
+            first = layer(d_model, nhead, *settings, bias, device, dtype)
+            return kind(first, count, LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype))
 
         if custom_encoder is None:
             custom_encoder = stack(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)

@@ -19,9 +19,8 @@ from gradcore.optim.stepping import Recipe, RuleOptimizer
 class _WithMoments(RuleOptimizer):
     def _validate(self, group: Group) -> None:
         owner = type(self).__name__
-        require_nonnegative(
-            owner, group, "lr", "eps", *sorted({"weight_decay", "momentum_decay"} & self.defaults.keys())
-        )
+        decays = [name for name in ("momentum_decay", "weight_decay") if name in self.defaults]
+        require_nonnegative(owner, group, "lr", "eps", *decays)
         require_length(owner, "betas", group["betas"], 2)
         require_range(owner, "betas[0]", group["betas"][0], below=1)
         require_range(owner, "betas[1]", group["betas"][1], below=1)
@@ -61,8 +60,9 @@ class Adam(_WithMoments):
             "weight_decay": weight_decay,
             "amsgrad": amsgrad,
             "maximize": maximize,
+            "decoupled_weight_decay": decoupled_weight_decay,
         }
-        super().__init__(params, defaults | {"decoupled_weight_decay": decoupled_weight_decay}, arena, hints)
+        super().__init__(params, defaults, arena, hints)
 
     def _recipe(self, group: Group) -> Recipe:
         peak = ("max_exp_avg_sq",) if group["amsgrad"] else ()
@@ -107,9 +107,11 @@ class AdamW(Adam):
             "weight_decay": weight_decay,
             "amsgrad": amsgrad,
             "maximize": maximize,
+            "decoupled_weight_decay": True,
+            "fully_decoupled": fully_decoupled,
+            "reference_lr": reference_lr,
         }
-        decoupling = {"decoupled_weight_decay": True, "fully_decoupled": fully_decoupled, "reference_lr": reference_lr}
-        RuleOptimizer.__init__(self, params, defaults | decoupling, arena, hints)
+        RuleOptimizer.__init__(self, params, defaults, arena, hints)
 
     def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
         return with_reference_lr(type(self).__name__, group)

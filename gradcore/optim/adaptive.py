@@ -43,8 +43,9 @@ class RMSprop(RuleOptimizer):
             "weight_decay": weight_decay,
             "momentum": momentum,
             "centered": centered,
+            "maximize": maximize,
         }
-        super().__init__(params, defaults | {"maximize": maximize}, arena, hints)
+        super().__init__(params, defaults, arena, hints)
 
     def _validate(self, group: Group) -> None:
         require_nonnegative(type(self).__name__, group, "lr", "eps", "weight_decay", "momentum")

@@ -22,7 +22,7 @@ def accept_hints(owner: str, hints: Mapping[str, Any]) -> None:
     if unknown := sorted(hints.keys() - Hints.__optional_keys__):
         raise DTypeError(f"{owner} takes no argument named {unknown[0]!r}. See help(optim.{owner}).")
     if hints.get("differentiable"):
-        raise ArgumentError(f"{owner} does not support differentiable=True: gradcore computes first derivatives only.")
+        raise ArgumentError(f"{owner} does not support differentiable=True: its step is never tracked.")
 
 
 def require_nonnegative(owner: str, group: Mapping[str, Any], *names: str) -> None:

@@ -103,10 +103,8 @@ def nadam(
     m, v = _moments(g, m, v, beta1, beta2)
     now, coming = (beta1 * (1 - 0.5 * 0.96 ** (n * momentum_decay)) for n in (t, t + 1))
     product = product * now
-    on_g, on_m = (
-        xp.astype(lr * (1 - now) / (1 - product), w.dtype),
-        xp.astype(lr * coming / (1 - product * coming), w.dtype),
-    )
+    on_g = xp.astype(lr * (1 - now) / (1 - product), w.dtype)
+    on_m = xp.astype(lr * coming / (1 - product * coming), w.dtype)
     unbias = xp.astype(1 / xp.sqrt(1 - beta2**t), w.dtype)
     return w - (on_g * g + on_m * m) / (xp.sqrt(v) * unbias + eps), product, m, v
 
@@ -266,9 +264,8 @@ def adafactor(
     """
 
     def mean(x: Array, axis: int | None = None) -> Array:
-        return xp.sum(x, axis=axis, keepdims=axis is not None) / max(
-            math.prod(x.shape) if axis is None else x.shape[axis], 1
-        )
+        count = math.prod(x.shape) if axis is None else x.shape[axis]
+        return xp.sum(x, axis=axis, keepdims=axis is not None) / max(count, 1)
 
     t, eps = xp.astype(step, xp.float64), float(xp.finfo(w.dtype).eps) if eps is None else eps
     latest = (g * g,) if len(squares) == 1 else (mean(g * g, -1), mean(g * g, -2))
@@ -277,9 +274,8 @@ def adafactor(
     v = squares[0] if len(squares) == 1 else squares[0] * squares[1] / xp.maximum(mean(squares[0], -2), eps)
     direction = g / xp.sqrt(xp.maximum(v, eps * eps))
     size = xp.maximum(xp.sqrt(mean(w * w)), least_size) * xp.astype(xp.minimum(1 / xp.sqrt(t), lr), w.dtype)
-    return _decayed(w, decay) - size / xp.maximum(
-        xp.sqrt(mean(direction * direction)) / clip, 1.0
-    ) * direction, *squares
+    excess = xp.maximum(xp.sqrt(mean(direction * direction)) / clip, 1.0)
+    return _decayed(w, decay) - size / excess * direction, *squares
 
 
 def asgd(
@@ -321,9 +317,8 @@ def rprop(
 ) -> tuple[Array, ...]:
     """Steps of a `size` that grows while the gradient keeps its sign (Riedmiller & Braun, 1993)."""
     turned = g * before < 0
-    size = xp.minimum(
-        xp.maximum(xp.where(turned, size * shrink, xp.where(g * before > 0, size * grow, size)), least), most
-    )
+    size = xp.where(turned, size * shrink, xp.where(g * before > 0, size * grow, size))
+    size = xp.minimum(xp.maximum(size, least), most)
     g = xp.where(turned, 0.0, g)
     return xp.where(g > 0, w - size, xp.where(g < 0, w + size, w)), g, size
 

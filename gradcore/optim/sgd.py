@@ -41,8 +41,9 @@ class SGD(RuleOptimizer):
             "dampening": dampening,
             "weight_decay": weight_decay,
             "nesterov": nesterov,
+            "maximize": maximize,
         }
-        super().__init__(params, defaults | {"maximize": maximize}, arena, hints)
+        super().__init__(params, defaults, arena, hints)
 
     def _validate(self, group: Group) -> None:
         owner = type(self).__name__
@@ -102,9 +103,11 @@ class SGDW(SGD):
             "dampening": dampening,
             "weight_decay": weight_decay,
             "nesterov": nesterov,
+            "maximize": maximize,
+            "fully_decoupled": fully_decoupled,
+            "reference_lr": reference_lr,
         }
-        others = {"maximize": maximize, "fully_decoupled": fully_decoupled, "reference_lr": reference_lr}
-        RuleOptimizer.__init__(self, params, defaults | others, arena, hints)
+        RuleOptimizer.__init__(self, params, defaults, arena, hints)
 
     def _completed(self, group: dict[str, Any]) -> dict[str, Any]:
         return with_reference_lr(type(self).__name__, super()._completed(group))

@@ -168,9 +168,8 @@ def _built_with() -> Names:
 
 @_module("torch.mps", "torch.xpu", "torch.mtia", "torch.backends.mkl", "torch.backends.openmp")
 def _other_devices() -> Names:
-    return {"is_available": _no, "device_count": lambda: 0} | dict.fromkeys(
-        ("manual_seed", "manual_seed_all", "empty_cache"), _nothing
-    )
+    names: Names = dict.fromkeys(("manual_seed", "manual_seed_all", "empty_cache"), _nothing)
+    return names | {"is_available": _no, "device_count": lambda: 0}
 
 
 @_module("torch.cuda")

@@ -46,9 +46,8 @@ def for_lists() -> dict[str, Callable[..., Any]]:
 
 def closed_range(start: float, end: float, step: float = 1, dtype: Any = None, **options: Any) -> Tensor:
     count = math.floor((end - start) / step) + 1
-    return gradcore.arange(start, start + (count - 0.5) * step, step, dtype=gradcore.float64, **options).to(
-        dtype or gradcore.get_default_dtype()
-    )
+    values = gradcore.arange(start, start + (count - 0.5) * step, step, dtype=gradcore.float64, **options)
+    return values.to(dtype or gradcore.get_default_dtype())
 
 
 def from_numpy(ndarray: Any) -> Tensor:

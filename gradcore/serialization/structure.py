@@ -93,9 +93,8 @@ class StructureEncoder:
         name = path or "tensor"
         while name in self.stored or name == "__metadata__":
             name += "_"
-        self.stored[name] = np.asarray(
-            array, array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else None, "C"
-        )
+        native = array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else None
+        self.stored[name] = np.asarray(array, native, "C")
         return name
 
     def _tensor(self, x: Tensor, path: str) -> dict[str, Any]:

@@ -123,7 +123,7 @@ def test_decay_groups_spares_biases_and_norms():
         (lambda p: optim.AdamW([p], fully_decoupled=True), "explicit weight_decay"),
         (lambda p: optim.SGDW([p], lr=0, weight_decay=0.1, fully_decoupled=True), "reference_lr"),
         (lambda p: optim.AdamW([p], momentum=0.9), "no argument named 'momentum'"),
-        (lambda p: optim.AdamW([p], differentiable=True), "first derivatives"),
+        (lambda p: optim.AdamW([p], differentiable=True), "never tracked"),
         (lambda p: optim.AdamW(iter([])), "no parameters"),
         (lambda p: optim.AdamW(p), "not a Tensor"),
         (lambda p: optim.AdamW(nn.Linear(1, 1)), r"model.parameters\(\)"),

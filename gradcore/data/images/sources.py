@@ -117,9 +117,8 @@ def read_unlabelled(source: str, fitting: Fitting = UNDECIDED, track: Tracker | 
     notes: list[str] = []
     packed = _unwrapped(path) if path.is_dir() else path
     if path.is_file() and _ends(path, ".npz", ".npy"):
-        return Unlabelled(
-            (arrays.read_npz_pixels if _ends(path, ".npz") else arrays.read_npy)(path, notes), None, notes
-        )
+        pixels = arrays.read_npz_pixels(path, notes) if _ends(path, ".npz") else arrays.read_npy(path, notes)
+        return Unlabelled(pixels, None, notes)
     if reader := _packed_reader(packed):
         sets = reader(packed)
         part = "test" if sets.test else "training"

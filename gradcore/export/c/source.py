@@ -149,9 +149,8 @@ class Network:
                 is_matrix = isinstance(kernel, Contraction) and position == 1 and not advance
                 if is_matrix and uses[buffer] == 1 and layout.size <= values.size:
                     steps = [stride * values.itemsize for stride in layout.strides]
-                    values = np.lib.stride_tricks.as_strided(
-                        values.ravel()[layout.offset :], layout.shape, steps
-                    ).copy()
+                    flat = values.ravel()[layout.offset :]
+                    values = np.lib.stride_tricks.as_strided(flat, layout.shape, steps).copy()
                     buffer = replace(buffer, shape=layout.shape)
                     kernel.accesses[position] = Access(buffer, dense(layout.shape))
                 self._weights.setdefault(buffer, values)
@@ -188,9 +187,8 @@ class Network:
                 lines.append(f"if ({test}) {self.name}_fault = 1;")
             else:
                 assert not isinstance(kernel, External)
-                name = self._functions.setdefault(
-                    _with_libm(loops.function(kernel)), f"{self.name}_step{len(self._functions)}"
-                )
+                text = _with_libm(loops.function(kernel))
+                name = self._functions.setdefault(text, f"{self.name}_step{len(self._functions)}")
                 lines.append(f"{name}({', '.join(pointers)});")
         return lines
 

@@ -80,7 +80,6 @@ def batch_norm(
             "Use drop_last=True in the DataLoader, or call eval() to predict."
         )
     momentum = momentum if isinstance(momentum, Tensor) else float(momentum)
-    output: Tensor
     output, *_, mean, variance = _batch_norm.results(input, weight, bias, None, None, training=True, eps=float(eps))
     moved = (running_mean, mean), (running_var, variance)
     update_each(_average_in, [(running.data, value) for running, value in moved if running is not None], momentum)

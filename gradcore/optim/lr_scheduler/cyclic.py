@@ -35,10 +35,8 @@ class CyclicLR(LRScheduler):
         max_momentum: float | Sequence[float] = 0.9,
         last_epoch: int = -1,
     ) -> None:
-        lows, self.max_lrs = (
-            per_group(self, "base_lr", base_lr, optimizer),
-            per_group(self, "max_lr", max_lr, optimizer),
-        )
+        lows = per_group(self, "base_lr", base_lr, optimizer)
+        self.max_lrs = per_group(self, "max_lr", max_lr, optimizer)
         self.base_momentums = per_group(self, "base_momentum", base_momentum, optimizer)
         self.max_momentums = per_group(self, "max_momentum", max_momentum, optimizer)
         step_size_down = step_size_up if step_size_down is None else step_size_down
