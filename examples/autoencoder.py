@@ -44,14 +44,11 @@ def train(path, device="cpu", epochs=20, picture=None):
     optimizer = optim.AdamW(model.parameters(), lr=1e-3)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs)
 
-    def step(images):
-        optimizer.zero_grad()
-        F.mse_loss(model(images), images).backward()
-        optimizer.step()
-
     for epoch in range(1, epochs + 1):
         for (images,) in loader:
-            step(images)
+            optimizer.zero_grad()
+            F.mse_loss(model(images), images).backward()
+            optimizer.step()
         schedule.step()
         with gradcore.no_grad():
             reconstructions = model(test)

@@ -74,17 +74,14 @@ def fit(model, batches, steps, lr):
         optimizer, lambda t: min((t + 1) / warm_up, 0.55 + 0.45 * math.cos(math.pi * t / steps))
     )
 
-    def step(windows):
+    for windows in batches:
         optimizer.zero_grad()
         loss = model.loss(windows)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
-        return loss
-
-    for windows in batches:
-        yield step(windows)
         schedule.step()
+        yield loss
 
 
 def windows_at(tokens, starts, context):

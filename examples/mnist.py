@@ -38,19 +38,18 @@ def train(path, device="cpu", epochs=40, seed=0):
     loss_fn = nn.CrossEntropyLoss()
     print(model.summary(test_images[:64]))
 
-    def step(images, labels):
-        optimizer.zero_grad()
-        loss = loss_fn(model(images), labels)
-        loss.backward()
-        optimizer.step()
-        return loss
-
     @gradcore.no_grad()
     def accuracy():
         return (model(test_images).argmax(1) == test_labels).float().mean().item()
 
     for epoch in range(1, epochs + 1):
-        losses = [step(images, labels) for images, labels in loader]
+        losses = []
+        for images, labels in loader:
+            optimizer.zero_grad()
+            loss = loss_fn(model(images), labels)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
         schedule.step()
         if epoch % 5 == 0 or epoch == epochs:
             print(f"epoch {epoch:2}  loss {gradcore.stack(losses).mean():.4f}  test accuracy {accuracy():.2%}")
