@@ -255,9 +255,8 @@ def multi_margin_loss(
     labels = checked_index(target.reshape(len(rows), 1), rows.shape[1], "The class label")
     shortfalls = (margin - rows.gather(1, labels) + rows).relu() ** p
     losses = shortfalls.masked_fill(labels == ops.arange(rows.shape[1], device=rows.device), 0).mean(1)
-    return reduce_loss(
-        name, (losses if weight is None else losses * weight[labels[:, 0]]).reshape(target.shape), reduction
-    )
+    losses = losses if weight is None else losses * weight[labels[:, 0]]
+    return reduce_loss(name, losses.reshape(target.shape), reduction)
 
 
 @autocast_widens

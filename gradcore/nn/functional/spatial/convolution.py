@@ -235,10 +235,8 @@ def convolve_transposed(
     name = f"conv_transpose{rank}d"
     _require_operands(name, rank, input, weight, bias, groups, transposed=True)
     steps, dilations = per_axis(name, "stride", stride, rank), per_axis(name, "dilation", dilation, rank)
-    pads, extras = (
-        per_axis(name, "padding", padding, rank, 0),
-        per_axis(name, "output_padding", output_padding, rank, 0),
-    )
+    pads = per_axis(name, "padding", padding, rank, least=0)
+    extras = per_axis(name, "output_padding", output_padding, rank, least=0)
     axes, slides = (input._form.sizes[-rank:], weight._form.sizes[2:], steps, dilations, pads, extras), []
     for stops, size, step, gap, pad, extra in zip(*axes, strict=True):
         if extra >= max(step, gap):
