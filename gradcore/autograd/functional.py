@@ -12,6 +12,7 @@ from typing import Any
 
 from gradcore.autograd.gradients import gradients
 from gradcore.autograd.linear import Linearized, or_zeros
+from gradcore.autograd.trees import tupled_like, untupled
 from gradcore.core.checks import require_choice
 from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError, ShapeError
@@ -21,32 +22,26 @@ from gradcore.ops.movement import stack
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
-Function = Callable[..., Any]
+Func = Callable[..., Any]
 Tensors = Tensor | tuple[Tensor, ...]
+#: Those who leave `vectorize` off may count on the memory of a single pass.
+_ROWS_AT_ONCE = 32
 
 
-def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, tuple) else [values]
-
-
-def _like(pattern: Any, values: Sequence[Any]) -> Any:
-    return tuple(values) if isinstance(pattern, tuple) else values[0]
-
-
-def _linearized(name: str, func: Function, inputs: Tensors, create_graph: bool) -> Linearized:
+def _linearized(name: str, func: Func, inputs: Tensors, create_graph: bool) -> Linearized:
     """Its `extra` is what `func` returned."""
 
     def on_list(tensors: list[Tensor]) -> tuple[list[Any], Any]:
         returned = func(*tensors)
-        return _listed(returned), returned
+        return untupled(returned), returned
 
-    return Linearized(name, on_list, _listed(inputs), create_graph)
+    return Linearized(name, on_list, untupled(inputs), create_graph)
 
 
 def _vectors(name: str, v: Tensors | None, like: Sequence[Tensor]) -> list[Tensor]:
     if v is None and (len(like) > 1 or like[0].numel() != 1):
         raise ArgumentError(f"{name} needs v, unless that would be a single number.")
-    vectors = [ones_like(like[0])] if v is None else _listed(v)
+    vectors = [ones_like(like[0])] if v is None else untupled(v)
     if len(vectors) != len(like):
         raise ArgumentError(f"{name} got {len(vectors)} tensors in v, and needs {len(like)}.")
     return vectors
@@ -59,7 +54,7 @@ def _filled(name: str, found: Sequence[Tensor | None], like: Sequence[Tensor], s
 
 
 def _product(
-    name: str, func: Function, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool, forward_mode: bool
+    name: str, func: Func, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool, forward_mode: bool
 ) -> tuple[Any, Any]:
     with changed(context, grad_enabled=create_graph):
         call = _linearized(name, func, inputs, create_graph)
@@ -67,18 +62,18 @@ def _product(
             found = _filled(name, call.transposed()(_vectors(name, v, call.inputs)), call.outputs, strict)
         else:
             found = _filled(name, call.pull(_vectors(name, v, call.outputs)), call.inputs, strict)
-        return _like(call.extra, call.values()), _like(call.extra if forward_mode else inputs, found)
+        return tupled_like(call.extra, call.values()), tupled_like(call.extra if forward_mode else inputs, found)
 
 
 def vjp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and `v` times the Jacobian."""
     return _product("vjp", func, inputs, v, create_graph, strict, forward_mode=False)
 
 
 def jvp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and the Jacobian times `v`."""
     return _product("jvp", func, inputs, v, create_graph, strict, forward_mode=True)
@@ -99,7 +94,7 @@ def _row_by_row(call: Linearized, strict: bool) -> list[list[Tensor]]:
 
 
 def _jacobian(
-    name: str, func: Function, inputs: Tensors, create_graph: bool, strict: bool, vectorize: bool, strategy: str
+    name: str, func: Func, inputs: Tensors, create_graph: bool, strict: bool, vectorize: bool, strategy: str
 ) -> Any:
     require_choice(name, "strategy", strategy, "reverse-mode", "forward-mode")
     with changed(context, grad_enabled=create_graph):
@@ -108,15 +103,11 @@ def _jacobian(
             blocks = _row_by_row(call, strict)
         else:
             blocks = call.jacobian(strategy == "forward-mode", None if vectorize else _ROWS_AT_ONCE)
-        return _like(call.extra, [_like(inputs, row) for row in blocks])
-
-
-#: Those who leave `vectorize` off may count on the memory of a single pass.
-_ROWS_AT_ONCE = 32
+        return tupled_like(call.extra, [tupled_like(inputs, row) for row in blocks])
 
 
 def jacobian(
-    func: Function,
+    func: Func,
     inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
@@ -127,7 +118,7 @@ def jacobian(
     return _jacobian("jacobian", func, inputs, create_graph, strict, vectorize, strategy)
 
 
-def _gradient_of(name: str, func: Function, inputs: Tensors, strict: bool, values: list[Tensor]) -> Function:
+def _gradient_of(name: str, func: Func, inputs: Tensors, strict: bool, values: list[Tensor]) -> Func:
     """The function that gives the gradient of `func`, and leaves its value in `values`."""
 
     def gradient(*tensors: Tensor) -> Any:
@@ -135,13 +126,13 @@ def _gradient_of(name: str, func: Function, inputs: Tensors, strict: bool, value
         if isinstance(call.extra, tuple) or call.extra.numel() != 1:
             raise ShapeError(f"{name} needs a function that returns one tensor of one element. Use jacobian.")
         values.append(call.extra)
-        return _like(inputs, _filled(name, call.pull(None), call.inputs, strict))
+        return tupled_like(inputs, _filled(name, call.pull(None), call.inputs, strict))
 
     return gradient
 
 
 def hessian(
-    func: Function,
+    func: Func,
     inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
@@ -154,7 +145,7 @@ def hessian(
 
 
 def _hessian_product(
-    name: str, func: Function, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool
+    name: str, func: Func, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool
 ) -> tuple[Any, Any]:
     values: list[Tensor] = []
     gradient = _gradient_of(name, func, inputs, strict, values)
@@ -163,14 +154,14 @@ def _hessian_product(
 
 
 def vhp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, which is one number, and `v` times the Hessian."""
     return _hessian_product("vhp", func, inputs, v, create_graph, strict)
 
 
 def hvp(
-    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+    func: Func, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
     """`func(*inputs)`, and the Hessian times `v`. For a smooth function `vhp` gives the same, with less work."""
     return _hessian_product("hvp", func, inputs, v, create_graph, strict)
