@@ -28,7 +28,7 @@ _COLUMNS = {
 _MOST_OPS_NAMED = 3
 
 
-class Origin(NamedTuple):
+class _Source(NamedTuple):
     module: str = ""
     line: str = ""
 
@@ -71,10 +71,10 @@ class profile:
         self.compile_seconds = 0.0
         #: How often arithmetic ran op by op, by the line that made it run and the reason.
         self.not_compiled: Counter[tuple[str, str]] = Counter()
-        self._origins: dict[Step, Origin] = {}
+        self._origins: dict[Step, _Source] = {}
         self._names: dict[int, tuple[Module, dict[int, str]]] = {}
         #: Seconds and calls, by a kernel's description and the op and origin of each of its primitives.
-        self._times: dict[tuple[str, tuple[tuple[str, Origin], ...]], list[float]] = defaultdict(lambda: [0.0, 0])
+        self._times: dict[tuple[str, tuple[tuple[str, _Source], ...]], list[float]] = defaultdict(lambda: [0.0, 0])
         #: All the time that has been put down to something, the profile's own included.
         self._counted = self._overhead = self._finished = 0.0
         self._started: float | None = None
@@ -136,14 +136,14 @@ class profile:
         self._excuse(asked)
         return answer
 
-    def _origin(self) -> Origin:
+    def _origin(self) -> _Source:
         modules = []
         frame: FrameType | None = sys._getframe()
         while frame is not None:
             if frame.f_code is Module.__call__.__code__:
                 modules.append(frame.f_locals["self"])
             frame = frame.f_back
-        return Origin(self._name(modules[0], modules[-1]) if modules else "", _users_line())
+        return _Source(self._name(modules[0], modules[-1]) if modules else "", _users_line())
 
     def _name(self, module: Module, outermost: Module) -> str:
         if id(outermost) not in self._names:
@@ -155,8 +155,8 @@ class profile:
         spent = perf_counter() - since
         self._overhead, self._counted = self._overhead + spent, self._counted + spent
 
-    def _add(self, kernel: str, sources: Sequence[tuple[str, Origin]], seconds: float) -> None:
-        totals = self._times[kernel, tuple(sources) or (("", Origin()),)]
+    def _add(self, kernel: str, sources: Sequence[tuple[str, _Source]], seconds: float) -> None:
+        totals = self._times[kernel, tuple(sources) or (("", _Source()),)]
         totals[:] = totals[0] + seconds, totals[1] + 1
         self._counted += seconds
 
@@ -164,7 +164,7 @@ class profile:
 
     def ran(self, kernel: str, steps: Sequence[Step], seconds: float) -> None:
         """A kernel did the work of these steps. Internal."""
-        started, unknown, self._departure = perf_counter(), Origin(), None
+        started, unknown, self._departure = perf_counter(), _Source(), None
         sources = [(x.operation.name, self._origins.get(x.gradient_of or x, unknown)) for x in steps]
         self._add(kernel, sources, seconds)
         self._excuse(started)

@@ -19,8 +19,8 @@ _MOST_SHARED = 1 << 16
 LANES = 16
 
 
-class Plan(NamedTuple):
-    #: The fields of the C struct of the same name.
+class Offsets(NamedTuple):
+    #: The fields of the C struct Plan.
     record: HostArray
     tables: list[HostArray]
     #: For each function of contract.c.
@@ -36,7 +36,7 @@ def _offsets(layout: Layout, start: int, stop: int | None) -> HostArray:
 
 
 @lru_cache(maxsize=64)
-def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int, prepacked: bool = False) -> Plan:
+def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int, prepacked: bool = False) -> Offsets:
     first_depth = len(a.shape) - depth
     # Any order of the depth axes gives the product. B's own lets it be packed by whole vectors; A does not mind.
     order = sorted(range(depth), key=lambda axis: -abs(b.strides[batch + axis]))
@@ -56,4 +56,4 @@ def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int, pre
     bands = -(-(columns if by_columns else rows) // band)
     fields = [rows, columns, length, band, bands, by_columns, swapped, prepacked, *map(address, tables)]
     items = {"contract": matrices * bands, "pack_all": -(-columns // tile_columns), "redo_nans": rows}
-    return Plan(np.array(fields, np.int64), tables, items)
+    return Offsets(np.array(fields, np.int64), tables, items)

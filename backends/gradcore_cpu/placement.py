@@ -36,26 +36,26 @@ def _result_of(ufunc: np.ufunc, shapes: tuple[Shape, ...], dtypes: tuple[Any, ..
     return np.broadcast_shapes(*shapes), dtype
 
 
-class Placed(np.ndarray[Any, np.dtype[Any]]):
+class ArenaArray(np.ndarray[Any, np.dtype[Any]]):
     """An array whose elementwise results and products are carved from the arena in use."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        arena, plain = _evaluation.arena, [x.view(np.ndarray) if type(x) is Placed else x for x in inputs]
+        arena, plain = _evaluation.arena, [x.view(np.ndarray) if type(x) is ArenaArray else x for x in inputs]
         if method != "__call__" or options or arena is None:
             if "out" in options:
                 options["out"] = tuple(np.asarray(out) for out in options["out"])
             return _placed(getattr(ufunc, method)(*plain, **options))
         shapes = tuple([getattr(x, "shape", ()) for x in plain])
         dtypes: Any = tuple([np.dtype(bool) if type(x) is bool else getattr(x, "dtype", type(x)) for x in plain])
-        return ufunc(*plain, out=carve(arena, *_result_of(ufunc, shapes, dtypes))).view(Placed)
+        return ufunc(*plain, out=carve(arena, *_result_of(ufunc, shapes, dtypes))).view(ArenaArray)
 
 
 def _placed(value: Any) -> Any:
-    return value.view(Placed) if type(value) is np.ndarray else value
+    return value.view(ArenaArray) if type(value) is np.ndarray else value
 
 
 def _plain(value: Any) -> Any:
-    return value.view(np.ndarray) if type(value) is Placed else value
+    return value.view(np.ndarray) if type(value) is ArenaArray else value
 
 
 def evaluate_placed(

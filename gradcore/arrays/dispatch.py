@@ -10,11 +10,10 @@ import numpy as np
 from gradcore import ops
 from gradcore.arrays import linalg, namespace, shapes, special
 from gradcore.arrays.operands import Lacking, as_dtype, as_tensor, tensors
-from gradcore.autograd.trees import leaves
-from gradcore.compiler.trees import map_leaves
 from gradcore.core import dtypes
-from gradcore.core.context import context, numpy_gives_arrays
+from gradcore.core.context import context, runs_a_script
 from gradcore.core.errors import AutogradError, GradcoreError
+from gradcore.core.trees import leaves, map_leaves
 from gradcore.ops import Tensor
 
 #: PyTorch programs call these to turn results into arrays. They give tensors only where an array would not do.
@@ -152,7 +151,7 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], options: Ma
     call = _NumpyCall(f"{module.replace('numpy', 'np')}.{name}", (*args[:1], *others), options)
     ours = getattr(_MODULES[module], name, None) if module in _MODULES else None
     writes = name in _WRITING or options.get("out") is not None
-    gives_array = name in _GATHERING or (numpy_gives_arrays[0] and not _calls_a_method(name))
+    gives_array = name in _GATHERING or (runs_a_script.is_set() and not _calls_a_method(name))
     if ours is None or name in _NOT_FOR_NUMPY or (gives_array and not call.needs_tensors):
         return call.by_numpy(_without_dispatch(function), writes)
     given = {key: value for key, value in options.items() if not (key == "out" and value is None)}

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from gradcore.autograd.trees import tupled_like, untupled
 from gradcore.core.batched import Level, levels_among
 from gradcore.core.context import changed, context
 from gradcore.core.errors import AutogradError, DTypeError, ShapeError
 from gradcore.core.history import Edge, GradNode, ResultNode, edge_of
 from gradcore.core.mapped import all_with_sharing, enter, leave, spread
 from gradcore.core.tensor import Tensor
+from gradcore.core.trees import tupled_like, untupled
 from gradcore.ops.create import zeros
 from gradcore.ops.inplace import assign
 from gradcore.ops.operands import require_tensor

@@ -12,11 +12,11 @@ from typing import Any
 
 from gradcore.autograd.gradients import gradients
 from gradcore.autograd.linear import Linearized, or_zeros
-from gradcore.autograd.trees import tupled_like, untupled
 from gradcore.core.checks import require_choice
 from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError, ShapeError
 from gradcore.core.tensor import Tensor
+from gradcore.core.trees import tupled_like, untupled
 from gradcore.ops.create import eye, ones_like
 from gradcore.ops.movement import stack
 

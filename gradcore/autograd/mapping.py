@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gradcore.autograd.trees import leaves, rebuilt
 from gradcore.core.batched import Level, VaryingKey, in_order
 from gradcore.core.checks import checked_axis, require_choice
 from gradcore.core.context import changed, context
@@ -14,6 +13,7 @@ from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, Shape
 from gradcore.core.mapped import enter, leave
 from gradcore.core.random import current_generator
 from gradcore.core.tensor import Tensor
+from gradcore.core.trees import leaves, rebuilt
 from gradcore.ops.inplace import is_tracked
 from gradcore.ops.movement import cat, split
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from gradcore.compiler.program import Program
-from gradcore.compiler.trees import outlive_scope
 from gradcore.core import devices
 from gradcore.core.context import context
 from gradcore.core.errors import ArgumentError, CompileError
 from gradcore.core.player import MOST_PROGRAMS
 from gradcore.core.tape import run_tapes
+from gradcore.core.trees import outlive_scope
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -27,7 +27,7 @@ from gradcore.core.tensor import Tensor, over
 
 
 @dataclass
-class _Slot:
+class _KeptBytes:
     """The bytes of one gradient or piece of state. They are vacant once nothing holds the array."""
 
     offset: int
@@ -49,7 +49,7 @@ class _Span:
     #: The bytes that the stack holds in earlier spans.
     below: int = 0
     #: From the end downwards.
-    slots: list[_Slot] = field(default_factory=list)
+    slots: list[_KeptBytes] = field(default_factory=list)
     kept_bytes: int = 0
 
     @property
@@ -212,7 +212,7 @@ class Arena:
         span, offset = gap
         storage = holding(self._backend.place(span.block, offset, shape, dtype))
         storage.arena = self
-        slot = _Slot(offset, nbytes, weakref.ref(storage.array, self._vacated.append))
+        slot = _KeptBytes(offset, nbytes, weakref.ref(storage.array, self._vacated.append))
         bisect.insort(span.slots, slot, key=lambda slot: -slot.offset)
         span.kept_bytes += nbytes
         self._kept_bytes += nbytes

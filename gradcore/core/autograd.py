@@ -150,7 +150,7 @@ def seed(output: Tensor, gradient: Tensor | None, create_graph: bool = False) ->
     return edge, _converted(gradient if create_graph else gradient.detach(), source=gradient.dtype.name, target=dtype)
 
 
-class _Pass(NamedTuple):
+class _WholePass(NamedTuple):
     """A backward pass that lay wholly on one tape. From the same place in the trie, it is the same again."""
 
     last: Step
@@ -226,7 +226,7 @@ def _end_pass(tape: Tape) -> None:
 
 def _replayed(tape: Tape, key: Any) -> list[tuple[Any, Tensor]] | None:
     with tape.lock:
-        known: _Pass | None = tape.position.next.get(key)
+        known: _WholePass | None = tape.position.next.get(key)
         if known is None or tape.opaque:
             return None
         edges, grads = list(tape.marks), []
@@ -263,7 +263,7 @@ def _walked_and_kept(
             gradients.setdefault(grad._storage.slot, []).append((marks[leaf], grad._form))
         if None not in gradients:
             tape.opaque = False
-            start.next[key] = _Pass(tape.position, frozenset(() if retain_graph else steps), gradients)  # type: ignore[arg-type]
+            start.next[key] = _WholePass(tape.position, frozenset(() if retain_graph else steps), gradients)  # type: ignore[arg-type]
         order = {leaf: n for n, (leaf, _) in enumerate(place for places in gradients.values() for place in places)}
         # In the order of a replay, so that the steps after this are the same ones too.
         return sorted(grads.items(), key=lambda item: order[marks[item[0]]])

@@ -51,8 +51,8 @@ class Context(threading.local):
 context = Context()
 #: How many calls of `vmap` have begun, in any thread. It tells the memory made inside one from what was there before.
 vmaps_begun = [0]
-#: Under `gradcore run`: NumPy's functions give arrays for plain tensors, wherever they do for PyTorch's.
-numpy_gives_arrays = [False]
+#: Under `gradcore run`. As in PyTorch, NumPy's functions then give arrays, and a loss broadcasts with a warning.
+runs_a_script = threading.Event()
 
 
 @contextmanager

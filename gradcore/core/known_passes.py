@@ -29,7 +29,7 @@ class _Borrowed(NamedTuple):
     position: int
 
 
-class _Node(NamedTuple):
+class _KnownNode(NamedTuple):
     kind: type[Any]
     step: Step
     name: str
@@ -38,9 +38,9 @@ class _Node(NamedTuple):
     detail: Any
 
 
-class _Pass(NamedTuple):
+class _KnownPass(NamedTuple):
     last: Step
-    nodes: list[_Node]
+    nodes: list[_KnownNode]
     released: list[Step]
     #: For each wanted edge, None or its gradient: where that is, and the mark of its history.
     gradients: list[tuple[Operand, Mark | None] | None]
@@ -81,7 +81,7 @@ def gradients_of(
             nodes = _described(list(marks.items())[earlier:], visited, marks, own_slots)
             places = [None if x is None else (Operand(x._storage.slot, x._form), marks.get(edge_of(x))) for x in grads]
             if nodes is not None and all(place[0].where in own_slots for place in places if place):
-                start.next[key] = _Pass(tape.position, nodes, [] if retain_graph else steps, places)
+                start.next[key] = _KnownPass(tape.position, nodes, [] if retain_graph else steps, places)
                 tape.opaque = False
     return grads
 
@@ -95,7 +95,7 @@ def _lies_on(tape: Tape, wanted: Sequence[Edge]) -> bool:
 
 def _described(
     made: Sequence[tuple[Any, Any]], visited: Sequence[GradNode], marks: dict[Any, Any], own_slots: set[Any]
-) -> list[_Node] | None:
+) -> list[_KnownNode] | None:
     """The nodes that a pass `made`, or None if one cannot be made again. Its seeds and results are in `own_slots`."""
     saved: dict[Operand, _Borrowed] = {}
     for node in visited:
@@ -118,11 +118,11 @@ def _described(
                 return None
         else:
             return None
-        nodes.append(_Node(type(node), step, node.name, [marks.get(edge) for edge in node.edges], detail))
+        nodes.append(_KnownNode(type(node), step, node.name, [marks.get(edge) for edge in node.edges], detail))
     return nodes
 
 
-def _replayed(tape: Tape, known: _Pass, seeds: Sequence[tuple[Edge, Tensor]]) -> list[Tensor | None]:
+def _replayed(tape: Tape, known: _KnownPass, seeds: Sequence[tuple[Edge, Tensor]]) -> list[Tensor | None]:
     marks = tape.marks
     edges: dict[Any, Any] = dict(zip(marks.values(), marks, strict=True))
     storages: dict[Any, Storage] = {grad._storage.slot: grad._storage for _, grad in seeds}

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradcore.compiler.trees import map_leaves
 from gradcore.core.checks import require_count, require_sizes
 from gradcore.core.devices import DeviceLike, backend_for
 from gradcore.core.errors import ArgumentError, StateError
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
+from gradcore.core.trees import map_leaves
 from gradcore.data.collate import default_collate, default_convert
 from gradcore.data.datasets import Dataset, IterableDataset, Subset, TensorDataset
 from gradcore.data.gather import Resident, row_numbers

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from gradcore import ops
-from gradcore.autograd.trees import leaves
-from gradcore.compiler.trees import map_leaves
 from gradcore.core import dtypes
 from gradcore.core.arena import outside_arenas
 from gradcore.core.backend import HostArray
@@ -22,6 +20,7 @@ from gradcore.core.grad_mode import no_grad
 from gradcore.core.layout import Shape
 from gradcore.core.tape import op_by_op
 from gradcore.core.tensor import Tensor
+from gradcore.core.trees import leaves, map_leaves
 from gradcore.export.recording import Recording, record
 from gradcore.nn import Module
 from gradcore.nn.lazy import _Lazy

@@ -8,12 +8,12 @@ from typing import Any
 
 from gradcore.autograd.linear import Linearized, or_zeros
 from gradcore.autograd.mapping import wraps
-from gradcore.autograd.trees import leaves, rebuilt
 from gradcore.core.checks import require_choice
 from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from gradcore.core.keeper import keeping
 from gradcore.core.tensor import Tensor
+from gradcore.core.trees import leaves, rebuilt
 
 Func = Callable[..., Any]
 Argnums = int | tuple[int, ...]

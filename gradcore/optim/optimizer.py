@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
-from gradcore.compiler.trees import map_leaves, outlive_scope
 from gradcore.core import dtypes
 from gradcore.core.arena import Arena, outside_arenas
 from gradcore.core.checks import refuse_overrides
@@ -19,6 +18,7 @@ from gradcore.core.layout import Shape
 from gradcore.core.storage import permanent_storage
 from gradcore.core.tape import mixed_devices
 from gradcore.core.tensor import Tensor, over
+from gradcore.core.trees import map_leaves, outlive_scope
 from gradcore.ops.conversion import destination
 from gradcore.optim.arrays import ArrayParameter, is_bare
 from gradcore.optim.groups import Group, Params, has_repeats, members, note_defaults

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradcore.compiler.trees import map_leaves
 from gradcore.core.arena import outside_arenas
 from gradcore.core.errors import StateError
 from gradcore.core.tensor import Tensor
+from gradcore.core.trees import map_leaves
 from gradcore.ops.create import asarray
 from gradcore.optim.groups import Group
 

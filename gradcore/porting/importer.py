@@ -16,8 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gradcore.core.context import numpy_gives_arrays
-from gradcore.nn.functional.losses.common import broadcast_as_pytorch
+from gradcore.core.context import runs_a_script
 from gradcore.porting import places
 from gradcore.porting.gaps import MissingModule, MissingName
 
@@ -94,8 +93,7 @@ _FINDER = _Finder()
 
 def install() -> None:
     """From now on `import torch` gives gradcore, in this process and in the workers that it starts."""
-    broadcast_as_pytorch()
-    numpy_gives_arrays[0] = True
+    runs_a_script.set()
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     if _FOR_CHILD_PROCESSES not in sys.path:

@@ -6,7 +6,7 @@ import pytest
 
 import gradcore
 from gradcore import func
-from gradcore.autograd.trees import leaves
+from gradcore.core.trees import leaves
 
 RNG = np.random.default_rng(0)
 X, A, V = RNG.uniform(0.1, 0.9, (3, 4)), RNG.normal(size=(5, 3)), RNG.normal(size=4)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gradcore
-from gradcore.autograd.trees import leaves
+from gradcore.core.trees import leaves
 
 PROGRAMS = []
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from gradcore import ops
 from gradcore.core.checks import require_choice
+from gradcore.core.context import runs_a_script
 from gradcore.core.errors import ShapeError, warn
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.tensor import Tensor
@@ -20,14 +21,6 @@ from gradcore.ops.operands import promoted, require_floating, require_tensor
 REDUCTIONS = ("mean", "sum", "none")
 
 Loss = TypeVar("Loss", bound=Callable[..., Any])
-
-_broadcasts = False
-
-
-def broadcast_as_pytorch() -> None:
-    """From now on, predictions and targets broadcast with a warning, for scripts that rely on that."""
-    global _broadcasts
-    _broadcasts = True
 
 
 def older_reductions(loss: Loss) -> Loss:
@@ -78,7 +71,7 @@ def _broadcast(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, ...]:
     """Leading dimensions of 1 are harmless. Any other broadcast pairs each prediction with other rows' targets."""
     short, long = sorted((tuple(input.shape), tuple(target.shape)), key=len)
     if (1,) * (len(long) - len(short)) + short != long:
-        if not _broadcasts:
+        if not runs_a_script.is_set():
             require_shape(name, input, target)
         warn(f"{name} broadcasts predictions {input.shape} against targets {target.shape}, which is rarely meant.")
     return ops.broadcast_tensors(input, target)

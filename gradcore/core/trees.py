@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gradcore.core.tensor import Tensor
@@ -18,14 +18,6 @@ def _children(tree: Any) -> Iterable[tuple[Any, Any]] | None:
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         return [(field.name, getattr(tree, field.name)) for field in dataclasses.fields(tree)]
     return None
-
-
-def describe(tree: Any, leaf: Callable[[Any], Hashable]) -> Hashable:
-    """A key that is equal for trees of one structure whose leaves have equal keys."""
-    children = None if isinstance(tree, Tensor) else _children(tree)
-    if children is None:
-        return leaf(tree)
-    return type(tree), *[(name, describe(child, leaf)) for name, child in children]
 
 
 def map_leaves(tree: Any, function: Callable[[Any], Any]) -> Any:
@@ -51,3 +43,30 @@ def map_leaves(tree: Any, function: Callable[[Any], Any]) -> Any:
 def outlive_scope(tree: Any) -> None:
     """Move every tensor in `tree` out of the arena, if a rewind would free it."""
     map_leaves(tree, lambda leaf: leaf._outlive_scope() if isinstance(leaf, Tensor) else None)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+
+    def note(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    map_leaves(tree, note)
+    return found
+
+
+def rebuilt(tree: Any, values: Iterable[Any]) -> Any:
+    """The structure of `tree`, with `values` for its leaves."""
+    remaining = iter(values)
+    return map_leaves(tree, lambda _: next(remaining))
+
+
+def untupled(values: Any) -> list[Any]:
+    """As a list, what PyTorch lets be either one value or a tuple of them."""
+    return list(values) if isinstance(values, tuple) else [values]
+
+
+def tupled_like(pattern: Any, values: Sequence[Any]) -> Any:
+    """The reverse of `untupled(pattern)`."""
+    return tuple(values) if isinstance(pattern, tuple) else values[0]
