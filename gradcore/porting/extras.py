@@ -16,7 +16,7 @@ from typing import Any, Final
 
 import gradcore
 from gradcore import nn
-from gradcore.autograd import trees
+from gradcore.core import trees
 from gradcore.nn import losses, normalization
 from gradcore.nn.spatial import convolution
 from gradcore.porting import spellings
