@@ -92,7 +92,7 @@ class profile:
             raise StateError("This thread is being profiled already. One profile cannot be opened inside another.")
         run_tapes()
         for tape in tapes.on.values():
-            tape.player.land()
+            tape.backend.land()
         self._tapes = tapes.on = _Watching(tapes.on, self._watch)
         self._overhead, self._started = 0.0, perf_counter()
         return self

@@ -88,10 +88,13 @@ class CpuBackend(CompilingBackend):
     def overlap(self, a: Array, b: Array) -> bool:
         return bool(np.may_share_memory(a, b))
 
-    def synchronize(self) -> None:
+    def land(self) -> None:
         flight.land()
 
+    synchronize = land
+
     def allocate(self, nbytes: int) -> Block:
+        flight.land()  # It may be all that still holds a dropped model's memory.
         return self._pool.allocate(nbytes)
 
     def place(self, block: Block, offset: int, shape: Shape, dtype: dtype) -> Array:

@@ -19,7 +19,7 @@ from gradcore.compiler.memory import plan_memory
 from gradcore.compiler.program import Access, Check, Contraction, External, Program, Repeat, buffers_of, described
 from gradcore.core.backend import Block, HostArray, Timing
 from gradcore_cpu import contraction, flight, toolchain
-from gradcore_cpu.flight import CpuFlight
+from gradcore_cpu.flight import CpuFlight, Memory
 from gradcore_cpu.kernels import Generated, Launch, flattened, generate, work
 from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, Pool, address, aligned_memory
 from gradcore_cpu.threads import get_num_threads
@@ -103,7 +103,7 @@ class CpuExecutable:
         if program.sizes_vary:  # Most such programs have too few calls to repay a trial of fewer threads.
             self._step[0] = _CALLS_ON_TRIAL
         self._scalar_count = program.scalar_count
-        self._fill = struct.Struct(f"{words}Q{program.scalar_count}d").pack_into
+        self._pack = struct.Struct(f"{words}Q{program.scalar_count}d").pack_into
         self._scalars_address = ctypes.addressof(self._step) + 8 * (_PACE_WORDS + words)
         #: What the table points to besides buffers, which must live as long as it does.
         self._pointed_to: list[object] = []
@@ -162,10 +162,10 @@ class CpuExecutable:
         function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
         return [function, items, launch.most_threads, len(pointers), *chain(*pointers)]
 
-    def _board(
+    def _fill_step(
         self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int, results: list[Any]
     ) -> list[HostArray]:
-        """Fill in the Step, once nothing is in its way. Gives the arrays that it uses."""
+        """Gives the arrays that the Step now names. A flight lands first, unless this program can run beside it."""
         arrays = [*map(inputs.__getitem__, self._arguments), *results]
         if self._own_scratch is not None:
             scratch, offset = self._own_scratch, 0
@@ -176,13 +176,11 @@ class CpuExecutable:
         fields = *header, 0, self._scratch[1] + offset, *map(id, arrays), *scalars[: self._scalar_count]
         if self._own_scratch is None:
             flight.land()
-        self._fill(self._step, 8 * _PACE_WORDS, *fields)
+        self._pack(self._step, 8 * _PACE_WORDS, *fields)
         return arrays
 
     def can_fly(self) -> bool:
-        # Another thread's flight could outlive the interpreter.
-        is_main = threading.get_ident() == threading.main_thread().ident
-        return self._own_scratch is None and get_num_threads() > 1 and is_main
+        return self._own_scratch is None and get_num_threads() > 1 and threading.current_thread() is CpuFlight.starter
 
     def fly(
         self,
@@ -194,10 +192,9 @@ class CpuExecutable:
         may_fail: bool,
     ) -> tuple[list[HostArray], CpuFlight]:
         results = results or list(map(call, self._results))
-        arrays = self._board(inputs, scalars, scratch, offset, results)
-        started = CpuFlight(self._runtime, results, self._result_rows, (self, arrays, scratch))
-        self._runtime.start_step(self._step)
-        CpuFlight.current = started
+        arrays = self._fill_step(inputs, scalars, scratch, offset, results)
+        started = CpuFlight(self._runtime, Memory(results, self._result_rows, (self, arrays, scratch)))
+        started.start(self._step)
         if may_fail and (stopped_by := started.wait_for_rows(self._checked_rows)):
             started.land()
             raise self._fault(stopped_by - 1)
@@ -207,7 +204,7 @@ class CpuExecutable:
         self, inputs: Sequence[HostArray], scalars: Sequence[float], scratch: Block, offset: int
     ) -> list[HostArray]:
         results = list(map(call, self._results))
-        self._board(inputs, scalars, scratch, offset, results)
+        self._fill_step(inputs, scalars, scratch, offset, results)
         if stopped_by := self._runtime.run_step(self._step):
             raise self._raised.pop() if self._raised else self._fault(stopped_by - 1)
         if self.timings is not None:

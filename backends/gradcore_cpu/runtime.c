@@ -122,8 +122,8 @@ static int workers;
 static atomic_int sleepers;
 static atomic_flag pool_taken = ATOMIC_FLAG_INIT;
 static _Alignas(128) atomic_int waiters;
-static _Alignas(128) atomic_int rows_flown;
-static _Alignas(128) void *_Atomic boarding;
+static _Alignas(128) atomic_int rows_done = INT32_MAX;  // By the flight; or this many, once it is over.
+static _Alignas(128) void *_Atomic unclaimed_flight;
 
 static void try_flight(int is_worker);
 
@@ -138,7 +138,7 @@ static void try_part(Part *part) {
 }
 
 static int has_work(Part *part) {
-    return atomic_load(&part->status) == OFFERED || (part == &parts[1] && atomic_load(&boarding));
+    return atomic_load(&part->status) == OFFERED || (part == &parts[1] && atomic_load(&unclaimed_flight));
 }
 
 static void wait_for_work(Part *part) {
@@ -201,19 +201,21 @@ static void wake_sleepers(void) {
     }
 }
 
-// `flying` is the number of threads of a step in flight, and otherwise 0.
-static Part *place(int n, int flying) { return &parts[flying ? (n + 1) % flying : n]; }
+// `flight_threads` is 0 unless the step is in flight.
+static Part *place(int n, int flight_threads) { return &parts[flight_threads ? (n + 1) % flight_threads : n]; }
 
-static void share(Kernel kernel, char *const *pointers, int64_t items, int count, int flying) {
-    has_workers(flying ? least(count, flying - 1) : count - 1);
+static void share(Kernel kernel, char *const *pointers, int64_t items, int count, int flight_threads) {
+    has_workers(flight_threads ? least(count, flight_threads - 1) : count - 1);
     for (int n = 1; n < count; n++)
-        offer(place(n, flying), kernel, pointers, cut(items, n, count), cut(items, n + 1, count));
+        offer(place(n, flight_threads), kernel, pointers, cut(items, n, count), cut(items, n + 1, count));
     wake_sleepers();
     kernel(pointers, 0, cut(items, 1, count));
-    for (int n = 1; n < count; n++) try_part(place(n, flying));
-    for (int n = 1; n < count; n++)
-        for (int spins = 1; atomic_load_explicit(&place(n, flying)->status, memory_order_acquire) != DONE; spins++)
+    for (int n = 1; n < count; n++) try_part(place(n, flight_threads));
+    for (int n = 1; n < count; n++) {
+        atomic_int *const status = &place(n, flight_threads)->status;
+        for (int spins = 1; atomic_load_explicit(status, memory_order_acquire) != DONE; spins++)
             spins % 1024 ? relax() : give_way();
+    }
 }
 
 // Two cores may share a cache or sit on different dies, and a virtual machine's move between the two. So a short
@@ -287,7 +289,7 @@ static int walk(const Step *step, const Row *row, int64_t round, int64_t part, i
         else if (row->kernel(pointers, 0, row->items))
             return number;
         if (times) *times++ = nanoseconds() - started;
-        if (reports) atomic_store_explicit(&rows_flown, number, memory_order_release);
+        if (reports) atomic_store_explicit(&rows_done, number, memory_order_release);
     }
     return 0;
 }
@@ -330,31 +332,31 @@ static int flight_stopped_by;
 
 // Walks the step that is waiting to fly, if there is one. A Python thread that does so leaves the pool complete.
 static void try_flight(int is_worker) {
-    Step *step = atomic_load(&boarding) ? atomic_exchange(&boarding, 0) : 0;
+    Step *step = atomic_load(&unclaimed_flight) ? atomic_exchange(&unclaimed_flight, 0) : 0;
     if (!step) return;
     step->flying = is_worker;
     flight_stopped_by = perform(step);
-    atomic_store_explicit(&rows_flown, INT32_MAX, memory_order_release);
+    atomic_store_explicit(&rows_done, INT32_MAX, memory_order_release);
 }
 
 // The last flight must have landed.
 void start_step(Step *step) {
     prepare(step);
     const int is_taken_up = step->threads > 1 && has_workers(1);
-    atomic_store(&rows_flown, 0);
-    atomic_store(&boarding, step);
+    atomic_store(&rows_done, 0);
+    atomic_store(&unclaimed_flight, step);
     is_taken_up ? wake_sleepers() : try_flight(0);
 }
 
 // Helps the flight until it has done some rows. Returns what `walk` does, or 0 while it goes on.
 int await_rows(int rows) {
     enum { PATIENCE_NANOSECONDS = 200000 };
-    if (atomic_load(&rows_flown) < rows) {
+    if (atomic_load(&rows_done) < rows) {
         const uint64_t callers_mode = get_mode();
         const int64_t since = nanoseconds();
         set_mode(STEP_MODE);
         atomic_fetch_add(&waiters, 1);
-        for (int spins = 1; atomic_load(&rows_flown) < rows; spins++) {
+        for (int spins = 1; atomic_load(&rows_done) < rows; spins++) {
             try_part(&parts[0]);
             spins % 256 ? relax() : give_way();
             if (spins % 256 == 0 && nanoseconds() - since > PATIENCE_NANOSECONDS) try_flight(0);
@@ -362,5 +364,5 @@ int await_rows(int rows) {
         atomic_fetch_sub(&waiters, 1);
         set_mode(callers_mode);
     }
-    return atomic_load(&rows_flown) == INT32_MAX ? flight_stopped_by : 0;
+    return atomic_load(&rows_done) == INT32_MAX ? flight_stopped_by : 0;
 }

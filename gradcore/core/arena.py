@@ -15,7 +15,7 @@ from math import prod
 from typing import Any
 
 from gradcore.core import dtypes
-from gradcore.core.backend import Backend, Block, Flight
+from gradcore.core.backend import Backend, Block
 from gradcore.core.checks import checked_shape
 from gradcore.core.devices import DeviceLike, backend_for, device
 from gradcore.core.errors import ArenaError, ArgumentError, OutOfMemoryError
@@ -84,8 +84,6 @@ class Arena:
         self._peak = 0
         #: Whether a position has been taken, so that what is made now is temporary.
         self.rewinds = False
-        #: The last program that was left running with its temporaries above the stack.
-        self.flight: Flight | None = None
         self._exported_up_to = 0
         self._tenants: list[tuple[int, weakref.ref[Storage]]] = []
         #: Gains an entry when a slot's array dies, so that other steps need not search the slots.
@@ -220,8 +218,7 @@ class Arena:
         return storage
 
     def _clear_the_way(self) -> None:
-        if self.flight is not None:
-            self.flight.land()
+        self._backend.land()  # A flight may be using bytes above the stack, or be all that holds a slot.
         if self._vacated:
             self._free_slots()
 
@@ -249,7 +246,6 @@ class Arena:
     def _make_room(self, nbytes: int) -> None:
         """Free some slots, or else add a block that holds `nbytes`."""
         before = self._kept_bytes
-        tapes.on[self._backend].player.land()  # It holds the arrays that it uses.
         if not self.growable:
             gc.collect()  # A dropped optimizer may linger in a reference cycle.
         for span in self._spans:

@@ -159,6 +159,9 @@ class Backend:
         """Whether two arrays may share memory."""
         return True
 
+    def land(self) -> None:
+        """Wait for the flight, if there is one, and let go of its memory."""
+
     def synchronize(self) -> None:
         """Wait for queued work, and raise any index error that it met."""
 

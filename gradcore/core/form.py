@@ -62,7 +62,9 @@ class Form:
 
     __slots__ = ("__dict__", "__weakref__", "backend", "dtype", "shape", "views")
 
-    def __init__(self, backend: Backend, dtype: dtype, layout: Layout, base: Form | None, view: View | None) -> None:
+    def __init__(
+        self, backend: Backend, dtype: dtype, layout: Layout, base: Form | None, view: View | None, copies: bool = False
+    ) -> None:
         self.backend, self.dtype, self.layout = backend, dtype, layout
         self.shape = Size(layout.shape)
         #: The shape as a plain tuple, which is quicker to index, for the checks that every step makes.
@@ -73,7 +75,7 @@ class Form:
         self.base = base
         self._is_dense = base is None and layout == dense(self.sizes)
         #: False after a reshape that had to copy, when `layout` no longer describes the storage.
-        self.aliases: bool = base is None or base.aliases
+        self.aliases: bool = not copies and (base is None or base.aliases)
 
     @property
     def whole(self) -> Form:
@@ -120,6 +122,5 @@ def form_of(backend: Backend, shape: Shape, dtype: dtype, strides: Shape | None 
 @lru_cache(maxsize=4096, typed=True)
 def viewed(form: Form, view: View) -> Form:
     layout = view.layout(form.layout)
-    new = Form(form.backend, form.dtype, layout or dense(cast(Reshape, view).shape), form, view)
-    new.aliases &= layout is not None
+    new = Form(form.backend, form.dtype, layout or dense(cast(Reshape, view).shape), form, view, layout is None)
     return _forms.setdefault((form, type(view), view), new)

@@ -90,7 +90,6 @@ class Player:
         self._obstacle = ""
         self._mode = "1"
         self._scratch: tuple[Block, int] = (None, -1)
-        self._flight: Flight | None = None
 
     def prepare(self, route: Route, permanent: Callable[[], Sequence[bool]], hint: Hint) -> Compiled | None:
         """Count a run of the route, and give its program if it has one or now deserves one."""
@@ -209,7 +208,6 @@ class Player:
 
     def _scratch_of(self, nbytes: int) -> Block:
         if nbytes > self._scratch[1]:
-            self.land()
             self._scratch = None, -1  # The old block goes back first.
             self._scratch = self.backend.allocate(nbytes), nbytes
         return self._scratch[0]
@@ -224,34 +222,19 @@ class Player:
         return self._mode == "1" and self.observer is None and cast(Flier, compiled.executable).can_fly()
 
     def fly(
-        self,
-        route: Route,
-        compiled: Compiled,
-        inputs: list[Array],
-        numbers: list[float],
-        arena: Arena | None,
-        may_fail: bool,
+        self, route: Route, inputs: list[Array], numbers: list[float], arena: Arena | None, may_fail: bool
     ) -> tuple[list[Array], Flight | None]:
-        """`play`, without waiting for the program's end."""
-        flier = cast(Flier, compiled.executable)
-        nbytes, results = flier.temporary_bytes, None
+        """`play`, without waiting for the end of the route's program."""
+        program, flier = cast("tuple[Any, Flier]", route.compiled)
         if arena is None:
-            scratch = self._scratch_of(nbytes), 0
+            results, scratch = None, (self._scratch_of(flier.temporary_bytes), 0)
         else:
-            place = self.backend.place
-            results = [place(*arena.carve(x.nbytes), x.shape, named(x.dtype)) for x in compiled.program.results]
-            scratch = arena.borrow(nbytes)
+            results = [self.backend.place(*arena.carve(x.nbytes), x.shape, named(x.dtype)) for x in program.results]
+            scratch = arena.borrow(flier.temporary_bytes)
         try:
-            results, self._flight = flier.fly(inputs, numbers, *scratch, results, may_fail)
+            return flier.fly(inputs, numbers, *scratch, results, may_fail)
         except OutOfRangeError:
             return self.play(route, None, inputs, numbers, arena), None
-        if arena is not None:
-            arena.flight = self._flight
-        return results, self._flight
-
-    def land(self) -> None:
-        if self._flight is not None:
-            self._flight.land()
 
     def _timed(self, observer: Observer, route: Route, compiled: Compiled, *given: Any) -> list[Array]:
         timings: list[Timing] = []

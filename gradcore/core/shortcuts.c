@@ -74,9 +74,10 @@ static Object pending(Object tape, Object slot) {
     OWNED storage = NEW(Storage);
     if (!storage) return NULL;
     SET(storage, Storage, tape, tape), SET(storage, Storage, slot, slot), SET(storage, Storage, stale, Py_True);
-    SET(storage, Storage, array, Py_None), SET(storage, Storage, windows, Py_None), SET(storage, Storage, home, Py_None);
+    SET(storage, Storage, array, Py_None), SET(storage, Storage, windows, Py_None);
     SET(storage, Storage, flight, Py_None), SET(storage, Storage, arriving, Py_False);
-    SET(storage, Storage, version, zero), SET(storage, Storage, born, PyList_GET_ITEM(vmaps_begun, 0));
+    SET(storage, Storage, home, Py_None), SET(storage, Storage, version, zero);
+    SET(storage, Storage, born, PyList_GET_ITEM(vmaps_begun, 0));
     OWNED reference = PyWeakref_NewRef(storage, NULL);
     return !reference || PyList_Append(AT(tape, Tape, _results), reference) ? NULL : Py_NewRef(storage);
 }
@@ -112,6 +113,7 @@ static int add(Key *key, Object owned) {
 
 static int open_key(Key *key, Object options) {
     if (!key->tuple || AT(key->tape, Tape, _failure) != Py_None) return 0;
+    if (is_true(AT(key->tape, Tape, backend), name_defers) != 1) return 0;
     add(key, Py_NewRef(key->operation));
     Object name, value;
     for (Py_ssize_t at = 0; options && PyDict_Next(options, &at, &name, &value);)
@@ -210,12 +212,12 @@ static Object locked(Attempt attempt, Object tape, Object operation, Object firs
 }
 
 // What Tape.record returns.
-static Object record_step(Object tape, Object operation, Object operands, Object options, Object edges, int needs_plan) {
+static Object record_step(Object tape, Object operation, Object operands, Object options, Object edges, int tracks) {
     OWNED tuple = PyTuple_New(1 + PyDict_GET_SIZE(options) + 2 * LENGTH(operands) + LENGTH(edges));
     Key key = {tape, operation, tuple};
     if (is_true(operation, name_defers) != 1 || !open_key(&key, options)) return unusual();
     OWNED step = locate(&key, operands) && mark(&key, edges) ? known_step(&key) : NULL;
-    if (!step || (needs_plan && AT(step, Step, way_back) == Py_None)) return unusual();
+    if (!step || (tracks && AT(step, Step, way_back) == Py_None)) return unusual();
     if (!take_numbers(&key)) return NULL;
     Object outline = AT(step, Step, outline), forms = AT(outline, Outline, results);
     if (PyObject_IsTrue(AT(outline, Outline, may_fail))) {
@@ -226,7 +228,8 @@ static Object record_step(Object tape, Object operation, Object operands, Object
     OWNED storages = PyList_New(0);
     for (Py_ssize_t n = 0; storages && n < PyTuple_GET_SIZE(forms); n++) {
         OWNED slot = PyLong_FromSsize_t(PyLong_AsSsize_t(AT(step, Step, first_slot)) + n);
-        OWNED storage = !slot ? NULL : n && PyTuple_GET_ITEM(forms, n) == Py_None ? Py_NewRef(Py_None) : pending(tape, slot);
+        const int is_left_out = n && PyTuple_GET_ITEM(forms, n) == Py_None;
+        OWNED storage = !slot ? NULL : is_left_out ? Py_NewRef(Py_None) : pending(tape, slot);
         if (!storage || PyList_Append(storages, storage)) return NULL;
     }
     return storages ? PyTuple_Pack(3, step, storages, forms) : NULL;
@@ -306,8 +309,8 @@ static Object try_call(Object op, Object inputs, Object options) {
         if (IS_A(ITEMS(inputs)[n], TensorBase)) form = AT(ITEMS(inputs)[n], Tensor, _form);
     if (!form || !IS(op, Op)) return unusual();
     OWNED by_device = GET(tapes, on);
-    Object found = by_device && IS(by_device, Tapes) ? PyDict_GetItemWithError(by_device, AT(form, Form, backend)) : NULL;
-    OWNED tape = Py_XNewRef(found);
+    if (!by_device || !IS(by_device, Tapes)) return unusual();
+    OWNED tape = Py_XNewRef(PyDict_GetItemWithError(by_device, AT(form, Form, backend)));
     if (!tape || !IS(tape, Tape)) return unusual();
     const int tracks = is_true(op, name_differentiable) == 1 && is_true(context, name_grad_enabled) == 1;
     OWNED edges = tracks ? edges_of(inputs) : Py_NewRef(empty);
@@ -387,7 +390,8 @@ static Object record(Object tape, Object args, Object keywords) {
 
 static Object write_(Object tape, Object args, Object keywords) {
     Object rows = argument(args, 1, NULL), shared = argument(args, 2, empty), options = argument(args, 3, NULL);
-    const int is_usual = !keywords && is_sequence(rows) && is_sequence(shared) && (!options || PyDict_CheckExact(options));
+    const int has_plain_options = !keywords && (!options || PyDict_CheckExact(options));
+    const int is_usual = has_plain_options && is_sequence(rows) && is_sequence(shared);
     Object done = is_usual ? locked(try_write, tape, ITEMS(args)[0], rows, shared, options) : unusual();
     OWNED result = or_else(done, python_write, tape, args, keywords);
     return result ? Py_NewRef(Py_None) : NULL;

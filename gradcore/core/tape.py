@@ -456,29 +456,28 @@ class Tape:
             compiled = self.player.prepare(route, self._permanent_inputs, self._hint)
             if self.audience is not None:
                 self.audience.append(Played(route, self._inputs, self._numbers))
-            done: tuple[list[Array], Flight | None]
-            flier = compiled if may_fly and self.player.can_fly(route, compiled, self.arena) else None
-            if flier is None:
-                for storage in self._claimed:
-                    if storage.flight is not None:
-                        storage.await_flight()
+            flies = may_fly and self.player.can_fly(route, compiled, self.arena)
+            for storage in () if flies else self._claimed:
+                if storage.flight is not None:
+                    storage.await_flight()
             with Uninterrupted():
                 try:
-                    if flier is None:
-                        done = self.player.play(route, compiled, self._inputs, self._numbers, self.arena), None
+                    given, flight = (self._inputs, self._numbers, self.arena), None
+                    if flies:
+                        arrays, flight = self.player.fly(route, *given, self.may_fail)
                     else:
-                        done = self.player.fly(route, flier, self._inputs, self._numbers, self.arena, self.may_fail)
+                        arrays = self.player.play(route, compiled, *given)
                 except BaseException as failure:
                     self._abandon(results, failure)
                     self._raise_failure()
                 else:
-                    self._finish(results, *done)
+                    self._finish(results, arrays, flight)
 
     def play_again(self, played: Played) -> None:
         """Run a tape that left no results, on the same arrays."""
         with self.lock:
             self.run()
-            self.player.land()
+            self.backend.land()
             self._inputs, self._numbers, self.position = played.inputs, played.numbers, played.route.last
             self.run()
 
@@ -531,6 +530,7 @@ class Tape:
 
     def _abandon(self, results: list[Storage], failure: BaseException) -> None:
         """Keep what was computed before the failure, and drop the rest of the tape."""
+        self.backend.land()  # A signal's handler may have raised just after the program was started.
         steps = self.position.path()
         failed = failure if isinstance(failure, StepFailed) else StepFailed(self._root, failure, {})
         error, undone = failed.error, [step for step in steps if step.length >= failed.step.length]
@@ -599,7 +599,7 @@ def _before_fork() -> None:
     _forking[:] = _every_tape
     for tape in _forking:
         tape.lock.acquire()
-        tape.player.land()
+        tape.backend.land()
 
 
 def _after_fork() -> None:

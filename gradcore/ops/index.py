@@ -256,7 +256,7 @@ def _plain_view(x: Tensor, key: Any) -> Tensor | None:
         if type(key) is int and -sizes[0] <= key < sizes[0]:
             return view_of(x, Index((key,)))
         if isinstance(key, np.integer):
-            return _plain_view(x, int(key))
+            return _plain_view(x, operator.index(key))
     if type(key) is tuple and (plain := _hashable(key)) is not None:
         return reduce(view_of, _views_for(x._form.dense, plain), x)
     return None

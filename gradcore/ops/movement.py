@@ -304,13 +304,15 @@ class _JoinNode(GradNode):
         return [seen(grad, Index((*whole, pick))) for pick in self.picks]
 
 
-class _Join(Op):
+class _Cat(Op):
     def node(self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made) -> GradNode:
-        axis = options["axis"]
-        if self is _stack:
-            return _JoinNode(self.name, edges, axis, range(len(inputs)))
-        ends = accumulate([x._form.sizes[axis] for x in inputs], initial=0)
-        return _JoinNode(self.name, edges, axis, [range(*span) or range(0) for span in pairwise(ends)])
+        ends = accumulate([x._form.sizes[options["axis"]] for x in inputs], initial=0)
+        return _JoinNode(self.name, edges, options["axis"], [range(*span) or range(0) for span in pairwise(ends)])
+
+
+class _Stack(Op):
+    def node(self, inputs: Sequence[Any], options: Mapping[str, Any], edges: list[Edge | None], made: Made) -> GradNode:
+        return _JoinNode(self.name, edges, options["axis"], range(len(inputs)))
 
 
 def _stacked(xp: Namespace, *parts: Array, axis: int) -> Array:
@@ -318,8 +320,8 @@ def _stacked(xp: Namespace, *parts: Array, axis: int) -> Array:
     return xp.concat([xp.reshape(x, shape) for x in parts], axis=axis)
 
 
-_cat = _Join(lambda xp, *parts, axis: xp.concat(parts, axis=axis), name="cat", differentiable=True)
-_stack = _Join(_stacked, name="stack", differentiable=True)
+_cat = _Cat(lambda xp, *parts, axis: xp.concat(parts, axis=axis), name="cat", differentiable=True)
+_stack = _Stack(_stacked, name="stack", differentiable=True)
 
 
 def _alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:

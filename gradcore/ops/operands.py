@@ -134,24 +134,30 @@ def _gathered(operands: list[Operand]) -> list[Operand]:
     return [move(x, target) if isinstance(x, Tensor) and x._backend is host and not x.shape else x for x in operands]
 
 
+def _already_alike(name: str, values: Sequence[Any], like: Tensor) -> list[Any] | None:
+    """`promoted`, where no tensor needs converting. The general rule costs more than a small tensor's arithmetic."""
+    operands, dtype = [], like.dtype
+    for x in values:
+        if x is like:
+            pass
+        elif type(x) in (float, int) and dtype.is_floating_point:
+            x = float(x)
+        elif isinstance(x, Tensor) and len(values) == 2 and x.dtype is dtype and x._form.backend is like._form.backend:
+            if x.shape != like.shape:
+                broadcast_shapes(name, like.shape, x.shape)
+        elif not (type(x) is int and dtype is dtypes.int64 and abs(x) < 1 << 63):
+            return None
+        operands.append(x)
+    return operands
+
+
 def promoted(name: str, *values: Any, floating: bool = False) -> list[Any]:
     """Operands that broadcast together, converted to one dtype. Python numbers stay numbers."""
-    # Most calls have nothing to convert, and the general rule costs more than a small tensor's arithmetic.
-    first, last = values[0], values[-1]
-    if len(values) <= 2 and isinstance(first, Tensor) and (first.dtype.is_floating_point or not floating):
-        if isinstance(last, Tensor):
-            if last.dtype is first.dtype and last._form.backend is first._form.backend:
-                if last.shape != first.shape:
-                    broadcast_shapes(name, first.shape, last.shape)
-                return list(values)
-        elif type(last) in (float, int) and first.dtype.is_floating_point:
-            return [first, float(last)]
-        elif type(last) is int and first.dtype is dtypes.int64 and abs(last) < 1 << 63:
-            return [first, last]
-    elif isinstance(first, Tensor) and first.dtype.is_floating_point and {*map(type, values[1:])} <= {float, int}:
-        return [first, *map(float, values[1:])]
-    if len(values) == 2 and type(first) in (float, int) and isinstance(last, Tensor) and last.dtype.is_floating_point:
-        return [float(first), last]
+    first = values[0]
+    like = values[-1] if type(first) in (float, int) else first
+    is_fit = isinstance(like, Tensor) and (like.dtype.is_floating_point or not floating)
+    if is_fit and (alike := _already_alike(name, values, like)):
+        return alike
     operands = [as_operand(name, value) for value in values]
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not tensors:

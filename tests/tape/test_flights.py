@@ -3,9 +3,11 @@
 import copy
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -48,7 +50,7 @@ class Run:
 
 
 def is_in_flight():
-    return CpuFlight.current is not None and CpuFlight.current._cargo is not None
+    return CpuFlight.current is not None and CpuFlight.current.memory is not None
 
 
 def written_through_numpy(run):
@@ -133,6 +135,38 @@ def test_steps_that_nobody_waits_for_give_the_same_bits(threads, scoped):
     assert found == expected
 
 
+def test_an_input_is_read_before_its_arena_gives_its_bytes_to_the_next():
+    def trained(threads):
+        run, arena, rng = Run(threads), gradcore.Arena(), np.random.default_rng(0)
+        for batch in rng.standard_normal((12, 256, 128), "float32"):
+            start = arena.get_pos()
+            with arena.use():
+                run.x = gradcore.tensor(batch)
+            run.step()
+            arena.pop_to(start)
+        return run.weight.tolist()
+
+    assert trained(2) == trained(1)
+
+
+def test_no_step_runs_on_after_a_signals_handler_has_raised():
+    def stop(number, frame):
+        raise TimeoutError
+
+    run, start, before = Run(2), CpuFlight.start, signal.signal(signal.SIGTERM, stop)
+    try:
+        for _ in range(6):
+            run.step()
+        signalled = mock.patch.object(
+            CpuFlight, "start", lambda *args: (start(*args), signal.raise_signal(signal.SIGTERM))
+        )
+        with signalled, pytest.raises(TimeoutError):
+            run.step()
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert not is_in_flight()
+
+
 def test_the_loss_does_not_wait_for_the_update():
     run = Run(2)
     for _ in range(6):
@@ -170,10 +204,12 @@ def test_a_flight_keeps_its_arrays_only_until_it_lands():
 @pytest.mark.slow
 def test_a_process_may_end_in_the_middle_of_a_step():
     script = """
+import atexit
+atexit.register(lambda: print(run.step(), is_in_flight()))
 from tests.tape.test_flights import Run, is_in_flight
 run = Run(2)
 for _ in range(6):
     run.step()
 assert is_in_flight()
 """
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "None False\n"

@@ -104,3 +104,10 @@ def test_steps_leak_no_object_and_no_reference():
     (blocks, references), (later_blocks, later_references) = counts(), counts()
     assert later_references == references
     assert later_blocks - blocks < 100
+
+
+def test_a_device_that_does_not_defer_keeps_no_operand():
+    array = pytest.importorskip("array_api_strict").ones(3)
+    x = gradcore.asarray(array)
+    (x * x).add_(x)
+    assert tapes.on[x._backend].intake == (0, 0)

@@ -22,7 +22,7 @@ class Programs:
 @contextmanager
 def watching_programs() -> Iterator[Programs]:
     """The CPU's programs, on every thread."""
-    seen, build, launch = Programs(), CpuExecutable.__init__, CpuExecutable._board
+    seen, build, launch = Programs(), CpuExecutable.__init__, CpuExecutable._fill_step
 
     def counted_build(self, program, *args, **options):
         seen.built.append(program)
@@ -32,7 +32,7 @@ def watching_programs() -> Iterator[Programs]:
         seen.launches += 1
         return launch(*args, **options)
 
-    with mock.patch.multiple(CpuExecutable, __init__=counted_build, _board=counted_launch):
+    with mock.patch.multiple(CpuExecutable, __init__=counted_build, _fill_step=counted_launch):
         yield seen
 
 

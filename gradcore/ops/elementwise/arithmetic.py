@@ -60,10 +60,11 @@ def times(name: str, x: Tensor, factor: Operand) -> Tensor:
     return x if factor == 1 else mul(x, as_number(name, factor, x.dtype))
 
 
-def _is_position(x: Tensor) -> bool:
-    """Whether it is an integer that has its value, as in `data[i : i + length]`. A tape for each would cost more."""
-    storage = x._storage
-    return not (x.shape or storage.stale or storage.permanent) and x._form.backend.synchronous
+def _is_position(x: Tensor, offset: Operand) -> bool:
+    """Whether both are integers that are at hand, as in `data[i : i + length]`. A tape for each would cost more."""
+    if type(offset) is not int or x.shape:
+        return False
+    return not (x._storage.stale or x._storage.permanent) and x._form.backend.synchronous
 
 
 def add(input: Operand, other: Any, _scaled: Tensor | None = None, *, alpha: float = 1) -> Tensor:
@@ -73,7 +74,7 @@ def add(input: Operand, other: Any, _scaled: Tensor | None = None, *, alpha: flo
     if type(alpha) is not int or alpha != 1:
         other = times("add", promoted_tensors("add", input, other)[1], alpha)
     operands = promoted("add", input, other)
-    if type(operands[1]) is int and _is_position(operands[0]):
+    if _is_position(*operands):
         return _add_at_once(*operands)
     return (_either if dtype_of(operands) is dtypes.bool_ else _add)(*operands)
 
