@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import call
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from gradcore.core.arena import Arena
 from gradcore.core.backend import HostArray
 from gradcore.core.context import changed, context
+from gradcore.core.encore import Encore
 from gradcore.core.errors import DTypeError, ShapeError, needing_memory
 from gradcore.core.random import Generator
 from gradcore.core.tensor import Tensor
@@ -18,7 +20,7 @@ from gradcore.nn import Module
 from gradcore.ops import asarray, clone, tensor
 from gradcore.training.compiling import Compilable
 from gradcore.training.examples import Examples
-from gradcore.training.objective import Objective
+from gradcore.training.objective import Objective, is_built_in
 from gradcore.training.state import evaluating
 
 #: A rough price list, in microseconds, for what running op by op costs beyond compiled. Nothing here is ever timed.
@@ -29,6 +31,8 @@ _PASSES = 4
 _CHUNK_BYTES, _USUAL_CHUNK = 32 << 20, 1024
 #: A probe keeps all its activations, so it takes about this many input values, in 2 to 8 rows.
 _SAMPLE_VALUES = 4096
+#: From this many chunks, it pays to run a model's Python only for the first few.
+_MANY_CHUNKS = 16
 
 
 class Probe(NamedTuple):
@@ -77,7 +81,7 @@ class Predictor:
         self, model: Module, inputs: list[Tensor], seen: Probe, batch: int, compiled: bool, world: World
     ) -> None:
         self._model, self._rows, self._world = model, len(inputs[0]), world
-        self.forward = Compilable(lambda *chunk: model(*map(clone, chunk)), compiled)
+        self.forward, self._compiled = Compilable(call, compiled), compiled
         self._size = seen.chunk_rows(-(-self._rows // world.size), batch)
         # The last chunk starts early enough to be whole.
         starts = [min(start, self._rows - self._size) for start in range(0, self._rows, self._size)]
@@ -94,13 +98,33 @@ class Predictor:
             evaluating(self._model),
             changed(context, grad_enabled=False),
         ):
-            for start, chunk in self._chunks.items():
-                outputs[start : start + size] = self.forward.run(*chunk)._host()
+            for start, result in zip(self._chunks, self._results(), strict=True):
+                outputs[start : start + size] = result._host()
         if self._world.size > 1:
             for chunks in self._world.gather({start: outputs[start : start + size] for start in self._chunks}):
                 for start, values in chunks.items():
                     outputs[start : start + size] = values
         return outputs
+
+    def _forward(self, chunk: list[Tensor]) -> Tensor:
+        outputs: Tensor = self._model(*map(clone, chunk))
+        return outputs
+
+    def _results(self) -> Iterator[Tensor]:
+        """Each chunk's outputs, which last until the next is asked for."""
+        chunks = list(self._chunks.values())
+        if not (self._compiled and len(chunks) >= _MANY_CHUNKS and all(map(is_built_in, self._model.modules()))):
+            for chunk in chunks:
+                yield self.forward.run(self._forward, chunk)
+            return
+        # An encore plays on the same tensors, so the chunks take turns in these.
+        inputs, result = list(map(clone, chunks[0])), self._like.new_empty((self._size, *self._like.shape[1:]))
+        encore = Encore(result._backend)
+        for chunk in chunks:
+            for own, part in zip(inputs, chunk, strict=True):
+                own.copy_(part)
+            self.forward.run(encore.run, lambda: result.copy_(self._forward(inputs)), ())
+            yield result
 
 
 #: Scores, by name, from a model's outputs and the targets.

@@ -6,7 +6,7 @@ import pytest
 import gradcore
 from gradcore import nn, optim
 from gradcore.core.encore import Encore
-from gradcore.training import Trainer
+from gradcore.training import Trainer, evaluation
 from gradcore.training.step import Stepper
 
 X = np.random.default_rng(0).normal(size=(42, 3)).astype("float32")
@@ -48,6 +48,21 @@ def test_the_bits_are_those_of_running_the_python(fit, target, options):
     (found, few), (expected, every) = fit(**options), fit(add_hook, **options)
     assert (found, every) == (expected, STEPS)
     assert few <= 10 or not target.compiled
+
+
+def test_many_chunks_are_predicted_as_by_running_the_python(target, monkeypatch):
+    forward, calls = evaluation.Predictor._forward, []
+    monkeypatch.setattr(evaluation.Predictor, "_forward", lambda *args: (calls.append(1), forward(*args))[1])
+    monkeypatch.setattr(evaluation, "_CHUNK_BYTES", 0)
+    monkeypatch.setattr(evaluation, "_COMPILATION", 0)
+    model = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(3, 2), nn.Dropout(0.3)).to(target.device)
+    trainer, rows = Trainer(model, batch_size=2, compile=target.compiled), X[:41].copy()
+    found, few = trainer.predict(rows), len(calls)
+    add_hook(model, None)
+    np.testing.assert_array_equal(found, trainer.predict(rows))
+    np.testing.assert_array_equal(rows, X[:41])
+    assert len(calls) - few == 21
+    assert few <= 3 or not target.compiled
 
 
 def wrap(owner, name):
