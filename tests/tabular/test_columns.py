@@ -63,6 +63,22 @@ def test_the_training_file_explains_the_mark_of_a_single_row(read):
     np.testing.assert_array_equal(short, long)
 
 
+def test_long_numbers_are_rounded_as_python_rounds_them():
+    random = np.random.default_rng(0)
+    figures = ["".join(map(str, random.integers(0, 10, size))) for size in range(2, 28) for _ in range(20)]
+    texts = [f"-{text[:at]}.{text[at:]}" for text in figures for at in (0, 1, len(text) // 2)]
+    expected = list(map(float, texts))
+    assert read_numerals(np.array(texts, TEXT)).point.tolist() == expected
+    assert read_numerals(np.array([text.replace(".", ",") for text in texts], TEXT)).comma.tolist() == expected
+
+
+def test_ids_do_not_hide_the_amounts_among_them():
+    texts = ["K1", "K2", "Rs5", "Rs6", "K3", "\u01301", "1.2.3", "1-2", "R7", "\uff15"]
+    point, comma, units = read_numerals(np.array(texts, TEXT))
+    np.testing.assert_array_equal(np.c_[point, comma], [read_numeral(text)[:2] for text in texts])
+    assert units == {2: "Rs", 3: "Rs"}
+
+
 def test_numbers_read_at_once_equal_those_read_one_by_one():
     digits = ["", "0", "7", "07", "120", "007", "1234"]
     texts = ["".join(parts).rstrip(".,") for parts in itertools.product(["", "-", "--", "+"], digits, ".,", digits)]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
-import string
 import unicodedata
 from typing import NamedTuple
 
 import numpy as np
 
 from gradcore.core.backend import HostArray
+from gradcore.data.tables.words import by_stem
 
 _SIGNS = "$¢£¤¥֏؋৳฿៛\u20a0-\u20c0"
 #: Letters before a number mostly make a code, such as `PC 17599`, so only these are currencies.
@@ -35,7 +34,8 @@ _ACCOUNTING_ZERO = re.compile(rf"([A-Z]{{0,3}}[{_SIGNS}]) *-|- *([{_SIGNS}])")
 _GROUPED = r"(?:\d*|[1-9]\d{{0,2}}([{0}' ])(?:\d{{3}}\1)*\d{{3}}|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}})(?:{1}\d*)?"
 _WITH_POINT = re.compile(_GROUPED.format(",", r"\."))
 _WITH_COMMA = re.compile(_GROUPED.format(r"\.", ","))
-_TEXTS_AT_A_TIME, _LONGEST_BARE = 50_000, 24
+_TEXTS_AT_A_TIME, _LONGEST_BARE, _EXACT_DIGITS = 50_000, 24, 15
+_POWERS_OF_TEN = np.array([10**power for power in range(_EXACT_DIGITS + 1)], np.float64)
 _TYPOGRAPHY = str.maketrans("−–‐△▲’٫٬", "-----'.,", "\u200e\u200f\u061c")
 
 
@@ -95,39 +95,42 @@ def is_number(text: str) -> bool:
     return not (math.isnan(point) and math.isnan(comma))
 
 
-def _read_bare(texts: HostArray, mark: str, own: HostArray, other: HostArray) -> None:
-    """Write the values of texts such as -12.5 into `own`, and into `other` what they are if `mark` groups digits."""
-    places = np.flatnonzero(np.strings.str_len(texts))
-    signed = texts[places]
-    unsigned = np.strings.lstrip(signed, "-")
-    length, at = np.strings.str_len(unsigned), np.strings.find(unsigned, mark)
-    letters = unsigned.view(np.uint32).reshape(len(unsigned), unsigned.itemsize // 4)
-    digits = (letters - ord("0") < 10).sum(axis=1)
-    bare = (digits > 0) & (digits + (at >= 0) == length) & (np.strings.str_len(signed) - length <= 1)
-    spelled = signed[bare].tolist()
-    numbers = np.fromiter(map(float, spelled if mark == "." else (text.replace(",", ".") for text in spelled)), float)
-    groups_thousands = (at >= 1) & (at <= 3) & (length - at == 4) & (letters[:, 0] != ord("0"))
-    own[places[bare]] = numbers
-    other[places[bare]] = np.select([at[bare] < 0, groups_thousands[bare]], [numbers, np.rint(numbers * 1e3)], np.nan)
+def _read_bare(texts: HostArray, lengths: HostArray) -> tuple[HostArray, HostArray]:
+    """The values of texts such as -12.5 with a decimal point and with a decimal comma. Other texts get NaN."""
+    width = np.clip(lengths.max(), 1, _LONGEST_BARE)
+    # A row for each place in the texts, so that every loop is a long one.
+    letters = texts.astype(f"U{width}").view(np.uint32).reshape(-1, width).clip(max=255).T.astype(np.uint8, order="C")
+    whole, (digits, decimals, points, commas) = np.zeros(len(texts)), np.zeros((4, len(texts)), np.uint8)
+    for place in letters:
+        is_digit = (figures := place - ord("0")) < 10
+        whole *= is_digit * np.uint8(9) + 1
+        whole += is_digit * figures
+        digits += is_digit
+        decimals += is_digit * (points + commas)
+        points += place == ord(".")
+        commas += place == ord(",")
+    negative, marks = letters[0] == ord("-"), points + commas
+    bare = (digits > 0) & (marks <= 1) & (negative + digits + marks == lengths)
+    whole = np.where(bare, whole * (1 - 2.0 * negative), np.nan)
+    # The quotient of two exact floats is rounded as float() rounds the text.
+    numbers = whole / _POWERS_OF_TEN.take(decimals, mode="clip")
+    long = np.flatnonzero(bare & (digits > _EXACT_DIGITS))
+    numbers[long] = [float(text.replace(",", ".")) for text in texts[long].tolist()]
+    # A mark groups thousands only before three digits, and after up to three that do not start with 0.
+    first = np.abs(whole) / _POWERS_OF_TEN.take(digits - 1, mode="clip")
+    grouped = np.where((decimals == 3) & (digits > 3) & (digits <= 6) & (first >= 1), whole, np.nan)
+    return np.where(commas, grouped, numbers), np.where(points, grouped, numbers)
 
 
 def read_numerals(texts: HostArray) -> Numerals:
     """Bare digits with at most one mark are read all at once, and whatever is left one by one."""
-    point, comma = np.full(len(texts), np.nan), np.full(len(texts), np.nan)
-    lengths = np.strings.str_len(texts)
-    # NumPy is several times as fast on strings of a fixed width.
+    point, comma, lengths = np.empty(len(texts)), np.empty(len(texts)), np.strings.str_len(texts)
     for start in range(0, len(texts), _TEXTS_AT_A_TIME):
         part = slice(start, start + _TEXTS_AT_A_TIME)
-        fixed = texts[part].astype(f"U{np.clip(lengths[part].max(), 1, _LONGEST_BARE)}")
-        fixed[lengths[part] > _LONGEST_BARE] = ""
-        _read_bare(fixed, ".", point[part], comma[part])
-        _read_bare(np.where(np.isnan(point[part]), fixed, ""), ",", comma[part], point[part])
+        point[part], comma[part] = _read_bare(texts[part], lengths[part])
     left = np.flatnonzero(np.isnan(point) & np.isnan(comma) & (lengths > 0))
-    units, starts_a_code = {}, functools.cache(lambda stem: not is_number(stem + "1"))
+    left, units = left[~by_stem(texts[left], lambda stem: stem.isalpha() and not is_number(stem + "1"))], {}
     for position, text in zip(left.tolist(), texts[left].tolist(), strict=True):
-        # Of a million ids such as K1042, one shows that none is a number.
-        if (stem := text.rstrip(string.digits)).isalpha() and text[-1].isdigit() and starts_a_code(stem):
-            continue
         point[position], comma[position], unit = read_numeral(text)
         if unit and not (math.isnan(point[position]) and math.isnan(comma[position])):
             units[position] = unit

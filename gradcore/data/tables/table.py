@@ -17,7 +17,7 @@ from gradcore.core.errors import DataError
 from gradcore.data.tables.encodings import other_readings
 from gradcore.data.tables.format import Format, Habits, Origin
 from gradcore.data.tables.numerals import Numerals, read_numeral, read_numerals
-from gradcore.data.tables.words import fold, listed, name_key, quoted, suggestion
+from gradcore.data.tables.words import by_stem, fold, listed, name_key, quoted, suggestion
 
 TEXT = np.dtypes.StringDType()
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -25,7 +25,6 @@ _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!",
 MISSING = frozenset({"", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "?"} | _SPREADSHEET_ERRORS)
 #: These do among numbers and dates. Among categories they are levels.
 MISSING_QUANTITY = MISSING | {"none", "missing", "unknown", "-", "--", "–", "—", ".", ".."}
-_MARKER_LENGTH = max(map(len, MISSING_QUANTITY))
 
 
 class Sheet(NamedTuple):
@@ -97,18 +96,18 @@ class Column:
         return Numerals(finite, finite, {})
 
     @cached_property
-    def _short_words(self) -> pd.Series[str]:
+    def _markers(self) -> dict[int, str]:
         """By position, the values that could be markers."""
         others = np.flatnonzero(~self.numerals.valid)
-        short = others[np.strings.str_len(self.values[others]) <= _MARKER_LENGTH]
-        return pd.Series([text.lower() for text in self.values[short].tolist()], short, object)
+        places = others[by_stem(self.values[others], lambda stem: stem.lower() in MISSING_QUANTITY)]
+        return {at: text.lower() for at, text in zip(places.tolist(), self.values[places].tolist(), strict=True)}
 
     def among(self, markers: frozenset[str]) -> HostArray:
-        """For each value, whether it is blank or one of the markers, which are not numbers."""
+        """For each value, whether it is one of the markers, which are some of `MISSING_QUANTITY`."""
         if not self.is_text:
             return np.isnan(self.values)
         found = np.zeros(len(self.values), bool)
-        found[self._short_words.index[self._short_words.isin(markers)]] = True
+        found[[at for at, text in self._markers.items() if text in markers]] = True
         return found
 
     @cached_property

@@ -7,7 +7,6 @@ unlike the data, or its numbers must add up. Numbers that add up too well for ch
 from __future__ import annotations
 
 import re
-import string
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +16,7 @@ import numpy as np
 from gradcore.core.backend import HostArray
 from gradcore.data.tables.levels import level_key
 from gradcore.data.tables.table import Column, Table
-from gradcore.data.tables.words import fold
+from gradcore.data.tables.words import by_stem, fold
 
 _TOTAL = (
     r"(?:grand|sub|sous|zwischen|teil|del|tussen|eind)?[- ]?"
@@ -132,10 +131,9 @@ def summary_rows(table: Table, known: Sequence[set[str]]) -> HostArray:
 def _labels(column: Column, known: set[str], names: set[str]) -> _Labels:
     kinds = np.zeros((4, len(column.values)), bool)
     places = np.flatnonzero(column.is_word)
-    texts = [text.lower() if len(text) <= 80 else "" for text in column.values[places].tolist()]
-    stems = [text.rstrip(string.digits) for text in texts]  # A million ids may have a single one.
-    with_labels = set(filter(_LABEL.search, set(stems)))
-    labelled = [(at, text) for at, text, stem in zip(places.tolist(), texts, stems, strict=True) if stem in with_labels]
+    places = places[by_stem(column.values[places], lambda stem: len(stem) <= 80 and bool(_LABEL.search(stem.lower())))]
+    texts = zip(places.tolist(), column.values[places].tolist(), strict=True)
+    labelled = [(at, text.lower()) for at, text in texts if len(text) <= 80]
     levels = {_FILLER.sub("", fold(text)) for text in column.values.tolist()} if labelled else set()
     for place, text in labelled:
         *_, label = _LABEL.finditer(text)
@@ -179,7 +177,8 @@ def _agree(numbers: HostArray, results: HostArray, hints: HostArray, tolerance: 
 @np.errstate(all="ignore")
 def _sums(numbers: HostArray, hints: HostArray) -> list[int]:
     """The rows that hold the sums of the group above them, or of several groups together."""
-    values, found, start = np.nan_to_num(numbers), list[int](), 0
+    # By columns, since NumPy is slow along short rows.
+    values, found, start = np.nan_to_num(np.asfortranarray(numbers)), list[int](), 0
     tolerance = np.where(hints >= _PROOF, 5e-3, 1e-4)[:, None]
     groups: list[HostArray] = []
     while (end := _end_of_group(values, hints, tolerance, start, bool(groups))) is not None:

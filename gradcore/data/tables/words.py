@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import re
+import string
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from gradcore.core.backend import HostArray
 
 
 def fold(text: str) -> str:
@@ -21,6 +27,14 @@ def name_key(name: str) -> str:
 def words(name: str) -> list[str]:
     """The words of a name such as `PassengerId` or `order_date`."""
     return re.findall(r"[^\W_]+|#", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def by_stem(texts: HostArray, test: Callable[[str], bool]) -> HostArray:
+    """Whether each text passes a test once its last digits are gone. A million ids such as K1042 take one call."""
+    stems, is_new = np.strings.rstrip(texts, string.digits), np.ones(len(texts), bool)
+    is_new[1:] = stems[1:] != stems[:-1]
+    passes = np.fromiter(map(functools.cache(test), stems[is_new].tolist()), bool)
+    return np.asarray(passes[np.cumsum(is_new) - 1])
 
 
 def quoted(text: str) -> str:
