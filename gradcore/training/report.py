@@ -5,7 +5,6 @@ rich and matplotlib are slow to import, so that waits until they draw. No pyplot
 
 from __future__ import annotations
 
-import csv
 import os
 import re
 import sys
@@ -13,7 +12,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,35 +26,49 @@ Piece: TypeAlias = "tuple[Mapping[str, Any], HostArray | None]"
 HEADINGS = {"folds": "Out of fold", "latest": "Latest rows", "validation": "Validation", "test": "Test"}
 
 _FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
+_FORMULA_STARTS, _NEEDS_QUOTES = "=+-@\t\r", re.compile(r'[,"\r\n]')
+_LINES_AT_A_TIME = 1000
 
 
-def _cell(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def _cell(value: Any) -> str:
+    text = "" if value is None else str(value)
+    text = f"'{text}" if isinstance(value, str) and _FORMULA.match(text) else text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _cells(column: Any) -> Iterable[Any]:
-    if not isinstance(column, np.ndarray) or column.dtype.kind not in "iuf":
-        return map(_cell, column)
-    # NumPy's own scalars print a float32 in its fewest digits.
-    return map(str, column) if column.dtype == np.float32 else column.tolist()
+def _cells(column: Any) -> Iterable[str]:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+        # NumPy's own scalars print a float32 in its fewest digits.
+        return map(str, column if column.dtype == np.float32 else column.tolist())
+    if set(map(type, column)) == {str}:
+        # One look shows that most columns, such as ids and classes, can be written as they are.
+        joined = "\0" + "\0".join(column)
+        if not _NEEDS_QUOTES.search(joined) and not any("\0" + start in joined for start in _FORMULA_STARTS):
+            return list(column)
+    return map(_cell, column)
 
 
 def write_columns(write: Callable[[str], object], pieces: Iterable[Piece]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    # Older Pythons quote a cell that holds a carriage return only if lines end with one.
-    writer = csv.writer(SimpleNamespace(write=lambda line: write(f"{line[:-2]}\n")), lineterminator="\r\n")
+
+    def write_rows(rows: Iterable[Iterable[str]]) -> None:
+        # The csv module takes twice as long. As there, a lone empty cell is quoted, or it would be no row.
+        lines = (line or '""' for line in map(",".join, rows))
+        while some := list(islice(lines, _LINES_AT_A_TIME)):
+            write("\n".join(some) + "\n")
+
     last = -1
     for number, (columns, places) in enumerate(pieces):
         if not number:
-            writer.writerow(map(_cell, columns))
+            write_rows([map(_cell, columns)])
         rows, done = zip(*map(_cells, columns.values()), strict=True), 0
         if places is not None:
             empty_lines, last = np.diff(places, prepend=last) - 1, places[-1]
             for row in np.flatnonzero(empty_lines).tolist():
-                writer.writerows(islice(rows, row - done))
+                write_rows(islice(rows, row - done))
                 write("\n" * empty_lines[row])
                 done = row
-        writer.writerows(rows)
+        write_rows(rows)
 
 
 def save_pieces(path: str | os.PathLike[str], pieces: Iterable[Piece]) -> None:

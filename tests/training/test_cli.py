@@ -191,6 +191,14 @@ def test_no_cell_is_a_formula_and_numbers_stay_numbers():
     assert {row["x"] for row in rows} == {"-0.1"}
 
 
+@pytest.mark.parametrize("odd", ["", "a,b", 'a"b', "a\nb", "a\rb", "=A1", None])
+def test_one_odd_cell_among_plain_ones_is_read_back(odd):
+    file = io.StringIO(newline="")
+    write_columns(file.write, [({"name": [*["plain"] * 1500, odd, "last"]}, None)])
+    expected = "'=A1" if odd == "=A1" else odd or ""
+    assert [row["name"] for row in records(file.getvalue())] == [*["plain"] * 1500, expected, "last"]
+
+
 class Terminal(io.StringIO):
     def isatty(self):
         return True
