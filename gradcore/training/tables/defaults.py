@@ -34,18 +34,25 @@ def watched(rows: HostArray) -> HostArray:
 
 
 def default_recipe(rows: int, roles: Roles | None, *, classes: bool, batch_size: int | None = None) -> TrainingRecipe:
-    """For a bag with these roles, or without them for a single network."""
-    shared = TrainingRecipe(loss="cross-entropy" if classes else "mse", lr=LR, weight_decay=0.1, dropout=DROPOUT)
-    # A small table gets more epochs, for enough steps. A large one has had enough after fewer.
-    if roles is None:
-        batch_size = batch_size or (64 if rows < 1_200 else 128 if rows < _LARGE else 256 if rows < 300_000 else 512)
-        epochs = max(min(800 // -(-rows // batch_size), 300), min(100, 5_000_000 // rows), 10)
-        hidden = (128, 128) if rows < _LARGE else (256, 256)
-        return replace(shared, hidden=hidden, epochs=epochs, batch_size=batch_size)
+    """For a bag with these roles, or without them for a single network.
+
+    In both, a small table gets more epochs, for enough steps, and a large one has had enough after fewer.
+    """
+    recipe = _single_recipe(rows, batch_size) if roles is None else _bag_recipe(rows, roles, classes, batch_size)
+    return replace(recipe, loss="cross-entropy" if classes else "mse", lr=LR, dropout=DROPOUT)
+
+
+def _single_recipe(rows: int, batch_size: int | None) -> TrainingRecipe:
+    batch_size = batch_size or (64 if rows < 1_200 else 128 if rows < _LARGE else 256 if rows < 300_000 else 512)
+    epochs = max(min(800 // -(-rows // batch_size), 300), min(100, 5_000_000 // rows), 10)
+    hidden = (128, 128) if rows < _LARGE else (256, 256)
+    return TrainingRecipe(hidden=hidden, weight_decay=0.1, epochs=epochs, batch_size=batch_size)
+
+
+def _bag_recipe(rows: int, roles: Roles, classes: bool, batch_size: int | None) -> TrainingRecipe:
     batch_size = batch_size or (min(max(rows // 128, 2), 16) * 16 if rows < 300_000 else 512)
     epochs = max(min(600 // -(-rows // batch_size), 200), 50 if rows < 8_000 else min(40, 4_000_000 // rows), 10)
-    return replace(
-        shared,
+    return TrainingRecipe(
         model="mlp" if roles.crossed else "ensemble",
         hidden=(96, 96) if rows < _LARGE else (192, 192),
         # Labels, and a few amounts, are soon learned by heart.
