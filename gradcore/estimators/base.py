@@ -215,11 +215,12 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         bag.count(chosen.inputs, chosen.targets)
         unseen = _chosen(chosen, defaults.watched(np.flatnonzero(seats < roles.crossed)))
         self._train(chosen, unseen, partial=False)
+        outputs = Trainer(bag).predict(unseen.inputs)
         if self._is_proper():
-            calibrate(bag, Trainer(bag).predict(unseen.inputs), unseen.targets, self._weighted(unseen).weights)
-        self._intervals = self._intervals_from(unseen)
+            outputs = calibrate(bag, outputs, unseen.targets, self._weighted(unseen).weights)
+        self._intervals = self._intervals_from(unseen, outputs)
 
-    def _intervals_from(self, unseen: Rows) -> Sequence[Mapping[str, Any]]:
+    def _intervals_from(self, unseen: Rows, outputs: HostArray) -> Sequence[Mapping[str, Any]]:
         return ()
 
     def _sets_rows_aside(self, rows: int) -> bool:

@@ -19,7 +19,7 @@ from gradcore.data.tables.targets import Quantity
 from gradcore.estimators.base import Perceptron
 from gradcore.estimators.inputs import home_of, on_host, target_names
 from gradcore.nn import functional as F
-from gradcore.training import Trainer, metrics
+from gradcore.training import metrics
 from gradcore.training.examples import Rows
 from gradcore.training.objective import Loss
 from gradcore.training.tables.calibration import fitted_intervals
@@ -58,7 +58,8 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The targets in their own units, on the device of `X`."""
-        amounts = self._decoded(self._outputs(X))
+        outputs = self._outputs(X)
+        amounts = np.stack([target.decode(part) for target, part in zip(self._quantities, outputs.T, strict=True)], 1)
         return home_of(X).from_host(amounts[:, 0] if self.n_outputs_ == 1 else amounts)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -96,24 +97,20 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
         ]
         return np.stack([target.encode(column) for target, column in zip(self._targets, y.T, strict=True)], axis=1)
 
-    def _linked(self, outputs: HostArray) -> HostArray:
-        return np.exp(outputs) if self._logarithmic else outputs
-
-    def _decoded(self, outputs: HostArray) -> HostArray:
-        columns = zip(self._targets, self._linked(outputs).T, strict=True)
-        return np.stack([target.decode(column) for target, column in columns], axis=1)
+    @property
+    def _quantities(self) -> list[Quantity]:
+        """The targets as they decode the network's outputs. Pickles keep `_logarithmic` apart from them."""
+        return [replace(target, logarithmic=self._logarithmic) for target in self._targets]
 
     def _score(self, outputs: HostArray, rows: Rows) -> float:
-        return metrics.regression(self._linked(outputs), rows.targets, rows.weights)["r2"]
+        return metrics.regression(np.exp(outputs) if self._logarithmic else outputs, rows.targets, rows.weights)["r2"]
 
     def _is_proper(self) -> bool:
         return self.loss == "squared_error"
 
-    def _intervals_from(self, unseen: Rows) -> Sequence[Mapping[str, Any]]:
-        targets = [replace(target, logarithmic=self._logarithmic) for target in self._targets]
-        outputs = Trainer(self.network_).predict(unseen.inputs)
-        return fitted_intervals(self.network_, targets, self._inputs.cardinalities, unseen, outputs)
+    def _intervals_from(self, unseen: Rows, outputs: HostArray) -> Sequence[Mapping[str, Any]]:
+        return fitted_intervals(self.network_, self._quantities, self._inputs.cardinalities, unseen, outputs)
 
     def _stored_targets(self, names: Sequence[str]) -> dict[str, Any]:
-        named = zip(self._targets, target_names(names, self.n_outputs_), strict=True)
-        return {"quantities": [replace(t, name=name, logarithmic=self._logarithmic) for t, name in named], "labels": []}
+        named = zip(self._quantities, target_names(names, self.n_outputs_), strict=True)
+        return {"quantities": [replace(target, name=name) for target, name in named], "labels": []}

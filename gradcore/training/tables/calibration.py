@@ -29,8 +29,8 @@ _MOST_CLUES, _MOST_RATIOS = 6, 2000
 _BENDS, _FEW_LEVELS = (-0.5, 0, 0.5), 12
 
 
-def calibrate(bag: Bag, outputs: HostArray, targets: HostArray, weights: HostArray | None = None) -> None:
-    """Set the belief that best suits the outputs of members that had not seen their rows."""
+def calibrate(bag: Bag, outputs: HostArray, targets: HostArray, weights: HostArray | None = None) -> HostArray:
+    """Set the belief that best suits the outputs of members that had not seen their rows, and give them anew."""
     usual = bag.usual.cpu().numpy().astype(np.float64)
     departures, weights = outputs - usual, np.ones(len(outputs)) if weights is None else weights
     if bag.classes:
@@ -42,6 +42,7 @@ def calibrate(bag: Bag, outputs: HostArray, targets: HostArray, weights: HostArr
     else:
         best = (weights @ (departures * targets) / np.maximum(weights @ departures**2, 1e-12)).clip(0.25, 2)
     bag.belief.copy_(tensor(best, device=bag.belief.device))
+    return np.asarray(best * departures + usual)
 
 
 def fitted_intervals(
