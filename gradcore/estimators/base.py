@@ -189,9 +189,10 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, rows: Rows, held_out: Rows | None, home: devices.device, fresh: bool) -> None:
         train, aside = np.flatnonzero(rows.weights), None
-        if fresh and held_out is None and self._wants_bag and len(train) >= _ENOUGH_FOR_A_TRIAL:
-            self._fit_bag(rows, train, home)
-            return
+        if held_out is None and len(train) >= _ENOUGH_FOR_A_TRIAL:
+            if self._wants_bag if fresh else isinstance(self.network_, Bag) and self.early_stopping == "auto":
+                self._fit_bag(rows, train, home, fresh)
+                return
         if held_out is None and self._sets_rows_aside(len(train)):
             # The seed is the same at every warm start, so that no validation row has been trained on.
             parts = split_rows(len(train), self.validation_fraction, self._seed, self._strata(rows.targets[train]))
@@ -203,17 +204,19 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
             held_out = _chosen(encoded, aside)
         self._train(_chosen(encoded, train), held_out, partial=False)
 
-    def _fit_bag(self, rows: Rows, train: HostArray, home: devices.device) -> None:
-        encoded, classes = self._learn_scales(rows, train), self._classes()
+    def _fit_bag(self, rows: Rows, train: HostArray, home: devices.device, fresh: bool) -> None:
+        """A warm start deals and counts its rows too. Any that were counted before would meet their own targets."""
+        encoded = self._learn_scales(rows, train) if fresh else self._encoded_rows(rows, warn=True)
         chosen = _chosen(encoded, train)
         groups = folds.copies(chosen.inputs)
         groups = groups if groups.max() else np.arange(len(groups))
-        roles = defaults.default_roles(len(train), int(groups.max()) + 1)
-        seats = folds.deal(groups, folds.strata_of(chosen.targets, bool(classes)), roles.folds, self._seed)
+        if fresh:
+            self._build(encoded, train, home, defaults.default_roles(len(train), int(groups.max()) + 1))
+        bag = cast(Bag, self.network_)
+        seats = folds.deal(groups, folds.strata_of(chosen.targets, bool(bag.classes)), bag.roles.folds, self._seed)
         chosen = Rows(seated(chosen.inputs, seats), chosen.targets, chosen.weights)
-        bag = cast(Bag, self._build(encoded, train, home, roles))
         bag.count(chosen.inputs, chosen.targets)
-        unseen = _chosen(chosen, defaults.watched(np.flatnonzero(seats < roles.crossed)))
+        unseen = _chosen(chosen, defaults.watched(np.flatnonzero(seats < bag.roles.crossed)))
         self._train(chosen, unseen, partial=False)
         outputs = Trainer(bag).predict(unseen.inputs)
         if self._is_proper():
@@ -243,7 +246,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         self._learn_targets(rows.targets, train)
         return self._encoded_rows(rows, warn=False)
 
-    def _build(self, encoded: Rows, train: HostArray, home: devices.device, roles: Roles | None) -> nn.Module:
+    def _build(self, encoded: Rows, train: HostArray, home: devices.device, roles: Roles | None) -> None:
         shape = self._inputs.cardinalities, self.n_outputs_, self._classes()
         self._built_from = blueprint = self._blueprint(encoded.inputs, train, *shape, roles)
         with Generator().manual_seed(self._seed + 1).use(), op_by_op():
@@ -252,7 +255,6 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         self._optimizer: Optimizer | None = None
         self._fits, self._seen = 0, (0, 0.0)
         self.loss_curve_: list[float] = []
-        return self.network_
 
     def _recipe(self, rows: int) -> TrainingRecipe:
         roles = self.network_.roles if isinstance(self.network_, Bag) else None
@@ -312,6 +314,9 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
         self._seen = self._seen[0] + len(rows), self._seen[1] + float(rows.weights.sum())
         if partial and not rows.weights.any():
             return
+        if self._fits and isinstance(self.network_, Bag):
+            with op_by_op():
+                self.network_.absorb_belief()
         self._fits += 1
         self._usable, self._intervals, scale = False, (), 1.0
         options: dict[str, Any] = (

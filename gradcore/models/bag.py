@@ -15,6 +15,7 @@ from gradcore import nn, ops
 from gradcore.core import dtypes
 from gradcore.core.backend import HostArray
 from gradcore.core.checks import require_fraction
+from gradcore.core.grad_mode import no_grad
 from gradcore.core.tensor import Tensor
 from gradcore.models.tabular import CURVES, LEVEL_WIDTH, Bends, Curves
 
@@ -229,6 +230,13 @@ class Bag(nn.Module):
             columns = np.arange(self._means) % targets.shape[1]
             levels = codes[:, self._many] + self._many_starts[:-1]
             self.level_means.count(levels, seats, targets[:, columns].astype(float), self._many_starts)
+
+    @no_grad()
+    def absorb_belief(self) -> None:
+        """Move the calibration into the weights. Training does not see it, and so could never undo it."""
+        for part in (self.shortcut, *self.layers[-1].parameters()):
+            part.mul_(self.belief.unsqueeze(-1))
+        self.belief.fill_(1)
 
     def _embedded(self, rows: Tensor, seats: Tensor) -> Tensor:
         quantities, parts = rows[:, : self.quantities], []

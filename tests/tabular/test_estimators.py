@@ -187,6 +187,28 @@ def test_validation_rows_stop_training_and_choose_the_epoch():
     assert model.best_validation_score_ == model.validation_scores_[0]
 
 
+def test_a_bag_that_trains_on_is_not_held_to_its_old_calibration():
+    x, noise = np.random.default_rng(0).normal(size=(2, 100, 1))
+    model = MLPRegressor(max_iter=2, batch_size=50, random_state=0).fit(x, noise[:, 0])
+    model.network_.belief.fill_(0.25)  # As a fit to noise often ends.
+    before = model.predict(x)
+    model.set_params(learning_rate_init=1e-12).partial_fit(x, x[:, 0])
+    np.testing.assert_allclose(model.predict(x), before, atol=1e-6)
+    model.set_params(learning_rate_init=5e-3)
+    for _ in range(12):
+        model.partial_fit(x, x[:, 0])
+    assert model.score(x, x[:, 0]) > 0.9
+
+
+def test_a_bag_that_starts_warm_does_not_read_its_targets_in_the_means_of_levels():
+    random = np.random.default_rng(0)
+    frame, noise = pd.DataFrame({"shop": [f"shop {n // 3}" for n in range(360)]}), random.normal(size=360)
+    model = MLPRegressor(max_iter=8, batch_size=120, random_state=0).fit(frame, noise)
+    model.set_params(warm_start=True).fit(frame, noise)
+    assert model.best_validation_score_ < 0.05
+    assert model.score(frame, noise) < 0.1
+
+
 def test_warm_starts_go_on_where_the_last_fit_ended():
     options = {"shuffle": False, "learning_rate": "constant"}
     twice = small(max_iter=2, warm_start=True, **options).fit(X, Y).fit(X, Y)
