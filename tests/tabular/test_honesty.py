@@ -70,6 +70,14 @@ def test_a_group_is_scored_as_a_stranger():
     assert len(load_run("run").predict(frame.drop(columns="patient"))) == 300
 
 
+def test_a_score_by_time_is_not_said_to_be_for_new_groups(read):
+    frame = noise(60).assign(patient=[f"p{n % 12}" for n in range(60)], year=np.arange(60) // 6 + 2000)
+    assert "is for new ones" in said(read.train(frame, group="patient"))
+    by_time = said(read.train(frame, group="patient", time="year"))
+    assert "is for new ones" not in by_time
+    assert "'patient' may have earlier rows that were trained on" in by_time
+
+
 def test_groups_and_copies_are_kept_together_at_once():
     assert folds.joined_groups(np.array([0, 1, 1, 2, 3, 4]), np.array([0, 0, 1, 1, 2, 2])).tolist() == [0] * 4 + [1] * 2
 

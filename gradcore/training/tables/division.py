@@ -107,6 +107,9 @@ class Divider:
         self._table.note(
             f"The rows of each {quoted(self.group.name)} stay in one fold, so the score is for new ones. "
             "The model does not see that column."
+            if self._time is None
+            else f"The score goes by time, so a scored row's {quoted(self.group.name)} may have earlier rows that were "
+            "trained on. The model does not see that column."
         )
         # A row that names no group is one of its own.
         return folds.joined_groups(copies, np.where(named < 0, named.max() + 1 + np.arange(len(named)), named))
