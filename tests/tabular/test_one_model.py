@@ -115,6 +115,21 @@ def test_pieces_of_a_sheet_with_labels_to_fill_down_gaps_and_a_total(problem):
     assert_pieces_make_the_whole(problem, "t.csv", fill_down=True)
 
 
+def test_a_saved_estimator_orders_its_inputs_alike_whole_and_in_pieces(monkeypatch):
+    needs.module("sklearn")
+    from gradcore.estimators import MLPRegressor
+
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 2)).round(4), columns=["a", "b"])
+    frame.loc[::7, "a"] = np.nan
+    frame.to_csv("t.csv", index=False)
+    MLPRegressor(hidden_layer_sizes=(2,), max_iter=1).fit(frame[:15], frame.b[:15].to_numpy()).save("run")
+    monkeypatch.setattr(limits, "CELLS_AT_A_TIME", 1000)
+    problem = load_run("run")._problem
+    assert problem.order == [0, 2, 1]
+    pieces = np.concatenate([piece.inputs for piece in in_pieces(problem, "t.csv")])
+    np.testing.assert_array_equal(problem.read_queries("t.csv", DataOptions()).inputs, pieces)
+
+
 def test_pieces_of_parquet(problem):
     needs.module("pyarrow")
     long_table().to_parquet("t.parquet")

@@ -71,6 +71,10 @@ class FittedProblem(TableProblem):
     def _ordered(self, inputs: HostArray) -> HostArray:
         return inputs if self.order is None else inputs[:, self.order]
 
+    def read_queries(self, source: Source, options: DataOptions) -> Queries:
+        queries = super().read_queries(source, options)
+        return replace(queries, inputs=self._ordered(queries.inputs))
+
     def query_pieces(self, source: Source, options: DataOptions) -> Iterator[Queries]:
         return (replace(piece, inputs=self._ordered(piece.inputs)) for piece in super().query_pieces(source, options))
 
