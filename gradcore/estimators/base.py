@@ -189,10 +189,10 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, rows: Rows, held_out: Rows | None, home: devices.device, fresh: bool) -> None:
         train, aside = np.flatnonzero(rows.weights), None
-        if held_out is None and len(train) >= _ENOUGH_FOR_A_TRIAL:
-            if self._wants_bag if fresh else isinstance(self.network_, Bag) and self.early_stopping == "auto":
-                self._fit_bag(rows, train, home, fresh)
-                return
+        in_folds = self._wants_bag if fresh else isinstance(self.network_, Bag) and self.early_stopping == "auto"
+        if in_folds and held_out is None and len(train) >= _ENOUGH_FOR_A_TRIAL:
+            self._fit_bag(rows, train, home, fresh)
+            return
         if held_out is None and self._sets_rows_aside(len(train)):
             # The seed is the same at every warm start, so that no validation row has been trained on.
             parts = split_rows(len(train), self.validation_fraction, self._seed, self._strata(rows.targets[train]))
