@@ -204,12 +204,22 @@ static void wake_sleepers(void) {
 // `flight_threads` is 0 unless the step is in flight.
 static Part *place(int n, int flight_threads) { return &parts[flight_threads ? (n + 1) % flight_threads : n]; }
 
+// Takes the first half of a part that nobody has claimed, and offers the rest again.
+static void try_half(Part *part) {
+    int offered = OFFERED;
+    if (!atomic_compare_exchange_strong(&part->status, &offered, CLAIMED)) return;
+    const int64_t begin = part->begin, middle = begin + cut(part->end - begin, 1, 2);
+    offer(part, part->kernel, part->pointers, middle, part->end);
+    if (begin < middle) part->kernel(part->pointers, begin, middle);
+}
+
 static void share(Kernel kernel, char *const *pointers, int64_t items, int count, int flight_threads) {
     has_workers(flight_threads ? least(count, flight_threads - 1) : count - 1);
     for (int n = 1; n < count; n++)
         offer(place(n, flight_threads), kernel, pointers, cut(items, n, count), cut(items, n + 1, count));
     wake_sleepers();
     kernel(pointers, 0, cut(items, 1, count));
+    if (count == flight_threads && !atomic_load(&waiters)) try_half(&parts[0]);  // Python may yet come for the rest.
     for (int n = 1; n < count; n++) try_part(place(n, flight_threads));
     for (int n = 1; n < count; n++) {
         atomic_int *const status = &place(n, flight_threads)->status;
