@@ -36,6 +36,10 @@ MOST_FLOWN_ARENA_BYTES = 256
 #: Outside these counts of primitives, a tape has to earn its compilation.
 FEWEST_PRIMITIVES_ON_TRUST = 8
 MOST_PRIMITIVES_ON_TRUST = 12_000
+#: Trust is a budget of `compile_cost`, or a loop over a hundred lengths would compile each, and evict it again.
+MOST_TRUST = 2e6
+#: Compiling may cost this share of what it could have saved so far.
+SHARE_FOR_COMPILING = 0.25
 
 
 def compile_cost(primitives: int) -> float:
@@ -81,7 +85,7 @@ class Player:
         self.programs: dict[Route, None] = {}
         self.observer: Observer | None = None
         self._program_runs = 0
-        self._novelty = 0.0
+        self._novelty, self._trust = 0.0, MOST_TRUST
         #: By name, what compiling each kind of op would have saved so far.
         self._savings: dict[str, float] = {}
         self._reasons_given: set[str] = set()
@@ -96,6 +100,7 @@ class Player:
         self._mode = "0" if hint.only_on_request and hint.programs is None else compile_mode()
         if self._mode == "0":
             return None
+        self._trust += SHARE_FOR_COMPILING * route.last.saving
         if hint.chooses is not None and hint.programs is not None:
             if route.refused or not ((route.due or _schedule_of(route)) and hint.chooses(route)):
                 self._mode = "0"
@@ -125,7 +130,7 @@ class Player:
 
     def count_afresh(self) -> None:
         """Forget how often each tape has run. The programs stay, for when their tapes are due again."""
-        self._novelty, self._savings = 0.0, {}
+        self._novelty, self._trust, self._savings = 0.0, MOST_TRUST, {}
         for route in self.programs:
             route.count_afresh()
             for step in route.last.path():
@@ -144,7 +149,10 @@ class Player:
         primitives = sum([step.outline.primitives for step, _ in _schedule_of(route)])
         trusted = FEWEST_PRIMITIVES_ON_TRUST <= primitives <= MOST_PRIMITIVES_ON_TRUST
         steady = self._novelty - route.novelty[0] < saving
-        return (trusted and steady) or route.runs * saving >= 4 * compile_cost(primitives)
+        if trusted and steady and self._trust > 0:
+            self._trust = min(self._trust, MOST_TRUST) - compile_cost(primitives)
+            return True
+        return SHARE_FOR_COMPILING * route.runs * saving >= compile_cost(primitives)
 
     def _why_not_compiled(self, route: Route) -> str:
         if route.refused:
@@ -158,7 +166,7 @@ class Player:
             return "is too short to have repaid compiling yet"
         if primitives > MOST_PRIMITIVES_ON_TRUST:
             return "is too long to have repaid compiling yet"
-        return "repeats, but among so many new ones that compiling it would not have paid yet"
+        return "repeats, but among so many others that compiling it would not have paid yet"
 
     def _compile(
         self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], asked: bool = False

@@ -7,10 +7,12 @@ import sys
 import tracemalloc
 import weakref
 
+import numpy as np
 import pytest
 
 import gradcore
 from gradcore import nn, optim
+from gradcore.core import player
 from gradcore.core.devices import backend_for
 from gradcore_cpu import pool
 from tests.tape.watching import compiling, on_a_new_thread, peak_bytes, resident_bytes
@@ -173,6 +175,19 @@ def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped, mo
     on_a_new_thread(held_after, [4096, 4080, 4064, 4048, 4032])
     assert held[0] > 4 * MB
     assert held[-1] - held[0] < 4 * MB  # One activation takes this much.
+
+
+def test_a_loop_over_many_lengths_compiles_only_what_its_work_can_pay_for(programs, monkeypatch):
+    monkeypatch.setattr(player, "MOST_TRUST", 2.5 * player.compile_cost(20))
+
+    def run(lengths):
+        for x in [gradcore.tensor(np.ones(length, "float32")) for length in lengths]:
+            for _ in range(5):
+                x = (x * 0.5 + 1).tanh()
+            x.sum().item()
+
+    on_a_new_thread(run, [*range(2, 22)] * 6)
+    assert len(programs.built) == 3
 
 
 def test_a_moving_slice_and_changing_numbers_need_one_program(prepare, programs):
