@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import gradcore
 from gradcore.core.devices import backend_for
+from gradcore.core.tape import Tape, run_tapes, tapes
 from tests import devices, needs
 from tests.cuda import mock
 
@@ -73,6 +74,16 @@ def torch():
 @pytest.fixture
 def compiler():
     needs.compiler()
+
+
+@pytest.fixture
+def no_programs(monkeypatch):
+    """A tape that has compiled nothing. The usual one would reuse a program that other settings built."""
+    backend = backend_for("cpu")
+    run_tapes()
+    monkeypatch.setitem(tapes.on, backend, Tape(backend))
+    yield
+    run_tapes()
 
 
 @pytest.fixture

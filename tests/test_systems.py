@@ -133,10 +133,21 @@ def test_libraries_link_for_other_systems(target, flag, machine, compiler, tmp_p
     step, cross = gradcore.compile(every_call()), toolchain.with_zig(target, [(flag,)])
     step()
     sources = {"kernel0": step.source("cpu"), "run_step": toolchain.read_source("runtime.c")}
-    sources |= {name: toolchain.product_source("float", f"{name}.c") for name in ("contract", "winograd")}
+    sources |= {name: toolchain.product_source(name) for name in ("float32", "winograd")}
     for name, source in sources.items():
         toolchain.compile_library(cross, source, path := tmp_path / f"{name}.library")
         assert machine_of(path.read_bytes()) == machine
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "flag"), [("x86_64-windows", "-march=znver4"), ("x86_64-linux-gnu", "-march=sapphirerapids")]
+)
+def test_the_bfloat16_product_links_without_its_processor(target, flag, tmp_path):
+    needs.module("ziglang")
+    cross = toolchain.with_zig(target, [(flag,)])
+    toolchain.compile_library(cross, toolchain.product_source("bfloat16"), path := tmp_path / "library")
+    assert b"traits" in path.read_bytes()
 
 
 def test_plain_c_with_the_standard_headers_builds(compiler):

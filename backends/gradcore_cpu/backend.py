@@ -19,7 +19,7 @@ from gradcore.core.errors import DTypeError
 from gradcore.core.layout import Shape
 from gradcore.core.primitives import Array, Formula
 from gradcore.core.steps import Operand, Operation, Outline
-from gradcore_cpu import flight, toolchain
+from gradcore_cpu import bfloat16, flight, toolchain
 from gradcore_cpu.executable import CpuExecutable
 from gradcore_cpu.placement import carve, evaluate_placed
 from gradcore_cpu.pool import ALIGNMENT, Pool
@@ -106,6 +106,9 @@ class CpuBackend(CompilingBackend):
 
     def require_compiler(self) -> None:
         toolchain.find()
+
+    def multiplies_bfloat16(self) -> bool:
+        return bfloat16.is_quicker(toolchain.find().target)
 
     def load(self, program: Program) -> Executable:
         return CpuExecutable(program, self._pool)

@@ -15,52 +15,17 @@ enum {
     SELDOM = 64,
 };
 
-// Filled in by contraction.py. Items are bands of `band` rows, or of columns, of each matrix in the batch.
-// A `swapped` plan describes the transposed product, whose rows are the result's columns. A `prepacked` one gets
-// what `pack_all` made of B.
-typedef struct {
-    int64_t rows, columns, depth, band, bands, by_columns, swapped, prepacked;
-    const int64_t *a_batch, *a_row, *a_depth, *b_batch, *b_depth, *b_column;
-} Plan;
-
 __attribute__((noinline)) static int consecutive(const int64_t *offsets, int64_t count) {
     int64_t differs = 0;
     for (int64_t n = 0; n < count; n++) differs |= offsets[n] - offsets[0] - n;
     return !differs;
 }
 
-// ZIP interleaves two vectors from lane n on: a[n], b[n], a[n + 1], b[n + 1]...
-#define PAIRS_1(n) n, n + LANES
-#define PAIRS_2(n) PAIRS_1(n), PAIRS_1(n + 1)
-#define PAIRS_4(n) PAIRS_2(n), PAIRS_2(n + 2)
-#define PAIRS_8(n) PAIRS_4(n), PAIRS_4(n + 4)
-#if LANES == 16
-#define PAIRS PAIRS_8
-#elif LANES == 8
-#define PAIRS PAIRS_4
-#elif LANES == 4
-#define PAIRS PAIRS_2
-#else
-#define PAIRS PAIRS_1
-#endif
-#if defined(__clang__)
-#define ZIP(a, b, n) __builtin_shufflevector(a, b, PAIRS(n))
-#else
-typedef __typeof__(_Generic((real)0, float: (int32_t)0, double: (int64_t)0)) lane;
-#define ZIP(a, b, n) __builtin_shuffle(a, b, (lane __attribute__((vector_size(VECTOR_BYTES)))){PAIRS(n)})
-#endif
-
 // A square of B whose columns lie along memory, as rows of a panel. Past `width`, the last column is repeated.
 INLINE void transpose(real *to, int stride, const real *from, const int64_t *across, int width) {
-    vector lines[LANES], zipped[LANES];
+    vector lines[LANES];
     UNROLLED for (int n = 0; n < LANES; n++) lines[n] = *(const vector *)(from + across[least(n, width - 1)]);
-    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        UNROLLED for (int n = 0; n < LANES / 2; n++) {
-            zipped[2 * n] = ZIP(lines[n], lines[n + LANES / 2], 0);
-            zipped[2 * n + 1] = ZIP(lines[n], lines[n + LANES / 2], LANES / 2);
-        }
-        UNROLLED for (int n = 0; n < LANES; n++) lines[n] = zipped[n];
-    }
+    turn(lines);
     UNROLLED for (int n = 0; n < LANES; n++) *(vector *)(to + n * stride) = lines[n];
 }
 
@@ -111,8 +76,11 @@ static void add_transposed(real *c, int64_t c_stride, const real *tile, int heig
         for (int j = 0; j < width; j++) c[j * c_stride] = first ? tile[j] : tile[j] + c[j * c_stride];
 }
 
-static void multiply(const Plan *plan, const real *a, const real *b, real *c, int64_t top, int64_t bottom,
-                     int64_t left, int64_t right) {
+static void multiply(const Plan *plan, char *const *pointers, int64_t matrix, int64_t top, int64_t bottom, int64_t left,
+                     int64_t right) {
+    const real *const a = (const real *)pointers[plan->swapped] + plan->a_batch[matrix];
+    const real *const b = (const real *)pointers[!plan->swapped] + plan->b_batch[matrix];
+    real *const c = (real *)pointers[2] + matrix * plan->rows * plan->columns;
     _Alignas(64) real packed[PACKED + BLOCK_DEPTH * TILE_COLUMNS];
     _Alignas(64) real strip[BLOCK_DEPTH * STRIP_ROWS], turned[TILE_ROWS * TILE_COLUMNS];
     Panel panels[MOST_PANELS + 1];
@@ -173,24 +141,6 @@ static void multiply(const Plan *plan, const real *a, const real *b, real *c, in
     }
 }
 
-int contract(char *const *pointers, int64_t begin, int64_t end) {
-    const Plan *plan = (const Plan *)pointers[3];
-    const int64_t extent = plan->by_columns ? plan->columns : plan->rows;
-    for (int64_t matrix = begin / plan->bands; matrix * plan->bands < end; matrix++) {
-        const real *a = (const real *)pointers[plan->swapped] + plan->a_batch[matrix];
-        const real *b = (const real *)pointers[!plan->swapped] + plan->b_batch[matrix];
-        real *c = (real *)pointers[2] + matrix * plan->rows * plan->columns;
-        const int64_t first = matrix * plan->bands;
-        const int64_t from = (begin > first ? begin - first : 0) * plan->band;
-        const int64_t to = least((end - first) * plan->band, extent);
-        if (plan->by_columns)
-            multiply(plan, a, b, c, 0, plan->rows, from, to);
-        else
-            multiply(plan, a, b, c, from, to, 0, plan->columns);
-    }
-    return 0;
-}
-
 // Packs a single B for good, from the first pointer to the second. An item is a panel.
 int pack_all(char *const *pointers, int64_t begin, int64_t end) {
     const Plan *plan = (const Plan *)pointers[2];
@@ -217,4 +167,4 @@ int redo_nans(char *const *pointers, int64_t begin, int64_t end) {
     return 0;
 }
 
-const int64_t tile_rows = TILE_ROWS, tile_columns = TILE_COLUMNS;
+const Traits traits = {TILE_ROWS, TILE_COLUMNS, .packs_a = 0};

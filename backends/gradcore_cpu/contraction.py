@@ -1,4 +1,4 @@
-"""The offset tables that contract.c multiplies through."""
+"""The offset tables that contract.c and bfloat16.c multiply through."""
 
 from __future__ import annotations
 
@@ -37,21 +37,22 @@ def _offsets(layout: Layout, start: int, stop: int | None) -> HostArray:
 
 @lru_cache(maxsize=64)
 def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int, prepacked: bool = False) -> Offsets:
+    tile_rows, tile_columns, packs_a = (ctypes.c_int64 * 3).in_dll(library, "traits")
     first_depth = len(a.shape) - depth
-    # Any order of the depth axes gives the product. B's own lets it be packed by whole vectors; A does not mind.
-    order = sorted(range(depth), key=lambda axis: -abs(b.strides[batch + axis]))
+    # Any order of the depth axes gives the product. That of the larger packed operand lets it move by whole vectors.
+    strides = a.strides[first_depth:] if packs_a and a.size > b.size else b.strides[batch:]
+    order = sorted(range(depth), key=lambda axis: -abs(strides[axis]))
     a = a.permute([*range(first_depth), *(first_depth + axis for axis in order)])
     b = b.permute([*range(batch), *(batch + axis for axis in order), *range(batch + depth, len(b.shape))])
     tables = [_offsets(a, 0, batch), _offsets(a, batch, first_depth), _offsets(a, first_depth, None)]
     tables += [_offsets(b, 0, batch), _offsets(b, batch, batch + depth), _offsets(b, batch + depth, None)]
     matrices, rows, length, _, _, columns = map(len, tables)
     # Vectors run along the result's rows. If those are short, and A's columns lie along memory, use its columns.
-    swapped = columns < _NARROW <= min(rows, length) // 4 and tables[1][1] == 1 and not prepacked
+    swapped = columns < _NARROW <= min(rows, length) // 4 and tables[1][1] == 1 and not (prepacked or packs_a)
     if swapped:
         tables, rows, columns = [tables[n] for n in (3, 5, 4, 0, 2, 1)], columns, rows
     # Rows stay with the core that the next loop gives them to. But threads that share out rows each read all of B.
     by_columns = columns > rows and (rows < _FEWEST_ROWS or length * columns > _MOST_SHARED)
-    tile_rows, tile_columns = (ctypes.c_int64.in_dll(library, name).value for name in ("tile_rows", "tile_columns"))
     band = tile_columns if by_columns else tile_rows
     bands = -(-(columns if by_columns else rows) // band)
     fields = [rows, columns, length, band, bands, by_columns, swapped, prepacked, *map(address, tables)]

@@ -31,18 +31,20 @@ _PACE_WORDS, _CALLS_ON_TRIAL = 6, 16
 _BRIEF_WORK, _BRIEF_BYTES = 1 << 17, 1 << 16
 #: From this size malloc hands freed memory back to the system, and each step would fault its results in again.
 _POOLED_BYTES = 128 << 10
-_ELEMENTS = {"float32": "float", "float64": "double"}
 #: The kinds of library that this process has loaded. With at most one left to compile, threads gain nothing.
 _loaded: set[tuple[toolchain.Toolchain, str]] = set()
 
 
-def _load_libraries(generated: Generated, dtypes: set[str]) -> dict[str, ctypes.CDLL]:
-    """The runtime, the kernels, and a matrix product for each dtype, compiled side by side."""
+def _products_of(launch: Launch) -> str:
+    return "winograd" if launch.windows else launch.accesses[0].buffer.dtype
+
+
+def _load_libraries(generated: Generated) -> dict[str, ctypes.CDLL]:
+    """The runtime, the kernels, and each kind of matrix product, compiled side by side."""
+    products = {_products_of(x) for x in flattened(generated.launches) if isinstance(x.kernel, Contraction)}
     compiler = toolchain.find()
     jobs = {"runtime": partial(toolchain.load_runtime, compiler)}
-    jobs |= {dtype: partial(toolchain.load_products, compiler, _ELEMENTS[dtype]) for dtype in dtypes}
-    if any(launch.windows for launch in generated.launches):
-        jobs["winograd"] = partial(toolchain.load_products, compiler, "float", "winograd.c")
+    jobs |= {name: partial(toolchain.load_products, compiler, name) for name in products}
     if generated.functions:
         jobs["kernels"] = partial(toolchain.load_kernels, compiler, generated.source())
     if all((compiler, name) in _loaded for name in jobs):
@@ -77,8 +79,7 @@ class CpuExecutable:
     def __init__(self, program: Program, pool: Pool) -> None:
         generated = generate(program)
         self._launches = generated.launches
-        products = {x.accesses[0].buffer.dtype for x in flattened(self._launches) if isinstance(x.kernel, Contraction)}
-        self._libraries = _load_libraries(generated, products)
+        self._libraries = _load_libraries(generated)
         self._runtime = self._libraries["runtime"]
         #: What makes the array for each result.
         self._results = [
@@ -140,10 +141,10 @@ class CpuExecutable:
         ]
         fixed: list[int] = []
         if launch.windows:
-            library, fixed = self._libraries["winograd"], [self._kept(np.array(launch.windows, np.int64))]
+            library, fixed = self._libraries[_products_of(launch)], [self._kept(np.array(launch.windows, np.int64))]
         elif isinstance(kernel, Contraction):
             a, b, _ = kernel.accesses
-            library = self._libraries[a.buffer.dtype]
+            library = self._libraries[_products_of(launch)]
             plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth, launch.prepacked)
             self._pointed_to.append(plan)
             fixed, items = [address(plan.record)], plan.items[launch.function]

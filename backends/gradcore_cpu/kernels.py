@@ -47,7 +47,7 @@ _COSTS |= dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "remainder", "floor
 
 class Launch(NamedTuple):
     kernel: Kernel
-    #: The generated function, one of contract.c or winograd.c, "repeat" or "external".
+    #: The generated function, one of a library of products, "repeat" or "external".
     function: str
     #: What its pointers lead to.
     accesses: list[Access]

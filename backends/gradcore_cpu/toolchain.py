@@ -186,12 +186,21 @@ def load_runtime(toolchain: Toolchain) -> ctypes.CDLL:
     return build(toolchain, read_source("runtime.c"))
 
 
-def product_source(element: str, name: str = "contract.c") -> str:
-    real = f"typedef {element} real;\n#define REAL_BYTES {4 if element == 'float' else 8}"
-    return "\n".join([real, read_source("tile.h"), read_source(name)])
+#: For each library of products: the type of its sums, and its sources.
+PRODUCTS = {
+    "float32": ("float", "tile.h", "product.h", "contract.c"),
+    "float64": ("double", "tile.h", "product.h", "contract.c"),
+    "bfloat16": ("float", "tile.h", "product.h", "bfloat16.c"),
+    "winograd": ("float", "tile.h", "winograd.c"),
+}
+
+
+def product_source(name: str) -> str:
+    real, *sources = PRODUCTS[name]
+    header = f"typedef {real} real;\n#define REAL_BYTES {4 if real == 'float' else 8}"
+    return "\n".join([header, *map(read_source, sources)])
 
 
 @functools.cache
-def load_products(toolchain: Toolchain, element: str, name: str = "contract.c") -> ctypes.CDLL:
-    """The matrix product for "float" or "double"."""
-    return build(toolchain, product_source(element, name))
+def load_products(toolchain: Toolchain, name: str) -> ctypes.CDLL:
+    return build(toolchain, product_source(name))

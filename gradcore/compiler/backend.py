@@ -23,6 +23,10 @@ class CompilingBackend(Backend):
     def require_compiler(self) -> None:
         """Raise `CannotCompile` unless `load` can work."""
 
+    def multiplies_bfloat16(self) -> bool:
+        """Whether a `Contraction` may have bfloat16 operands. Otherwise they are widened first."""
+        return False
+
     def load(self, program: Program) -> Executable:
         raise NotImplementedError
 
@@ -34,7 +38,7 @@ class CompilingBackend(Backend):
 
     def compile(self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Compiled:
         self.require_compiler()
-        program = tracing.program_of(steps, wanted, permanent)
+        program = tracing.program_of(steps, wanted, permanent, self.multiplies_bfloat16)
         # An op is compiled alone because its tapes do not repeat, which is mostly because its sizes change.
         program.sizes_vary = len(steps) == 1
         return Compiled(program, self.load(program))

@@ -61,7 +61,8 @@ class Node:
         #: Nodes that must run first, though their values are not used.
         self.after: list[Node] = []
         #: Its place in the program, and the one that it first had, which tells what step of the tape it comes from.
-        self.order = self.born = now()
+        self.born = now()
+        self.order: float = self.born
 
     @property
     def in_loop(self) -> bool:

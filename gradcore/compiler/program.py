@@ -89,7 +89,10 @@ class Loop(_Work):
 
 @dataclass
 class Contraction(_Work):
-    """`Primitives.contract` of two strided operands into a dense result: accesses are a, b and the result."""
+    """`Primitives.contract` of two strided operands into a dense result: accesses are a, b and the result.
+
+    All have one dtype, unless the backend multiplies bfloat16. Then a and b may be that, and the result is float32.
+    """
 
     accesses: list[Access]
     batch: int

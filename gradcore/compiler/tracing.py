@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -11,6 +11,7 @@ from gradcore.compiler import symbols
 from gradcore.compiler.graph import FREE, MEMORY, Node, Ref, needed_for, now
 from gradcore.compiler.lowering import lower
 from gradcore.compiler.namespace import Symbolic
+from gradcore.compiler.narrowing import narrow_products
 from gradcore.compiler.program import Buffer, Program
 from gradcore.compiler.symbols import Symbol, astype, constant, densified, store
 from gradcore.core import dtypes
@@ -101,6 +102,10 @@ class _Trace:
             self._widened[x.ref] = astype(x, "float32")
         return self._widened[x.ref]
 
+    @property
+    def widens_bfloat16(self) -> bool:
+        return any(ref.node.dtype == "bfloat16" for ref in self._widened)
+
     def arguments(self, operation: Operation, operands: Sequence[Operand]) -> list[Any]:
         arguments: list[Any] = []
         for position, (where, kind) in enumerate(operands):
@@ -177,7 +182,12 @@ def _multiply_adds(product: Node) -> int:
     return product.size * prod(a[len(a) - depth :])
 
 
-def program_of(steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Program:
+def program_of(
+    steps: Sequence[Step],
+    wanted: Sequence[int],
+    permanent: Sequence[bool],
+    multiplies_bfloat16: Callable[[], bool] = lambda: False,
+) -> Program:
     trace, ends = _Trace(permanent), []
     for step in steps:
         arguments = trace.arguments(step.operation, step.operands)
@@ -199,6 +209,8 @@ def program_of(steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence
                 writes.append(write)
     for write in writes:
         write.born = write.inputs[0].node.born
+    if trace.widens_bfloat16 and multiplies_bfloat16():
+        narrow_products(needed_for([*writes, *trace.xp.checks, *trace.xp.externals]))
     kernels = lower(writes, trace.xp.checks, trace.xp.externals)
     for kernel in kernels:
         kernel.sources = [bisect(ends, born) for born in kernel.sources if born < ends[-1]]

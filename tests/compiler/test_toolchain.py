@@ -101,22 +101,25 @@ def cpu_has(flag):
 @pytest.mark.slow
 @pytest.mark.parametrize("cc", ["gcc", "clang"])
 @pytest.mark.parametrize(("level", "flag"), [("x86-64", "sse2"), ("x86-64-v3", "avx2"), ("x86-64-v4", "avx512vl")])
-def test_every_vector_width(cc, level, flag, monkeypatch):
+def test_every_vector_width(cc, level, flag, monkeypatch, no_programs):
     """A width that this CPU lacks is compiled, and its tile shapes are run on narrower instructions."""
     if not shutil.which(cc) or not cpu_has("sse2"):
         needs.missing("cross", f"{cc} for x86-64 is not installed")
     monkeypatch.setenv("CC", cc)
     monkeypatch.setenv("GRADCORE_CFLAGS", f"-march={level}" if cpu_has(flag) else "-march=x86-64 -DVECTOR_BYTES=64")
-    function = large_step()
+    function, commands, load = large_step(), set(), toolchain.load_products
+    monkeypatch.setattr(toolchain, "load_products", lambda by, name: commands.add(by.command) or load(by, name))
     step = gradcore.compile(function)
-    for actual, expected in zip(step(), function(), strict=True):
+    found = step()
+    assert commands == {toolchain.find().command}
+    for actual, expected in zip(found, function(), strict=True):
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=2e-5 * np.abs(expected.numpy()).max())
     if not cpu_has(flag):
         assert_compiles([cc, f"-march={level}", "-mprefer-vector-width=512"], step)
 
 
 def assert_compiles(command, step):
-    products = [toolchain.product_source("float", name) for name in ("contract.c", "winograd.c")]
+    products = [toolchain.product_source(name) for name in ("float32", "winograd")]
     for source in (step.source("cpu"), toolchain.read_source("runtime.c"), *products):
         arguments = [*command, *toolchain.FLAGS, "-c", "-x", "c", "-", "-o", os.devnull]
         done = subprocess.run(arguments, input=source, capture_output=True, text=True, check=False)

@@ -28,6 +28,15 @@ def _as_bias(xp: Namespace, allowed: Array, dtype: Any) -> Array:
     return xp.where(allowed, xp.zeros((), dtype=dtype), -math.inf)
 
 
+def _as_factor(xp: Namespace, x: Array, in_bfloat16: bool) -> Array:
+    """Rounded as the inputs are, so that a processor's bfloat16 instructions can multiply it. PyTorch does the same."""
+    return xp.astype(xp.astype(x, xp.bfloat16), x.dtype) if in_bfloat16 else x
+
+
+def _dropped(xp: Namespace, weights: Array, kept: Array, p: float, in_bfloat16: bool) -> Array:
+    return _as_factor(xp, thinned(xp, weights, kept, p), in_bfloat16) if p else weights
+
+
 @op(keeps=["weights", "total", "kept"])
 def _attention(
     xp: Namespace,
@@ -39,8 +48,9 @@ def _attention(
     causal_from: int | None,
     scale: float,
     p: float,
+    in_bfloat16: bool,
 ) -> tuple[Array, Array, Array, Array]:
-    scores = (query * scale) @ key.mT
+    scores = query @ key.mT * scale
     if mask is not None:
         scores = scores + (_as_bias(xp, mask, scores.dtype) if mask.dtype == xp.bool else mask)
     if causal_from is not None:
@@ -48,11 +58,11 @@ def _attention(
         scores = scores + _as_bias(xp, rows[:, None] + causal_from >= columns, scores.dtype)
     # The two floors matter only to a query that may see no key, which gets zeros.
     peak = xp.maximum(xp.max(scores, axis=-1, keepdims=True), float(xp.finfo(scores.dtype).min))
-    weights = xp.exp(scores - peak)
+    weights = _as_factor(xp, xp.exp(scores - peak), in_bfloat16)
     total = xp.maximum(xp.sum(weights, axis=-1, keepdims=True), 0.5)
     kept = survivors(xp, draw, weights.shape, p) if p else None
     # Dividing the result, and not the weights, spares a pass over the largest array.
-    return (thinned(xp, weights, kept, p) if p else weights) @ value / total, weights, total, kept
+    return _dropped(xp, weights, kept, p, in_bfloat16) @ value / total, weights, total, kept
 
 
 @_attention.gradient("query", "key", "value", "mask")
@@ -68,12 +78,14 @@ def _(
     kept: Array,
     scale: float,
     p: float,
+    in_bfloat16: bool,
 ) -> tuple[Array, Array, Array, Array]:
-    grad = grad / total
-    for_value = (thinned(xp, weights, kept, p) if p else weights).mT @ grad
+    grad = _as_factor(xp, grad / total, in_bfloat16)
+    for_value = _dropped(xp, weights, kept, p, in_bfloat16).mT @ grad
     for_weights = thinned(xp, grad @ value.mT, kept, p) if p else grad @ value.mT
     # The softmax's gradient needs Σ weights · for_weights, which equals this much shorter sum (Dao et al., 2022).
     for_scores = weights * (for_weights - xp.sum(grad * out, axis=-1, keepdims=True))
+    for_scores = _as_factor(xp, for_scores, in_bfloat16)
     return for_scores @ key * scale, for_scores.mT @ query * scale, for_value, for_scores
 
 
@@ -133,10 +145,11 @@ def scaled_dot_product_attention(
         query = query.expand(*batch, *query.shape[-2:])
     mask = None if attn_mask is None else _checked_mask(attn_mask, query, key)
     scale = query.shape[-1] ** -0.5 if scale is None else float(scale)
+    options = {"scale": scale, "p": float(dropout_p), "in_bfloat16": query.dtype is dtypes.bfloat16}
 
     def attend(query: Tensor, key: Tensor, value: Tensor, causal_from: int | None) -> Tensor:
         draw = next_key() if dropout_p else ()
-        return _attention(query, key, value, mask, *draw, causal_from=causal_from, scale=scale, p=float(dropout_p))
+        return _attention(query, key, value, mask, *draw, causal_from=causal_from, **options)
 
     length = query.shape[-2]
     if not is_causal or mask is not None or length < 2 * _BLOCK_UNIT:
