@@ -50,7 +50,8 @@ def _attention(
     p: float,
     in_bfloat16: bool,
 ) -> tuple[Array, Array, Array, Array]:
-    scores = query @ key.mT * scale
+    # The query is the smaller array to scale, but would no longer fit bfloat16.
+    scores = query @ key.mT * scale if in_bfloat16 else (query * scale) @ key.mT
     if mask is not None:
         scores = scores + (_as_bias(xp, mask, scores.dtype) if mask.dtype == xp.bool else mask)
     if causal_from is not None:
