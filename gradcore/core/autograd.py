@@ -10,10 +10,10 @@ from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from gradcore.core.form import Form
 from gradcore.core.history import Edge, GradNode, Piece, edge_of
-from gradcore.core.op import Op, apply
+from gradcore.core.op import Op, OpNode, apply
 from gradcore.core.parts import Parts, add
 from gradcore.core.steps import Step, Update
-from gradcore.core.tape import Tape, end_step, mixed_devices, tapes
+from gradcore.core.tape import Tape, end_step, mixed_devices, run_tapes, tapes
 from gradcore.core.tensor import Tensor, showing
 
 _ones = Op(lambda xp, *, shape, dtype: xp.ones(shape, dtype=getattr(xp, dtype)), name="backward")
@@ -43,6 +43,7 @@ def propagate(
     grads: dict[Edge, Any] = {}
     # Nodes are numbered as they are made, so the latest one has all of its gradient already.
     ready: list[tuple[int, GradNode]] = []
+    turn: set[Step] = set()
 
     def send(edge: Edge, grad: Any) -> None:
         earlier = grads.get(edge)
@@ -59,6 +60,11 @@ def propagate(
             parts.add(grad)
 
     def run(node: GradNode, received: Any) -> None:
+        if type(node) is OpNode and node.step is not None:
+            if node.step in turn:  # Reads cut a loop into equal tapes. Cut alike, its gradient repeats at any length.
+                run_tapes()
+                turn.clear()
+            turn.add(node.step)
         if node.takes_parts and isinstance(received, Tensor):
             received = Parts(tuple(received.shape), received)
         edges = node.edges

@@ -142,13 +142,13 @@ class Player:
         saving = route.last.saving
         route.runs += 1
         if route.runs == 1:
-            self._novelty += saving
+            self._novelty += saving**2  # So that many small tapes count for less than one of its own size.
         route.novelty = [*route.novelty[1 - STEADY_RUNS :], self._novelty]
         if route.runs < STEADY_RUNS:
             return False
         primitives = sum([step.outline.primitives for step, _ in _schedule_of(route)])
         trusted = FEWEST_PRIMITIVES_ON_TRUST <= primitives <= MOST_PRIMITIVES_ON_TRUST
-        steady = self._novelty - route.novelty[0] < saving
+        steady = self._novelty - route.novelty[0] < saving**2
         if trusted and steady and self._trust > 0:
             self._trust = min(self._trust, MOST_TRUST) - compile_cost(primitives)
             return True

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -36,6 +37,8 @@ MOST_STEPS = 1 << 14
 MOST_HELD_BYTES = 64 << 20
 #: From this length, a tape that tracks no gradients runs when its first op comes round again.
 LOOP_STEPS = 256
+#: After this many ways to prepare a model's input, a new way runs as a tape of its own until it has come as often.
+USUAL_PREPARATIONS = 4
 #: Memory that others can see is copied up to this size. An op that reads more of it runs at once.
 MOST_COPIED_BYTES = 4 << 20
 #: The trie is cut back to its compiled paths when it has gained this many steps.
@@ -102,6 +105,8 @@ class Tape:
         self.audience: list[Played | None] | None = None
         self._root = Step()
         self._new_steps = 0
+        #: The last places where the trie has had to grow for a tape's first tracked op.
+        self._preparations: deque[Step] = deque(maxlen=2 * USUAL_PREPARATIONS)
         self._outlines: dict[Hashable, Outline | None] = {}
         self._start()
         _every_tape.add(self)
@@ -142,6 +147,8 @@ class Tape:
                         key.append(None if edge is None else marks.setdefault(edge, len(marks)))
                     step = self.position.next.get(found := tuple(key))
                     if step is None:
+                        if edges and self._follows_varied_preparation():
+                            raise _RunFirst(self)
                         places = key[1 + len(options) : len(key) - len(edges)]
                         step = self._grow(self.position, found, operation, _paired(places), options)
                     if step.outline.may_fail:
@@ -314,6 +321,13 @@ class Tape:
         if tape is not None:
             tape.run()
         return helps
+
+    def _follows_varied_preparation(self) -> bool:
+        """Whether tracked work begins here, after steps that keep changing and would make it a new tape each time."""
+        if self.position is self._root or self._hint.programs is not None or Step in map(type, self.marks.values()):
+            return False
+        self._preparations.append(self.position)
+        return len(self._preparations) > USUAL_PREPARATIONS > self._preparations.count(self.position)
 
     def _grow(
         self, at: Step, key: Hashable, operation: Operation, operands: list[Operand], options: Mapping[str, Any]
@@ -501,6 +515,7 @@ class Tape:
             self.run()
             prune(self._root, self.player.programs)
             self._new_steps = 0
+            self._preparations.clear()
             self.player.count_afresh()
             for outline in filter(None, self._outlines.values()):
                 outline.runs = 0

@@ -115,6 +115,8 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     axis, (k,) = _axis("topk", input, dim), integers("topk", (k,))
     if not 0 <= k <= (size := input.shape[axis] if input.shape else 1):
         raise OutOfRangeError(f"topk got k={k} for dimension {dim} of {input.shape}. Use 0 to {size}.")
+    if k == 1 and largest and input.shape:  # A greedy decoder asks this of a whole vocabulary, at every token.
+        return _picked(input, axis, orderable("topk", input).argmax(axis, True), keepdim=True)
     return _ranked(input, axis, k, largest)
 
 
