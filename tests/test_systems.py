@@ -160,9 +160,10 @@ def test_kernels_are_unloaded_with_their_last_use(compiler, tmp_path, monkeypatc
     monkeypatch.setenv("GRADCORE_CACHE", str(tmp_path))
     source = "int calls; int count(void) { return ++calls; }"
     for _ in range(2):
-        library = toolchain.load_kernels.__wrapped__(toolchain.find(), source)
-        assert [library.count(), library.count()] == [1, 2]
-        del library
+        count = toolchain.load_kernels(toolchain.find(), source)["count"]
+        gc.collect()
+        assert [count(), count()] == [1, 2]
+        del count
         gc.collect()
 
 

@@ -31,7 +31,7 @@ _LONGEST_COMPILED_SORT = 128
 
 class CpuBackend(CompilingBackend):
     alignment = ALIGNMENT
-    views_alias = flies = True
+    views_alias = flies = opens_sizes = True
 
     def __init__(self) -> None:
         super().__init__(device("cpu"), NumpyPrimitives())

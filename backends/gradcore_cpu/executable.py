@@ -7,7 +7,6 @@ import struct
 import threading
 import weakref
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from operator import call
@@ -18,9 +17,9 @@ import numpy as np
 from gradcore.compiler.memory import plan_memory
 from gradcore.compiler.program import Access, Check, Contraction, External, Program, Repeat, buffers_of, described
 from gradcore.core.backend import Block, HostArray, Timing
-from gradcore_cpu import contraction, flight, toolchain
+from gradcore_cpu import contraction, flight, libraries
 from gradcore_cpu.flight import CpuFlight, Memory
-from gradcore_cpu.kernels import Generated, Launch, flattened, generate, work
+from gradcore_cpu.kernels import Launch, generate, work
 from gradcore_cpu.pool import ALIGNMENT, DATA_FIELD, Pool, address, aligned_memory
 from gradcore_cpu.threads import get_num_threads
 
@@ -31,28 +30,6 @@ _PACE_WORDS, _CALLS_ON_TRIAL = 6, 16
 _BRIEF_WORK, _BRIEF_BYTES = 1 << 17, 1 << 16
 #: From this size malloc hands freed memory back to the system, and each step would fault its results in again.
 _POOLED_BYTES = 128 << 10
-#: The kinds of library that this process has loaded. With at most one left to compile, threads gain nothing.
-_loaded: set[tuple[toolchain.Toolchain, str]] = set()
-
-
-def _products_of(launch: Launch) -> str:
-    return "winograd" if launch.windows else launch.accesses[0].buffer.dtype
-
-
-def _load_libraries(generated: Generated) -> dict[str, ctypes.CDLL]:
-    """The runtime, the kernels, and each kind of matrix product, compiled side by side."""
-    products = {_products_of(x) for x in flattened(generated.launches) if isinstance(x.kernel, Contraction)}
-    compiler = toolchain.find()
-    jobs = {"runtime": partial(toolchain.load_runtime, compiler)}
-    jobs |= {name: partial(toolchain.load_products, compiler, name) for name in products}
-    if generated.functions:
-        jobs["kernels"] = partial(toolchain.load_kernels, compiler, generated.source())
-    if all((compiler, name) in _loaded for name in jobs):
-        return {name: job() for name, job in jobs.items()}
-    with ThreadPoolExecutor() as pool:
-        started = {name: pool.submit(job) for name, job in jobs.items()}
-    _loaded.update((compiler, name) for name in jobs)
-    return {name: job.result() for name, job in started.items()}
 
 
 def _callback(kernel: External, raised: list[BaseException]) -> Any:
@@ -79,8 +56,8 @@ class CpuExecutable:
     def __init__(self, program: Program, pool: Pool) -> None:
         generated = generate(program)
         self._launches = generated.launches
-        self._libraries = _load_libraries(generated)
-        self._runtime = self._libraries["runtime"]
+        self._libraries = libraries.load(generated)
+        self._runtime = self._libraries.runtime
         #: What makes the array for each result.
         self._results = [
             partial(pool.empty if x.nbytes >= _POOLED_BYTES else np.empty, x.shape, np.dtype(x.dtype))
@@ -133,23 +110,24 @@ class CpuExecutable:
 
     def _row(self, launch: Launch) -> list[int]:
         """The C struct Row."""
-        kernel, items, entry = launch.kernel, launch.items, None
-        library = self._libraries.get("kernels", self._libraries["runtime"])
+        kernel, items = launch.kernel, launch.items
+        entry: Any = self._libraries.kernels.get(launch.function)
         pointers = [
             (*self._place(access), access.advance * access.buffer.itemsize, gap * access.buffer.itemsize)
             for access, gap in zip(launch.accesses, launch.gaps or [0] * len(launch.accesses), strict=True)
         ]
         fixed: list[int] = []
-        if launch.windows:
-            library, fixed = self._libraries[_products_of(launch)], [self._kept(np.array(launch.windows, np.int64))]
-        elif isinstance(kernel, Contraction):
-            a, b, _ = kernel.accesses
-            library = self._libraries[_products_of(launch)]
-            plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth, launch.prepacked)
-            self._pointed_to.append(plan)
-            fixed, items = [address(plan.record)], plan.items[launch.function]
+        if isinstance(kernel, Contraction):
+            (a, b, _), library = kernel.accesses, self._libraries.products[libraries.products_of(launch)]
+            entry = library[launch.function]
+            if launch.windows:
+                fixed = [self._kept(np.array(launch.windows, np.int64))]
+            else:
+                plan = contraction.plan(library, a.layout, b.layout, kernel.batch, kernel.depth, launch.prepacked)
+                self._pointed_to.append(plan)
+                fixed, items = [address(plan.record)], plan.items[launch.function]
         elif isinstance(kernel, Repeat):
-            library, pointers = self._libraries["runtime"], []
+            entry, pointers = self._runtime.repeat, []
             fixed = [ctypes.addressof(self._step), self._table(launch.body), kernel.rounds]
         elif isinstance(kernel, Check):
             self._bounds[id(kernel)] = bounds = np.array([kernel.low, kernel.high, 0], np.int64)
@@ -160,7 +138,7 @@ class CpuExecutable:
             words = np.array(launch.sizes.integers, np.int64), np.array(launch.sizes.floats, np.float64).view(np.int64)
             fixed = [self._kept(np.concatenate([*words, [0]]))]
         pointers += [(_FIXED, word, 0, 0) for word in fixed]
-        function = ctypes.cast(entry or library[launch.function], ctypes.c_void_p).value or 0
+        function = ctypes.cast(entry, ctypes.c_void_p).value or 0
         return [function, items, launch.most_threads, len(pointers), *chain(*pointers)]
 
     def _fill_step(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isqrt, prod
 from typing import NamedTuple
@@ -71,20 +71,21 @@ def flattened(launches: Sequence[Launch]) -> Iterator[Launch]:
         yield from launch.body
 
 
+def source_of(functions: Mapping[str, str]) -> str:
+    """A library with these names for these bodies."""
+    signature = "int {}(char *const *p, int64 begin, int64 end)"
+    defined = (f"{signature.format(name)} {{\n{body}\n    return 0;\n}}\n" for body, name in functions.items())
+    return "\n".join([read_source("prelude.h"), PRELUDE, read_source("indexed.h"), *defined])
+
+
 class Generated(NamedTuple):
     #: Function names by body: kernels that differ only in their addresses share one.
     functions: dict[str, str]
     launches: list[Launch]
 
-    def source(self) -> str:
-        signature = "int {}(char *const *p, int64 begin, int64 end)"
-        functions = (
-            f"{signature.format(name)} {{\n{body}\n    return 0;\n}}\n" for body, name in self.functions.items()
-        )
-        return "\n".join([read_source("prelude.h"), PRELUDE, read_source("indexed.h"), *functions])
-
     def listing(self) -> str:
-        return "\n".join([self.source(), "// The step calls, in order:", *_calls(self.launches, "//   "), ""])
+        calls = _calls(self.launches, "//   ")
+        return "\n".join([source_of(self.functions), "// The step calls, in order:", *calls, ""])
 
 
 def _calls(launches: Sequence[Launch], margin: str) -> Iterator[str]:

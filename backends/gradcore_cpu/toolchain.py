@@ -166,9 +166,8 @@ def _open(path: Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(path))
 
 
-@functools.lru_cache(maxsize=64)
 def load_kernels(toolchain: Toolchain, source: str) -> ctypes.CDLL:
-    """A library that is unloaded once it has left this cache and no program uses it."""
+    """A library that is unloaded once nothing holds it or one of its functions."""
     library = build(toolchain, source)
     unload = ctypes.CDLL("kernel32").FreeLibrary if _WINDOWS else ctypes.CDLL(None).dlclose
     weakref.finalize(library, unload, ctypes.c_void_p(library._handle)).atexit = False
@@ -178,12 +177,6 @@ def load_kernels(toolchain: Toolchain, source: str) -> ctypes.CDLL:
 @functools.cache
 def read_source(name: str) -> str:
     return Path(__file__).with_name(name).read_text("utf-8")
-
-
-@functools.cache
-def load_runtime(toolchain: Toolchain) -> ctypes.CDLL:
-    """The thread pool and the step runner, which stay loaded."""
-    return build(toolchain, read_source("runtime.c"))
 
 
 #: For each library of products: the type of its sums, and its sources.
@@ -199,8 +192,3 @@ def product_source(name: str) -> str:
     real, *sources = PRODUCTS[name]
     header = f"typedef {real} real;\n#define REAL_BYTES {4 if real == 'float' else 8}"
     return "\n".join([header, *map(read_source, sources)])
-
-
-@functools.cache
-def load_products(toolchain: Toolchain, name: str) -> ctypes.CDLL:
-    return build(toolchain, product_source(name))

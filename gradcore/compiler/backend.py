@@ -36,11 +36,12 @@ class CompilingBackend(Backend):
     def outline(self, operation: Operation, operands: Sequence[Operand], options: Mapping[str, Any]) -> Outline | None:
         return tracing.outline(self, operation, operands, options)
 
-    def compile(self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Compiled:
+    def compile(
+        self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], sizes_vary: bool
+    ) -> Compiled:
         self.require_compiler()
         program = tracing.program_of(steps, wanted, permanent, self.multiplies_bfloat16)
-        # An op is compiled alone because its tapes do not repeat, which is mostly because its sizes change.
-        program.sizes_vary = len(steps) == 1
+        program.sizes_vary = sizes_vary
         return Compiled(program, self.load(program))
 
     def require_agreement(self, compiled: Array, op_by_op: Array, what: str) -> None:

@@ -73,7 +73,7 @@ class Symbolic:
         return self.full(x.shape, 0, dtype=x.dtype)
 
     def arange(self, stop: int, *, dtype: Any) -> Symbol:
-        return whole(Node("iota", np.dtype(dtype).name, (stop,))) if stop > 1 else constant(0, dtype, (stop,))
+        return whole(Node("iota", symbols.name_of(dtype), (stop,))) if stop > 1 else constant(0, dtype, (stop,))
 
     # Elementwise work that is not a primitive
 

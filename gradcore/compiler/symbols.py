@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,13 @@ from gradcore.core.errors import CompileError
 from gradcore.core.layout import Layout, Shape, dense
 
 _PREDICATES = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
+@cache
+def name_of(dtype: Any) -> str:
+    """NumPy takes longer to spell a dtype's name than a node takes to make."""
+    return str(np.dtype(dtype).name)
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Symbol]:
@@ -52,7 +61,7 @@ class Symbol:
         raise CompileError("A formula branched on a value, which a program cannot do. Choose with xp.where.")
 
     def __matmul__(self, other: Symbol) -> Symbol:
-        batch = np.broadcast_shapes(self.shape[:-2], other.shape[:-2])
+        batch = _broadcast_shapes(self.shape[:-2], other.shape[:-2])
         a, b = (x.seen(x.layout.broadcast_to((*batch, *x.shape[-2:]))) for x in (self, other))
         return contract(a, b, len(batch), 1)
 
@@ -76,7 +85,7 @@ class Symbol:
 def constant(value: Any, dtype: Any, shape: Shape = ()) -> Symbol:
     with np.errstate(all="ignore"):
         number = np.asarray(value).astype(dtype)
-    return Symbol(Node("const", number.dtype.name, (), detail=number.item()), Layout(shape, (0,) * len(shape)))
+    return Symbol(Node("const", name_of(dtype), (), detail=number.item()), Layout(shape, (0,) * len(shape)))
 
 
 def whole(node: Node) -> Symbol:
@@ -111,7 +120,7 @@ def astype(x: Symbol, dtype: Any) -> Symbol:
         return Symbol(x.node, x.layout)
     if x.node.op == "const":
         return constant(np.asarray(x.node.detail, x.dtype), dtype, x.shape)
-    return loop_node("astype", np.dtype(dtype).name, [x.ref])
+    return loop_node("astype", name_of(dtype), [x.ref])
 
 
 def elementwise(op: str, *operands: Any) -> Symbol:
@@ -121,8 +130,8 @@ def elementwise(op: str, *operands: Any) -> Symbol:
     dtype = np.result_type(*strong) if strong else np.dtype("float64")
     symbols = [*conditions, *(astype(x, dtype) if isinstance(x, Symbol) else constant(x, dtype) for x in values)]
     shapes = {x.shape for x in symbols if x.shape}
-    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
-    result_dtype = "bool" if op in _PREDICATES else dtype.name
+    shape = _broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    result_dtype = "bool" if op in _PREDICATES else name_of(dtype)
     if 0 in shape:
         return constant(0, result_dtype, shape)
     if all(x.node.op == "const" for x in symbols):
@@ -151,7 +160,7 @@ def in_memory(x: Symbol) -> Symbol:
 
 def reshape(x: Symbol, shape: Shape) -> Symbol:
     if -1 in shape:
-        shape = tuple([x.size // -int(np.prod(shape)) if n == -1 else n for n in shape])
+        shape = tuple([x.size // -prod(shape) if n == -1 else n for n in shape])
     layout = x.layout.reshape(shape)
     return reshape(densified(x), shape) if layout is None else x.seen(layout)
 
@@ -189,7 +198,7 @@ def assemble(shape: Shape, pieces: Sequence[tuple[tuple[Any, ...], Symbol]], ove
     if 0 in shape:
         return constant(0, dtype, shape)
     layout = laid_out(shape, memory_order(like, [axis for axis, n in enumerate(shape) if n > 1]))
-    node = Node("assemble", dtype.name, shape)
+    node = Node("assemble", name_of(dtype), shape)
     for key, value in pieces:
         if (part := layout.index(key)).size:
             written = store(value, Ref(node, part))
@@ -201,7 +210,7 @@ def assemble(shape: Shape, pieces: Sequence[tuple[tuple[Any, ...], Symbol]], ove
 
 def contract(a: Symbol, b: Symbol, batch: int, depth: int) -> Symbol:
     rows, columns = a.shape[batch : a.ndim - depth], b.shape[batch + depth :]
-    extents = [int(np.prod(part)) for part in (rows, columns, b.shape[batch : batch + depth])]
+    extents = [prod(rows), prod(columns), prod(b.shape[batch : batch + depth])]
     # The rounds of a loop reuse a matrix as the rows of a batch do.
     is_shared = b.node.op == "buffer" and b.node.detail.kind == "shared"
     if a.dtype.kind == "f" and min(extents[is_shared:]) > 1 and a.size:

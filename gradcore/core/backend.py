@@ -91,6 +91,8 @@ class Backend:
     synchronous = True
     #: Whether its executables are `Flier`s. A device that queues all its work has no need of that.
     flies = False
+    #: Whether one compilation of a program's kernels can serve other sizes.
+    opens_sizes = False
     #: Whether its library compiles a kernel for each new primitive, so that one program is quicker to come by.
     compiles_primitives = False
 
@@ -188,8 +190,13 @@ class Backend:
         """What an operation would give, or None if only running it can tell. A device that defers has this."""
         raise NotImplementedError
 
-    def compile(self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool]) -> Compiled:
-        """One program that gives the `wanted` slots. The `permanent` inputs are likely to stay where they are."""
+    def compile(
+        self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], sizes_vary: bool
+    ) -> Compiled:
+        """One program that gives the `wanted` slots. The `permanent` inputs are likely to stay where they are.
+
+        If `sizes_vary`, programs that differ from it only in their sizes are likely.
+        """
         raise NotImplementedError
 
     def note_long_loop(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol, cast
 from weakref import WeakKeyDictionary
@@ -38,6 +39,9 @@ FEWEST_PRIMITIVES_ON_TRUST = 8
 MOST_PRIMITIVES_ON_TRUST = 12_000
 #: Trust is a budget of `compile_cost`, or a loop over a hundred lengths would compile each, and evict it again.
 MOST_TRUST = 2e6
+#: Tapes of the same ops share their kernels if, while one of them came round, others ran this often.
+RUNS_OF_OTHER_SIZES = 4
+MOST_FAMILIES = 1 << 12
 #: Compiling may cost this share of what it could have saved so far.
 SHARE_FOR_COMPILING = 0.25
 
@@ -76,6 +80,19 @@ class Observer(Protocol):
     def passed_over(self, reason: str) -> None: ...
 
 
+@dataclass
+class _Family:
+    """The tapes that differ only in their sizes, as when each batch has its own length."""
+
+    #: Of those that had no program.
+    runs: int = 0
+    sizes_vary: bool = False
+    has_kernels: bool = False
+
+    def cost(self, primitives: int) -> float:
+        return planning_cost(primitives) if self.has_kernels else compile_cost(primitives)
+
+
 class Player:
     """Runs one thread's tapes on one device, and keeps their programs."""
 
@@ -88,6 +105,7 @@ class Player:
         self._novelty, self._trust = 0.0, MOST_TRUST
         #: By name, what compiling each kind of op would have saved so far.
         self._savings: dict[str, float] = {}
+        self._families: dict[int, _Family] = {}
         self._reasons_given: set[str] = set()
         #: Why each refused route could not be compiled, and why the latest attempt failed.
         self._obstacles: WeakKeyDictionary[Route, str] = WeakKeyDictionary()
@@ -107,18 +125,12 @@ class Player:
                 return None
         elif route.refused or not (route.due or self._is_due(route, hint)):
             return None
-        if route.compiled is None:
-            steps = [step for step, _ in _schedule_of(route)]
-            route.compiled = self._compile(steps, route.wanted, permanent(), asked=hint.programs is not None)
-            route.refused, route.schedule = route.compiled is None, None
-            if route.compiled is None:
-                self._obstacles[route] = self._obstacle
-                return None
-        route.due = True
+        if not route.due and not self._make_due(route, permanent, asked=hint.programs is not None):
+            return None
         self._program_runs += 1
         if self._program_runs == LONG_LOOP:
             self.backend.note_long_loop()
-        if hint.programs is not None:
+        if hint.programs is not None and route.compiled:
             hint.programs.setdefault(route.compiled.program)
         self.programs[route] = self.programs.pop(route, None)
         if len(self.programs) > MOST_PROGRAMS:
@@ -128,9 +140,28 @@ class Player:
             oldest.count_afresh()
         return route.compiled
 
+    def _make_due(self, route: Route, permanent: Callable[[], Sequence[bool]], asked: bool) -> bool:
+        family = self._family_of(route)
+        sizes_vary = family.sizes_vary and not asked
+        if route.compiled is None or route.sizes_vary != sizes_vary:  # The two kinds may round differently.
+            steps = [step for step, _ in _schedule_of(route)]
+            route.compiled = self._compile(steps, route.wanted, permanent(), sizes_vary or len(steps) == 1, asked)
+            route.sizes_vary, route.schedule = sizes_vary, None
+        family.has_kernels |= sizes_vary
+        route.due, route.refused = route.compiled is not None, route.compiled is None
+        if route.refused:
+            self._obstacles[route] = self._obstacle
+            self.programs.pop(route, None)
+        return route.due
+
+    def _family_of(self, route: Route) -> _Family:
+        if len(self._families) > MOST_FAMILIES:
+            self._families.clear()
+        return self._families.get(route.last.family) or self._families.setdefault(route.last.family, _Family())
+
     def count_afresh(self) -> None:
         """Forget how often each tape has run. The programs stay, for when their tapes are due again."""
-        self._novelty, self._trust, self._savings = 0.0, MOST_TRUST, {}
+        self._novelty, self._trust, self._savings, self._families = 0.0, MOST_TRUST, {}, {}
         for route in self.programs:
             route.count_afresh()
             for step in route.last.path():
@@ -139,10 +170,14 @@ class Player:
     def _is_due(self, route: Route, hint: Hint) -> bool:
         if hint.programs is not None and len(hint.programs) < MOST_PROGRAMS_ON_REQUEST:
             return bool(_schedule_of(route))
-        saving = route.last.saving
+        saving, family = route.last.saving, self._family_of(route)
         route.runs += 1
         if route.runs == 1:
+            route.family_runs = family.runs
             self._novelty += saving**2  # So that many small tapes count for less than one of its own size.
+        family.runs += 1
+        if self.backend.opens_sizes and family.runs - route.family_runs - route.runs >= RUNS_OF_OTHER_SIZES:
+            family.sizes_vary = True
         route.novelty = [*route.novelty[1 - STEADY_RUNS :], self._novelty]
         if route.runs < STEADY_RUNS:
             return False
@@ -150,9 +185,9 @@ class Player:
         trusted = FEWEST_PRIMITIVES_ON_TRUST <= primitives <= MOST_PRIMITIVES_ON_TRUST
         steady = self._novelty - route.novelty[0] < saving**2
         if trusted and steady and self._trust > 0:
-            self._trust = min(self._trust, MOST_TRUST) - compile_cost(primitives)
+            self._trust = min(self._trust, MOST_TRUST) - family.cost(primitives)
             return True
-        return SHARE_FOR_COMPILING * route.runs * saving >= compile_cost(primitives)
+        return SHARE_FOR_COMPILING * route.runs * saving >= family.cost(primitives)
 
     def _why_not_compiled(self, route: Route) -> str:
         if route.refused:
@@ -169,11 +204,11 @@ class Player:
         return "repeats, but among so many others that compiling it would not have paid yet"
 
     def _compile(
-        self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], asked: bool = False
+        self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], sizes_vary: bool, asked: bool
     ) -> Compiled | None:
         started = perf_counter()
         try:
-            return self.backend.compile(steps, wanted, permanent)
+            return self.backend.compile(steps, wanted, permanent, sizes_vary)
         except CannotCompile as obstacle:
             self._obstacle = reason = str(obstacle)
             if asked and reason not in self._reasons_given:
@@ -350,7 +385,7 @@ class Player:
             ]
             alone = Step(Step(), None, operation, operands, step.options, outline)
             wanted = [slot for slot, form in enumerate(outline.results) if form is not None]
-            outline.compiled = self._compile([alone], wanted, [False] * len(operands))
+            outline.compiled = self._compile([alone], wanted, [False] * len(operands), sizes_vary=True, asked=False)
             outline.refused = outline.compiled is None
         return outline.compiled
 
@@ -365,7 +400,7 @@ class Player:
         return [None if form is None else backend.settle(next(results), arena) for form in step.outline.results]
 
 
-def _schedule_of(route: Route) -> list[tuple[Step, list[int]]]:
+def _schedule_of(route: Route) -> list[tuple[Step, tuple[int, ...]]]:
     scheduled = route.schedule or schedule(route.last.path(), route.wanted)
     if route.runs > 1:  # Most routes that run once never come again.
         route.schedule = scheduled

@@ -89,6 +89,8 @@ class Outline:
     #: The most elements that it sorts together. Compiled, that takes time quadratic in their number.
     longest_sort: int = 0
     runs: int = 0
+    #: The last places where the trie has grown for it, as the first tracked op of a tape.
+    preparations: Sequence[Step] = ()
     #: The operation compiled alone, for tapes that run op by op.
     compiled: Compiled | None = None
     refused: bool = False
@@ -110,10 +112,14 @@ class Route:
     novelty: list[float] = field(default_factory=list)
     #: Whether it runs as its program from now on.
     due: bool = False
+    #: How many runs its family had had before this route's first.
+    family_runs: int = 0
     compiled: Compiled | None = None
+    #: Whether that program's kernels serve other sizes too.
+    sizes_vary: bool = False
     refused: bool = False
     #: The steps that matter, each with the slots that nothing needs after it.
-    schedule: list[tuple[Step, list[int]]] | None = None
+    schedule: list[tuple[Step, tuple[int, ...]]] | None = None
 
     def count_afresh(self) -> None:
         self.runs, self.novelty, self.due = 0, [], False
@@ -124,6 +130,7 @@ class Step:
 
     __slots__ = (
         "acts",
+        "family",
         "first_slot",
         "gradient_of",
         "key",
@@ -165,6 +172,8 @@ class Step:
         self.opening: Outline | None = (previous and previous.opening) or outline
         #: Whether some step on the path acts, and so must not be run twice.
         self.acts: bool = bool(previous and previous.acts) or bool(outline and outline.acts)
+        #: Equal for paths of the same ops, whatever their sizes.
+        self.family: int = hash((previous.family, operation and operation.name)) if previous else 0
         self.length: int = previous.length + 1 if previous else 0
         self.saving: float = (previous.saving if previous else 0) + (outline.saving if outline else 0)
         self.first_slot: int = previous.next_slot if previous else 0
@@ -185,7 +194,7 @@ class Step:
         return steps[::-1]
 
     def slots_read(self) -> list[int]:
-        return [where for where, kind in self.operands if isinstance(kind, Form)]
+        return [where for where, kind in self.operands if type(kind) is Form]
 
 
 def prune(root: Step, kept: Iterable[Route]) -> None:
@@ -203,15 +212,17 @@ def prune(root: Step, kept: Iterable[Route]) -> None:
             step = step.previous
 
 
-def schedule(steps: Sequence[Step], wanted: Iterable[int]) -> list[tuple[Step, list[int]]]:
+def schedule(steps: Sequence[Step], wanted: Iterable[int]) -> list[tuple[Step, tuple[int, ...]]]:
     """The steps that matter to the `wanted` results or have effects, each with the slots that it uses last."""
     needed, scheduled = set(wanted), []
     for step in reversed(steps):
-        made = range(step.first_slot, step.next_slot)
-        written = [step.operands[position].where for position in step.operation.writes]
-        has_effect = step.outline.may_fail or step.outline.acts or any(slot < 0 for slot in written)
-        if has_effect or not needed.isdisjoint([*made, *written]):
-            last_used = list({*made, *step.slots_read()} - needed)
+        made, outline = range(step.first_slot, step.next_slot), step.outline
+        matters = outline.may_fail or outline.acts or not needed.isdisjoint(made)
+        for position in step.operation.writes:
+            slot = step.operands[position].where
+            matters = matters or slot < 0 or slot in needed
+        if matters:
+            last_used = tuple({*made, *step.slots_read()} - needed)
             needed.update(last_used)
             scheduled.append((step, last_used))
     return scheduled[::-1]

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -105,8 +105,6 @@ class Tape:
         self.audience: list[Played | None] | None = None
         self._root = Step()
         self._new_steps = 0
-        #: The last places where the trie has had to grow for a tape's first tracked op.
-        self._preparations: deque[Step] = deque(maxlen=2 * USUAL_PREPARATIONS)
         self._outlines: dict[Hashable, Outline | None] = {}
         self._start()
         _every_tape.add(self)
@@ -147,10 +145,8 @@ class Tape:
                         key.append(None if edge is None else marks.setdefault(edge, len(marks)))
                     step = self.position.next.get(found := tuple(key))
                     if step is None:
-                        if edges and self._follows_varied_preparation():
-                            raise _RunFirst(self)
                         places = key[1 + len(options) : len(key) - len(edges)]
-                        step = self._grow(self.position, found, operation, _paired(places), options)
+                        step = self._grow(self.position, found, operation, _paired(places), options, bool(edges))
                     if step.outline.may_fail:
                         self._guard(step, operands)
                     self.position = step
@@ -322,17 +318,25 @@ class Tape:
             tape.run()
         return helps
 
-    def _follows_varied_preparation(self) -> bool:
+    def _follows_varied_preparation(self, outline: Outline) -> bool:
         """Whether tracked work begins here, after steps that keep changing and would make it a new tape each time."""
         if self.position is self._root or self._hint.programs is not None or Step in map(type, self.marks.values()):
             return False
-        self._preparations.append(self.position)
-        return len(self._preparations) > USUAL_PREPARATIONS > self._preparations.count(self.position)
+        recent = outline.preparations = [*outline.preparations[1 - 2 * USUAL_PREPARATIONS :], self.position]
+        return len(recent) > USUAL_PREPARATIONS > recent.count(self.position)
 
     def _grow(
-        self, at: Step, key: Hashable, operation: Operation, operands: list[Operand], options: Mapping[str, Any]
+        self,
+        at: Step,
+        key: Hashable,
+        operation: Operation,
+        operands: list[Operand],
+        options: Mapping[str, Any],
+        is_tracked: bool = False,
     ) -> Step:
         outline = self._outline(operation, operands, options)
+        if is_tracked and self._follows_varied_preparation(outline):
+            raise _RunFirst(self)
         if at.length >= MOST_STEPS or (at.length >= LOOP_STEPS and not self.marks and outline is at.opening):
             raise _RunFirst(self)
         self._new_steps += 1
@@ -356,17 +360,19 @@ class Tape:
         return step
 
     def _outline(self, operation: Operation, operands: list[Operand], options: Mapping[str, Any]) -> Outline:
-        if not operation.writes:  # Its results do not depend on how its operands lie in memory.
-            operands = [Operand(x.where, x.kind.dense) if type(x.kind) is Form else x for x in operands]
-        kinds = tuple([operand if operand.kind is None else operand.kind for operand in operands])
-        key = operation, tuple(options.items()), kinds
+        # An op's results do not depend on how its operands lie in memory.
+        kinds = [x if x.kind is None else x.kind for x in operands]
+        if not operation.writes:
+            kinds = [kind.dense if type(kind) is Form else kind for kind in kinds]
+        key = operation, *options.items(), None, *kinds
         if key in self._outlines:
             outline = self._outlines.pop(key)
         else:
             for kind in kinds:
                 if type(kind) is Form and kind.backend is not self.backend:
                     raise mixed_devices(operation.name, self.backend, kind.backend)
-            outline = self.backend.outline(operation, operands, options)
+            plain = [x if x.kind is None else Operand(x.where, kind) for x, kind in zip(operands, kinds, strict=True)]
+            outline = self.backend.outline(operation, plain, options)
             if len(self._outlines) >= MOST_OUTLINES:
                 del self._outlines[next(iter(self._outlines))]
         self._outlines[key] = outline
@@ -515,10 +521,9 @@ class Tape:
             self.run()
             prune(self._root, self.player.programs)
             self._new_steps = 0
-            self._preparations.clear()
             self.player.count_afresh()
             for outline in filter(None, self._outlines.values()):
-                outline.runs = 0
+                outline.runs, outline.preparations = 0, ()
 
     def _permanent_inputs(self) -> list[bool]:
         permanent = {storage.slot for storage in self._claimed if storage.permanent}
@@ -562,8 +567,12 @@ class Tape:
         self._finish(results, [None if x is None else self.backend.settle(x, self.arena) for x in arrays])
 
 
+#: Shared among steps, which gives the garbage collector half as many objects to walk.
+_operand = lru_cache(maxsize=1 << 12, typed=True)(Operand)
+
+
 def _paired(places: list[Any]) -> list[Operand]:
-    return list(map(Operand, places[::2], places[1::2]))
+    return list(map(_operand, places[::2], places[1::2]))
 
 
 def mixed_devices(name: str, first: Backend, second: Backend) -> DeviceError:

@@ -22,7 +22,7 @@ from gradcore.core.primitives import Array, Namespace, out_of_range
 from gradcore.core.tensor import Tensor
 from gradcore.core.views import Expand, Index, Permute, Reshape, Windows
 from gradcore.ops.conversion import cast, clone
-from gradcore.ops.operands import existing_axis, numpy_names, require_ndim, require_tensor, unpacked
+from gradcore.ops.operands import existing_axis, is_at_hand, numpy_names, require_ndim, require_tensor, unpacked
 
 
 def _resolved(name: str, x: Tensor, sizes: Sequence[int | Sequence[int]]) -> Shape:
@@ -322,6 +322,14 @@ def _stacked(xp: Namespace, *parts: Array, axis: int) -> Array:
 
 _cat = _Cat(lambda xp, *parts, axis: xp.concat(parts, axis=axis), name="cat", differentiable=True)
 _stack = _Stack(_stacked, name="stack", differentiable=True)
+_AT_ONCE: dict[Op, Op] = {join: Op(join.forward, name=join.name, defers=False) for join in (_cat, _stack)}
+#: To join more samples than this, noting each on the tape would take longer than copying it.
+_MOST_NOTED_SAMPLES = 8
+
+
+def _joined(join: Op, parts: Sequence[Tensor], axis: int) -> Tensor:
+    is_batch = len(parts) > _MOST_NOTED_SAMPLES and all(is_at_hand(x) and not x.requires_grad for x in parts)
+    return (_AT_ONCE[join] if is_batch else join)(*parts, axis=axis)
 
 
 def _alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -353,7 +361,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             raise ShapeError("cat cannot join 0-d tensors. Use stack.")
         if len(sizes) != len(first) or sizes[:axis] + sizes[axis + 1 :] != first[:axis] + first[axis + 1 :]:
             raise ShapeError(f"cat got shapes {first} and {sizes}, which may differ only in dimension {dim}.")
-    return _cat(*parts, axis=axis)
+    return _joined(_cat, parts, axis)
 
 
 concat = concatenate = cat
@@ -365,7 +373,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for x in _listed("stack", tensors):
         if x.shape != tensors[0].shape:
             raise ShapeError(f"stack needs tensors of one shape, and got {tensors[0].shape} and {x.shape}.")
-    return _stack(*_alike(tensors), axis=checked_axis("stack", dim, tensors[0].ndim + 1))
+    return _joined(_stack, _alike(tensors), checked_axis("stack", dim, tensors[0].ndim + 1))
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -85,6 +85,11 @@ def require_ndim(name: str, x: Tensor, *allowed: int) -> None:
         raise ShapeError(f"{name} takes {' or '.join(f'{n}-d' for n in allowed)} tensors, not shape {x.shape}.")
 
 
+def is_at_hand(x: Tensor) -> bool:
+    """Whether it is data whose values can be read with no tape run, and no wait for a device."""
+    return not (x._storage.stale or x._storage.permanent) and x._form.backend.synchronous
+
+
 def as_floating(name: str, x: Tensor) -> Tensor:
     require_tensor(name, x)
     return x if x.dtype.is_floating_point else cast(x, dtypes.get_default_dtype())

@@ -6,7 +6,7 @@ the CPU, and over 2,048 on a GPU.
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, isqrt, nan, prod
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from gradcore.ops.create import arange, asarray, tensor
 from gradcore.ops.elementwise.logic import where
 from gradcore.ops.elementwise.piecewise import ceil, floor, round
 from gradcore.ops.index import gather
-from gradcore.ops.movement import flatten, movedim, part, reshape
+from gradcore.ops.movement import cat, flatten, movedim, part, reshape
 from gradcore.ops.operands import (
     Operand,
     as_operand,
@@ -37,6 +37,8 @@ from gradcore.ops.operands import (
     result_type,
 )
 from gradcore.ops.reduce import Found, kept_shape, orderable, require_elements
+
+_SHORT_ROW, _NARROWEST_BLOCK = 128, 4
 
 
 @op()
@@ -62,12 +64,32 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool
     return movedim(order, -1, axis).contiguous()
 
 
-def _ranked(x: Tensor, axis: int, count: int | None = None, descending: bool = False) -> Found:
+def _best_of_each(blocks: Tensor, descending: bool) -> Tensor:
+    """What would come first in each block along the last axis. NaN is largest."""
+    if descending or not blocks.dtype.is_floating_point:
+        return blocks.amax(-1) if descending else blocks.amin(-1)
+    is_nan = blocks.isnan()
+    return where(is_nan.all(-1), nan, where(is_nan, inf, blocks).amin(-1))
+
+
+def _first_in_order(x: Tensor, count: int, descending: bool) -> Tensor:
+    """The start of `argsort` along the last axis. Of a long row it sorts only the `count` blocks that can matter."""
+    size = x.shape[-1]
+    if count == 1 and descending:
+        return x.argmax(-1, True)
+    if size <= _SHORT_ROW or not count or not x.numel() or (width := isqrt(size // count)) < _NARROWEST_BLOCK:
+        return argsort(x, -1, descending)[..., :count]
+    end = size - size % width
+    best = _best_of_each(x[..., :end].unflatten(-1, (-1, width)), descending)
+    starts = sort(argsort(best, -1, descending)[..., :count]).values[..., None] * width
+    rest = arange(end, size, device=x.device).expand(*x.shape[:-1], -1)
+    places = cat([flatten(starts + arange(width, device=x.device), -2), rest], -1)
+    return gather(places, -1, argsort(gather(x, -1, places), -1, descending)[..., :count])
+
+
+def _ranked(x: Tensor, axis: int, descending: bool = False) -> Found:
     indices = argsort(x, axis, descending)
-    if not x.shape:
-        return Found(x.clone(), indices)
-    indices = indices if count is None else part(indices, axis, 0, count).contiguous()
-    return Found(gather(x, axis, indices), indices)
+    return Found(gather(x, axis, indices) if x.shape else x.clone(), indices)
 
 
 @numpy_names
@@ -115,9 +137,10 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     axis, (k,) = _axis("topk", input, dim), integers("topk", (k,))
     if not 0 <= k <= (size := input.shape[axis] if input.shape else 1):
         raise OutOfRangeError(f"topk got k={k} for dimension {dim} of {input.shape}. Use 0 to {size}.")
-    if k == 1 and largest and input.shape:  # A greedy decoder asks this of a whole vocabulary, at every token.
-        return _picked(input, axis, orderable("topk", input).argmax(axis, True), keepdim=True)
-    return _ranked(input, axis, k, largest)
+    if not input.shape:
+        return _ranked(input, axis)
+    first = _first_in_order(movedim(orderable("topk", input.detach()), axis, -1), k, largest)
+    return _picked(input, axis, movedim(first, -1, axis).contiguous(), keepdim=True)
 
 
 # The median of everything, whose gradient its equals share.

@@ -13,7 +13,7 @@ import pytest
 
 import gradcore
 from gradcore.compiler import cache
-from gradcore_cpu import toolchain
+from gradcore_cpu import libraries, toolchain
 from tests import needs
 
 DOUBLE = "import gradcore; f = gradcore.compile(lambda x: x * 2); print(f(gradcore.tensor(2.0)).item(), f.recordings)"
@@ -107,11 +107,10 @@ def test_every_vector_width(cc, level, flag, monkeypatch, no_programs):
         needs.missing("cross", f"{cc} for x86-64 is not installed")
     monkeypatch.setenv("CC", cc)
     monkeypatch.setenv("GRADCORE_CFLAGS", f"-march={level}" if cpu_has(flag) else "-march=x86-64 -DVECTOR_BYTES=64")
-    function, commands, load = large_step(), set(), toolchain.load_products
-    monkeypatch.setattr(toolchain, "load_products", lambda by, name: commands.add(by.command) or load(by, name))
+    function = large_step()
     step = gradcore.compile(function)
     found = step()
-    assert commands == {toolchain.find().command}
+    assert (toolchain.find(), "winograd") in libraries._lasting
     for actual, expected in zip(found, function(), strict=True):
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=2e-5 * np.abs(expected.numpy()).max())
     if not cpu_has(flag):

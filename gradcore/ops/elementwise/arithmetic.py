@@ -15,7 +15,7 @@ from gradcore.ops.create import promoted_tensors
 from gradcore.ops.elementwise.logic import where
 from gradcore.ops.elementwise.piecewise import flat
 from gradcore.ops.inplace import in_place
-from gradcore.ops.operands import Operand, as_number, as_operand, dtype_of, numeric, promoted, reflected
+from gradcore.ops.operands import Operand, as_number, as_operand, dtype_of, is_at_hand, numeric, promoted, reflected
 
 _DIVISION_BY_ZERO = "An integer was divided by zero. Convert with .float() to get infinity or NaN."
 
@@ -62,9 +62,7 @@ def times(name: str, x: Tensor, factor: Operand) -> Tensor:
 
 def _is_position(x: Tensor, offset: Operand) -> bool:
     """Whether both are integers that are at hand, as in `data[i : i + length]`. A tape for each would cost more."""
-    if type(offset) is not int or x.shape:
-        return False
-    return not (x._storage.stale or x._storage.permanent) and x._form.backend.synchronous
+    return type(offset) is int and not x.shape and is_at_hand(x)
 
 
 def add(input: Operand, other: Any, _scaled: Tensor | None = None, *, alpha: float = 1) -> Tensor:
