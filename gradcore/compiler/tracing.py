@@ -25,7 +25,7 @@ from gradcore.core.views import read_through
 # Estimated microseconds that generated code saves: on each call into the array library, and on each element.
 _SAVING_PER_PRIMITIVE = 2.0
 _SAVING_PER_ELEMENT = 0.0005
-_MULTIPLY_ADDS_PER_ELEMENT, _ELEMENTS_PER_SCATTERED = 32, 8
+_MULTIPLY_ADDS_PER_ELEMENT = 32
 # A product this large wakes the threads of the library's BLAS, which then spin beside those of generated code.
 _THREADED_PRODUCT, _SAVING_PER_THREADED_PRODUCT = 1 << 20, 200.0
 
@@ -166,7 +166,6 @@ def _weigh(roots: Sequence[Node]) -> tuple[int, float]:
     """The primitives that there are to compile, and the microseconds that doing so would save at each run."""
     work = [node for node in needed_for(roots) if node.op not in FREE | MEMORY]
     elements = sum([node.inputs[0].layout.size for node in work if node.in_loop])
-    elements += _ELEMENTS_PER_SCATTERED * sum([node.inputs[1].layout.size for node in work if node.op == "scatter"])
     products = [_multiply_adds(node) for node in work if node.op == "contract"]
     elements += sum(products) // _MULTIPLY_ADDS_PER_ELEMENT
     primitives = len(work) + 1

@@ -6,7 +6,6 @@ are computed when something needs them. docs/architecture.md gives the rules.
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gradcore.core import batched
+from gradcore.core import batched, forks
 from gradcore.core.backend import Backend, Flight
 from gradcore.core.context import changed, context
 from gradcore.core.eager import compute, overwrite
@@ -107,7 +106,7 @@ class Tape:
         self._new_steps = 0
         self._outlines: dict[Hashable, Outline | None] = {}
         self._start()
-        _every_tape.add(self)
+        forks.watch(self)
 
     def _start(self) -> None:
         self.position = self._root
@@ -592,7 +591,6 @@ class TapesByDevice(dict[Backend, Tape]):
 
 
 tapes = _Tapes()
-_every_tape: weakref.WeakSet[Tape] = weakref.WeakSet()
 
 
 def run_tapes(may_fly: bool = False) -> bool:
@@ -616,21 +614,3 @@ def end_step() -> None:
     """Run the tapes, unless a function given to `compile` is still adding to them."""
     if context.hint.programs is None:
         run_tapes(may_fly=True)
-
-
-def _before_fork() -> None:
-    # No tape may be half run, or locked by a thread that the child will not have.
-    _forking[:] = _every_tape
-    for tape in _forking:
-        tape.lock.acquire()
-        tape.backend.land()
-
-
-def _after_fork() -> None:
-    while _forking:
-        _forking.pop().lock.release()
-
-
-_forking: list[Tape] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -177,16 +177,17 @@ def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped, mo
     assert held[-1] - held[0] < 4 * MB  # One activation takes this much.
 
 
-def test_a_loop_over_many_lengths_compiles_only_what_its_work_can_pay_for(programs, monkeypatch):
+def test_a_loop_over_many_tapes_compiles_only_what_its_work_can_pay_for(programs, monkeypatch):
     monkeypatch.setattr(player, "MOST_TRUST", 2.5 * player.compile_cost(20))
 
-    def run(lengths):
-        for x in [gradcore.tensor(np.ones(length, "float32")) for length in lengths]:
-            for _ in range(5):
-                x = (x * 0.5 + 1).tanh()
+    def run(orders):
+        for order in orders:
+            x = gradcore.tensor(np.ones(3, "float32"))
+            for function in order:
+                x = function(x * 0.5 + 1)
             x.sum().item()
 
-    on_a_new_thread(run, [*range(2, 22)] * 6)
+    on_a_new_thread(run, [*itertools.product([gradcore.tanh, gradcore.sin], repeat=5)][:20] * 6)
     assert len(programs.built) == 3
 
 

@@ -6,12 +6,15 @@ import os
 import queue
 import sys
 import threading
+import time
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import gradcore
 from gradcore import nn, optim, tensor
+from gradcore_cpu.backend import CpuBackend
 from tests.tape.watching import compiling, on_a_new_thread
 
 
@@ -279,6 +282,27 @@ def test_a_fork_while_other_threads_compute_finds_their_tensors_whole():
 
     with compiling("0"):
         assert together(fork, lambda: compute(0), lambda: compute(1))[0] == [[0, 0]] * 8
+
+
+@forks
+def test_a_tape_that_is_made_during_a_fork_is_not_left_locked():
+    made, is_made = [], threading.Event()
+
+    def newcomer():
+        made.append(tensor([1.0]) * 2)
+        with made[0]._storage.tape.lock:
+            is_made.set()
+            time.sleep(0.2)
+
+    def land(self):
+        if thread.ident is None:
+            thread.start()
+            is_made.wait(60)
+
+    thread, _ = threading.Thread(target=newcomer), tensor([1.0]).add_(1).item()
+    with mock.patch.object(CpuBackend, "land", land):
+        assert in_a_child(lambda: made[0].item()) == 2
+    thread.join()
 
 
 def test_a_lost_tensor_is_refused_in_every_thread():
