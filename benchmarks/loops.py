@@ -136,6 +136,87 @@ def episodes(lib, count=200):
     return loss.item(), (time.perf_counter() - start) / count
 
 
+def varying(count):
+    """A loop of `count` steps, from a function that gives a model and a way to draw a loss. Its last half is timed."""
+
+    def loop_of(build):
+        def run(lib):
+            model, next_loss = build(lib, np.random.default_rng(0))
+            optimizer = optimizer_for(lib, model)
+            for step in range(count):
+                if step == count // 2:
+                    start = time.perf_counter()
+                optimizer.zero_grad()
+                (loss := next_loss()).backward()
+                optimizer.step()
+                last = loss.item()
+            return last, (time.perf_counter() - start) / (count - count // 2)
+
+        return run
+
+    return loop_of
+
+
+@varying(2000)
+def sentences(lib, rng):
+    """A tagger that reads one sentence at a time, of 4 to 39 words."""
+    words, reader, head = model = lib.nn.ModuleList([lib.nn.Embedding(2000, 64), lib.nn.LSTM(64, 64), mlp(64, 12)(lib)])
+
+    def loss():
+        x = lib.tensor(rng.integers(2000, size=rng.integers(4, 40)))
+        return lib.nn.functional.cross_entropy(head(reader(words(x))[0]), x % 12)
+
+    return model, loss
+
+
+@varying(4000)
+def names(lib, rng):
+    """A cell that reads a name, whose one-hot rows are written an element at a time."""
+    cell, head = model = lib.nn.ModuleList([lib.nn.RNNCell(57, 128), lib.nn.Linear(128, 18)])
+
+    def loss():
+        letters, state = rng.integers(57, size=rng.integers(3, 13)).tolist(), None
+        line = lib.zeros(len(letters), 1, 57)
+        for place, letter in enumerate(letters):
+            line[place][0][letter] = 1
+        for row in line:
+            state = cell(row, state)
+        return lib.nn.functional.cross_entropy(head(state), lib.tensor([letters[-1] % 18]))
+
+    return model, loss
+
+
+@varying(400)
+def decoder(lib, rng):
+    """Greedy decoding of 3 to 10 words, which reads each word that it chooses."""
+    nn = lib.nn
+    words, cell, head = model = nn.ModuleList([nn.Embedding(2000, 256), nn.GRUCell(256, 256), nn.Linear(256, 2000)])
+
+    def loss():
+        word, state, total = 0, None, 0
+        for target in range(rng.integers(3, 11)):
+            scores = head(state := cell(words(lib.tensor([word])), state))
+            total, word = total + nn.functional.cross_entropy(scores, lib.tensor([target])), scores.topk(1)[1].item()
+        return total
+
+    return model, loss
+
+
+@varying(1000)
+def graphs(lib, rng):
+    """Message passing, with new counts of nodes and edges at every step."""
+    model = lib.nn.ModuleList([lib.nn.Linear(32, 32) for _ in range(3)])
+
+    def loss():
+        x = lib.tensor(rng.standard_normal((rng.integers(500, 700), 32), "float32"))
+        sources, targets = lib.tensor(rng.integers(len(x), size=(2, rng.integers(1000, 1500))))
+        for layer in model:
+            x = layer(x.index_add(0, targets, x[sources])).relu()
+        return (x - 1).square().mean()
+
+    return model, loss
+
+
 LOOPS = {
     "housing": steady(WORKLOADS["housing"]),
     "conv": steady(WORKLOADS["conv"]),
@@ -144,6 +225,10 @@ LOOPS = {
     "samples": samples,
     "early-read": steady(WORKLOADS["conv"], reads_early=True),
     "episodes": episodes,
+    "sentences": sentences,
+    "names": names,
+    "decoder": decoder,
+    "graphs": graphs,
     "changing-lengths": changing_lengths,
     "time-steps": time_steps,
     "clamp": steady(Workload(mlp(784, 1024, 1024, 10), (64, 784), 10), clamp_weights),

@@ -76,11 +76,44 @@ static void add_transposed(real *c, int64_t c_stride, const real *tile, int heig
         for (int j = 0; j < width; j++) c[j * c_stride] = first ? tile[j] : tile[j] + c[j * c_stride];
 }
 
+// For a small batch through a linear layer, whose few rows would not repay turning B. Vectors run along the depth.
+static void by_dots(const Plan *plan, const real *a, const real *b, real *c, int64_t top, int64_t bottom, int64_t left,
+                    int64_t right) {
+    enum { ROWS = MOST_VECTORS, COLUMNS = 4 };
+    const int64_t whole = plan->depth / LANES * LANES;
+    for (int64_t j = left; j < right; j += COLUMNS)
+        for (int64_t i = top; i < bottom; i += ROWS) {
+            const real *x[ROWS], *y[COLUMNS];
+            UNROLLED for (int m = 0; m < ROWS; m++) x[m] = a + plan->a_row[least(i + m, bottom - 1)];
+            UNROLLED for (int n = 0; n < COLUMNS; n++) y[n] = b + plan->b_column[least(j + n, right - 1)];
+            vector held[ROWS * COLUMNS] = {0}, sums[ROWS * COLUMNS];
+            for (int64_t k = 0; k < whole; k += LANES)
+                UNROLLED for (int n = 0; n < ROWS * COLUMNS; n++)
+                    held[n] += *(const vector *)(x[n / COLUMNS] + k) * *(const vector *)(y[n % COLUMNS] + k);
+            UNROLLED for (int n = 0; n < ROWS * COLUMNS; n++) sums[n] = held[n];
+            UNROLLED for (int square = 0; square < ROWS * COLUMNS; square += LANES) {
+                turn(sums + square);
+                UNROLLED for (int n = 1; n < LANES; n++) sums[square] += sums[square + n];
+            }
+            for (int m = 0; m < least(ROWS, bottom - i); m++)
+                for (int n = 0; n < least(COLUMNS, right - j); n++) {
+                    const int at = m * COLUMNS + n;
+                    real sum = sums[at - at % LANES][at % LANES];
+                    for (int64_t k = whole; k < plan->depth; k++) sum += x[m][k] * y[n][k];
+                    c[(i + m) * plan->columns + j + n] = sum;
+                }
+        }
+}
+
 static void multiply(const Plan *plan, char *const *pointers, int64_t matrix, int64_t top, int64_t bottom, int64_t left,
                      int64_t right) {
     const real *const a = (const real *)pointers[plan->swapped] + plan->a_batch[matrix];
     const real *const b = (const real *)pointers[!plan->swapped] + plan->b_batch[matrix];
     real *const c = (real *)pointers[2] + matrix * plan->rows * plan->columns;
+    if (plan->by_dots) {
+        by_dots(plan, a, b, c, top, bottom, left, right);
+        return;
+    }
     _Alignas(64) real packed[PACKED + BLOCK_DEPTH * TILE_COLUMNS];
     _Alignas(64) real strip[BLOCK_DEPTH * STRIP_ROWS], turned[TILE_ROWS * TILE_COLUMNS];
     Panel panels[MOST_PANELS + 1];

@@ -14,6 +14,7 @@ from gradcore_cpu.pool import address
 
 _NARROW = 13
 _FEWEST_ROWS = 48
+_MOST_DOTTED_ROWS, _DEPTH_PER_DOTTED_ROW = 8, 64
 _MOST_SHARED = 1 << 16
 #: Elements in the widest vector, to which the last panel of a packed B is filled up.
 LANES = 16
@@ -51,10 +52,12 @@ def plan(library: ctypes.CDLL, a: Layout, b: Layout, batch: int, depth: int, pre
     swapped = columns < _NARROW <= min(rows, length) // 4 and tables[1][1] == 1 and not (prepacked or packs_a)
     if swapped:
         tables, rows, columns = [tables[n] for n in (3, 5, 4, 0, 2, 1)], columns, rows
+    is_thin = rows <= min(_MOST_DOTTED_ROWS, length // _DEPTH_PER_DOTTED_ROW) and not (swapped or prepacked)
+    by_dots = is_thin and all(np.array_equal(tables[n], np.arange(length)) for n in (2, 4))
     # Rows stay with the core that the next loop gives them to. But threads that share out rows each read all of B.
     by_columns = columns > rows and (rows < _FEWEST_ROWS or length * columns > _MOST_SHARED)
     band = tile_columns if by_columns else tile_rows
     bands = -(-(columns if by_columns else rows) // band)
-    fields = [rows, columns, length, band, bands, by_columns, swapped, prepacked, *map(address, tables)]
+    fields = [rows, columns, length, band, bands, by_columns, swapped, prepacked, by_dots, *map(address, tables)]
     items = {"contract": matrices * bands, "pack_all": -(-columns // tile_columns), "redo_nans": rows}
     return Offsets(np.array(fields, np.int64), tables, items)

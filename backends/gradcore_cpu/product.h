@@ -2,9 +2,9 @@
 
 // Filled in by contraction.py. Items are bands of `band` rows, or of columns, of each matrix in the batch.
 // A `swapped` plan describes the transposed product, whose rows are the result's columns. A `prepacked` one gets
-// what `pack_all` made of B.
+// what `pack_all` made of B. One `by_dots` has both operands' depths along memory.
 typedef struct {
-    int64_t rows, columns, depth, band, bands, by_columns, swapped, prepacked;
+    int64_t rows, columns, depth, band, bands, by_columns, swapped, prepacked, by_dots;
     const int64_t *a_batch, *a_row, *a_depth, *b_batch, *b_depth, *b_column;
 } Plan;
 

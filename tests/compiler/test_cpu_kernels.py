@@ -14,7 +14,10 @@ def small_integers(*shape, seed=0):
     return np.random.default_rng(seed).integers(-2, 3, shape).astype("float32")
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(104, 300, 150), (50, 400, 70), (8, 20, 64), (70, 99, 203)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(104, 300, 150), (50, 400, 70), (8, 20, 64), (70, 99, 203), (2, 128, 3), (7, 531, 2001)],
+)
 def test_a_product_is_exact_whether_its_operands_are_copied_or_not(rows, depth, columns):
     a, b = small_integers(rows, depth), small_integers(depth, columns, seed=1)
     given = [gradcore.tensor(np.ascontiguousarray(x)) for x in (a, a.T, b, b.T)]

@@ -77,7 +77,7 @@ def large_step():
         h = (a @ b * 0.1).tanh()
         maps = gradcore.nn.functional.conv2d(images, filters.requires_grad_(), padding=1)
         convolved = maps.detach(), *gradcore.autograd.grad(maps, filters, maps.detach())
-        return h, a.T @ h, h[:50] @ b.T, h.sum(0), h.exp().sum(), h.amax(1), (h * h + 1).log(), *convolved
+        return h, a.T @ h, h[:50] @ b.T, a[:3] @ a.T, h.sum(0), h.exp().sum(), h.amax(1), (h * h + 1).log(), *convolved
 
     return function
 
