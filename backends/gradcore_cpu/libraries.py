@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -54,13 +55,26 @@ def _load_lasting(compiler: Toolchain, name: str) -> None:
 
 
 def _side_by_side(jobs: Sequence[Callable[[], None]]) -> None:
-    if len(jobs) == 1:
-        jobs[0]()
-    elif jobs:
-        with ThreadPoolExecutor() as pool:
-            started = [pool.submit(job) for job in jobs]
-        for job in started:
-            job.result()
+    """Not in a `ThreadPoolExecutor`: that closes with the main thread, and is locked by a fork that awaits our tape."""
+    errors: list[Exception] = []
+
+    def attempt(job: Callable[[], None]) -> None:
+        try:
+            job()
+        except Exception as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=attempt, args=(job,)) for job in jobs[1:]]
+    for thread in threads:
+        with suppress(RuntimeError):  # The system has no thread to give, or Python is exiting.
+            thread.start()
+    for job, helper in zip(jobs, [None, *threads], strict=False):
+        if helper is None or helper.ident is None:
+            attempt(job)
+        else:
+            helper.join()
+    if errors:
+        raise errors[0]
 
 
 def load(generated: Generated) -> Libraries:

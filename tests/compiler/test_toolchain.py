@@ -161,3 +161,40 @@ def test_the_floating_point_mode_is_restored(compiler):
 def test_import_loads_nothing_heavy():
     loaded = set(python("import sys, gradcore; print(*sys.modules)").stdout.split())
     assert not loaded & {"pandas", "matplotlib", "typer", "rich", "safetensors", "cupy", "sklearn", "scipy", "mpi4py"}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_fork_waits_for_a_thread_that_is_compiling(compiler):
+    code = """
+        import faulthandler, os, threading, time, gradcore
+        from gradcore_cpu import libraries
+
+        def slowly(generated, load=libraries.load):
+            compiling.set()
+            time.sleep(0.3)
+            return load(generated)
+
+        faulthandler.dump_traceback_later(100, exit=True)
+        libraries.load, compiling, x = slowly, threading.Event(), gradcore.ones(8, 8)
+        threading.Thread(target=lambda: print(gradcore.compile(lambda: (x @ x).sum())().item())).start()
+        compiling.wait()
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+    """
+    assert python(code, GRADCORE_COMPILE="1").stdout.split() == ["512.0"]
+
+
+def test_a_thread_can_compile_after_the_main_one_has_ended(compiler):
+    code = """
+        import threading, gradcore
+
+        def late():
+            threading.main_thread().join()
+            f = gradcore.compile(lambda x: (x @ x).sum())
+            print(f(x).item(), f.recordings)
+
+        x = gradcore.ones(8, 8)
+        threading.Thread(target=late).start()
+    """
+    assert python(code, GRADCORE_COMPILE="1").stdout.split() == ["512.0", "1"]
