@@ -132,6 +132,7 @@ class Step:
         "acts",
         "family",
         "first_slot",
+        "follows_preparation",
         "gradient_of",
         "key",
         "length",
@@ -168,6 +169,8 @@ class Step:
         self.way_back: Any = None
         #: The step whose gradient this last was, for a profile.
         self.gradient_of: Step | None = None
+        #: Whether it is the first tracked op of its tape, and other steps come before it.
+        self.follows_preparation = False
         #: The outline of the path's first step.
         self.opening: Outline | None = (previous and previous.opening) or outline
         #: Whether some step on the path acts, and so must not be run twice.

@@ -45,6 +45,8 @@ MOST_NEW_STEPS = 1 << 15
 MOST_OUTLINES = 1 << 13
 #: Integers from here on would lose digits among the tape's numbers, so they are part of its structure.
 _EXACT = 1 << 53
+#: In the key of a step that keeps its programs, but is not to be found until the trie grows for it again.
+_SET_ASIDE = object()
 #: Calling the class would take half as long again.
 _allocate, _initialise = object.__new__, Storage.__init__
 
@@ -318,8 +320,8 @@ class Tape:
         return helps
 
     def _follows_varied_preparation(self, outline: Outline) -> bool:
-        """Whether tracked work begins here, after steps that keep changing and would make it a new tape each time."""
-        if self.position is self._root or self._hint.programs is not None or Step in map(type, self.marks.values()):
+        """Whether the steps before a first tracked op keep changing, and would make it a new tape each time."""
+        if self._hint.programs is not None:
             return False
         recent = outline.preparations = [*outline.preparations[1 - 2 * USUAL_PREPARATIONS :], self.position]
         return len(recent) > USUAL_PREPARATIONS > recent.count(self.position)
@@ -334,12 +336,14 @@ class Tape:
         is_tracked: bool = False,
     ) -> Step:
         outline = self._outline(operation, operands, options)
-        if is_tracked and self._follows_varied_preparation(outline):
+        follows_preparation = is_tracked and at is not self._root and Step not in map(type, self.marks.values())
+        if follows_preparation and self._follows_varied_preparation(outline):
             raise _RunFirst(self)
         if at.length >= MOST_STEPS or (at.length >= LOOP_STEPS and not self.marks and outline is at.opening):
             raise _RunFirst(self)
         self._new_steps += 1
-        step = at.next[key] = Step(at, key, operation, operands, options, outline)
+        step: Step = at.next.pop((_SET_ASIDE, key), None) or Step(at, key, operation, operands, options, outline)
+        at.next[key], step.key, step.follows_preparation = step, key, follows_preparation
         return step
 
     def _grow_rows(
@@ -518,6 +522,10 @@ class Tape:
         """Choose what to compile as a new process would, so that the same code rounds the same way again."""
         with self.lock:
             self.run()
+            for route in self.player.programs:
+                for step in route.last.path():
+                    if step.follows_preparation:  # Only growing counts a preparation, so the trie must grow here again.
+                        step.key, step.follows_preparation = (_SET_ASIDE, step.key), False
             prune(self._root, self.player.programs)
             self._new_steps = 0
             self.player.count_afresh()

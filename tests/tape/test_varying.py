@@ -84,6 +84,24 @@ def test_a_model_is_compiled_behind_an_input_that_is_written_differently_each_ti
     assert programs.launches >= 20
 
 
+def test_a_seed_gives_the_same_bits_whatever_preparations_have_been_compiled(programs):
+    def train():
+        gradcore.manual_seed(0)
+        model, losses = nn.Sequential(nn.Linear(50, 8), nn.Tanh(), nn.Linear(8, 2)), []
+        optimizer, before = optim.SGD(model.parameters(), lr=0.1), programs.launches
+        for letter in np.random.default_rng(0).integers(8, size=100).tolist():
+            line = gradcore.randn(4, 50)
+            line[0][letter] = 1
+            optimizer.zero_grad()
+            (loss := model(line).square().mean()).backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return losses, programs.launches - before, len(programs.built)
+
+    first, second, third = on_a_new_thread(lambda: [train() for _ in range(3)])
+    assert first == second == third
+
+
 def test_the_gradient_of_a_loop_with_reads_repeats_at_any_length(programs):
     launches = []
 
