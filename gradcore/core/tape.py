@@ -91,6 +91,8 @@ class Tape:
         "marks",
         "position",
     )
+    #: Whether its steps are written to a file, and not run.
+    exports = False
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend

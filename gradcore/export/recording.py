@@ -251,6 +251,8 @@ class _Recorder:
 class _RecordingTape(Tape):
     """Takes a device's place among the thread's tapes. It stays empty itself."""
 
+    exports = True
+
     def __init__(self, backend: Backend, recorder: _Recorder) -> None:
         super().__init__(backend)
         self.recorder, self.opaque = recorder, True

@@ -16,6 +16,7 @@ from gradcore.core.checks import checked_axes, checked_axis, integers, require_c
 from gradcore.core.errors import OutOfRangeError, ShapeError
 from gradcore.core.op import Op, op
 from gradcore.core.primitives import Array, Namespace
+from gradcore.core.tape import tapes
 from gradcore.core.tensor import Tensor
 from gradcore.ops.autocasting import autocast_widens
 from gradcore.ops.conversion import cast
@@ -75,6 +76,8 @@ def _best_of_each(blocks: Tensor, descending: bool) -> Tensor:
 def _first_in_order(x: Tensor, count: int, descending: bool) -> Tensor:
     """The start of `argsort` along the last axis. Of a long row it sorts only the `count` blocks that can matter."""
     size = x.shape[-1]
+    if tapes.on[x._backend].exports:  # In a file the row's length may vary, and only a sort is sure to rank NaN.
+        return argsort(x, -1, descending)[..., :count]
     if count == 1 and descending:
         return x.argmax(-1, True)
     if size <= _SHORT_ROW or not count or not x.numel() or (width := isqrt(size // count)) < _NARROWEST_BLOCK:

@@ -41,6 +41,14 @@ def test_layers_are_onnx_operators_at_any_size_of_image(path):
     ]
 
 
+@pytest.mark.parametrize("k", [1, 3])
+def test_topk_follows_the_length_of_a_long_row_and_ranks_nan_first(k, path):
+    assert_follows(lambda x: x.topk(k).values, path, (2, 300), [(3, 5), (1, 777)], {0: "batch", 1: "length"})
+    x = normal(1, 300)
+    x[0, 7] = math.nan
+    assert_close(in_onnxruntime(path, x), results(lambda x: x.topk(k).values, x))
+
+
 @pytest.mark.parametrize("kind", ["LSTM", *(pytest.param(x, marks=pytest.mark.slow) for x in ("GRU", "RNN"))])
 def test_a_recurrent_layer_is_one_node_for_any_length(kind, path):
     layer = getattr(nn, kind)(3, 4, 2, batch_first=True, bidirectional=True)
