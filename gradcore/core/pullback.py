@@ -70,7 +70,8 @@ class Pullback(Layer):
                 pull(*grads)
 
     def _is_floating(self, array: Array) -> bool:
-        return bool(self.inner.isdtype(array.dtype, "real floating"))
+        # NumPy's isdtype refuses bfloat16, which is not one of its own.
+        return getattr(array.dtype, "name", "") == "bfloat16" or bool(self.inner.isdtype(array.dtype, "real floating"))
 
     def linear(self, value: Array, *operands: tuple[Any, Callable[[Array], Array]]) -> Traced:
         """A value, from each operand with its transpose."""

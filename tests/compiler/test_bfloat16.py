@@ -155,6 +155,19 @@ def test_attention_multiplies_in_bfloat16_and_stays_near_float64(dropout, operan
         assert (actual - exact).abs().max() < 2**-7 * exact.abs().max()
 
 
+@pytest.mark.parametrize("prepare", [lambda function: function, gradcore.compile], ids=["plain", "compile"])
+def test_attention_has_a_second_derivative(prepare):
+    values = gradcore.tensor(np.random.default_rng(0).normal(size=(2, 5, 8))).bfloat16()
+
+    def second(dtype):
+        x = values.to(dtype).detach().requires_grad_()
+        (first,) = gradcore.autograd.grad(F.scaled_dot_product_attention(x, x, x).sum(), x, create_graph=True)
+        return gradcore.autograd.grad(first.square().sum(), x)[0]
+
+    found, exact = prepare(second)(gradcore.bfloat16), second(gradcore.float64)
+    assert (found - exact).abs().max() < 2**-5 * exact.abs().max()
+
+
 def test_the_bits_do_not_depend_on_the_threads(operands):
     a, b = (gradcore.tensor(x).bfloat16() for x in np.random.default_rng(0).normal(size=(2, 600, 600)))
     step, before, found = gradcore.compile(lambda: [a @ b, a[:40] @ b]), gradcore.get_num_threads(), []
