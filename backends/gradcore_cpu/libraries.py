@@ -56,12 +56,12 @@ def _load_lasting(compiler: Toolchain, name: str) -> None:
 
 def _side_by_side(jobs: Sequence[Callable[[], None]]) -> None:
     """Not in a `ThreadPoolExecutor`: that closes with the main thread, and is locked by a fork that awaits our tape."""
-    errors: list[Exception] = []
+    errors: list[BaseException] = []
 
     def attempt(job: Callable[[], None]) -> None:
         try:
             job()
-        except Exception as error:
+        except BaseException as error:  # Also the Ctrl-C that stopped a compiler.
             errors.append(error)
 
     threads = [threading.Thread(target=attempt, args=(job,)) for job in jobs[1:]]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol, cast
 from weakref import WeakKeyDictionary
@@ -12,13 +11,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gradcore.core.backend import Backend, Block, CannotCompile, Flier, Flight, Timing
+from gradcore.core.budget import Budget, why_not_allowed
 from gradcore.core.context import Hint
 from gradcore.core.dtypes import named
 from gradcore.core.eager import compute, overwrite
 from gradcore.core.errors import ArgumentError, OutOfRangeError, warn
 from gradcore.core.form import Form
 from gradcore.core.primitives import Array
-from gradcore.core.steps import Compiled, Operand, Route, Step, schedule
+from gradcore.core.steps import Compiled, Operand, Route, Step
 from gradcore.core.views import read_through
 
 if TYPE_CHECKING:
@@ -28,32 +28,10 @@ if TYPE_CHECKING:
 MOST_PROGRAMS = 64
 #: After this many programs, a function given to `compile` has its tapes compiled only when they repeat.
 MOST_PROGRAMS_ON_REQUEST = 8
-#: A tape is compiled at this run if the thread has done little else that was new since its first.
-STEADY_RUNS = 3
 #: The runs of programs after which a thread is taken to be in a long loop.
 LONG_LOOP = 32
 #: In an arena, a program is left running only if its results are as small as a few losses.
 MOST_FLOWN_ARENA_BYTES = 256
-#: Outside these counts of primitives, a tape has to earn its compilation.
-FEWEST_PRIMITIVES_ON_TRUST = 8
-MOST_PRIMITIVES_ON_TRUST = 12_000
-#: Trust is a budget of `compile_cost`, or a loop over a hundred lengths would compile each, and evict it again.
-MOST_TRUST = 2e6
-#: Tapes of the same ops share their kernels if, while one of them came round, others ran this often.
-RUNS_OF_OTHER_SIZES = 4
-MOST_FAMILIES = 1 << 12
-#: Compiling may cost this share of what it could have saved so far.
-SHARE_FOR_COMPILING = 0.25
-
-
-def compile_cost(primitives: int) -> float:
-    """Estimated microseconds. Like `Outline.saving` it reads no clock, so a program's numbers are repeatable."""
-    return 100_000 + planning_cost(primitives)
-
-
-def planning_cost(primitives: int) -> float:
-    """The part of `compile_cost` that is left when the kernels are at hand."""
-    return 400 + 100 * primitives
 
 
 def compile_mode() -> str:
@@ -80,19 +58,6 @@ class Observer(Protocol):
     def passed_over(self, reason: str) -> None: ...
 
 
-@dataclass
-class _Family:
-    """The tapes that differ only in their sizes, as when each batch has its own length."""
-
-    #: Of those that had no program.
-    runs: int = 0
-    sizes_vary: bool = False
-    has_kernels: bool = False
-
-    def cost(self, primitives: int) -> float:
-        return planning_cost(primitives) if self.has_kernels else compile_cost(primitives)
-
-
 class Player:
     """Runs one thread's tapes on one device, and keeps their programs."""
 
@@ -102,10 +67,7 @@ class Player:
         self.programs: dict[Route, None] = {}
         self.observer: Observer | None = None
         self._program_runs = 0
-        self._novelty, self._trust = 0.0, MOST_TRUST
-        #: By name, what compiling each kind of op would have saved so far.
-        self._savings: dict[str, float] = {}
-        self._families: dict[int, _Family] = {}
+        self._budget = Budget(backend.opens_sizes)
         self._reasons_given: set[str] = set()
         #: Why each refused route could not be compiled, and why the latest attempt failed.
         self._obstacles: WeakKeyDictionary[Route, str] = WeakKeyDictionary()
@@ -118,9 +80,9 @@ class Player:
         self._mode = "0" if hint.only_on_request and hint.programs is None else compile_mode()
         if self._mode == "0":
             return None
-        self._trust += SHARE_FOR_COMPILING * route.last.saving
+        self._budget.earn(route)
         if hint.chooses is not None and hint.programs is not None:
-            if route.refused or not ((route.due or _schedule_of(route)) and hint.chooses(route)):
+            if route.refused or not ((route.due or route.scheduled()) and hint.chooses(route)):
                 self._mode = "0"
                 return None
         elif route.refused or not (route.due or self._is_due(route, hint)):
@@ -141,10 +103,10 @@ class Player:
         return route.compiled
 
     def _make_due(self, route: Route, permanent: Callable[[], Sequence[bool]], asked: bool) -> bool:
-        family = self._family_of(route)
+        family = self._budget.family_of(route)
         sizes_vary = family.sizes_vary and not asked
         if route.compiled is None or route.sizes_vary != sizes_vary:  # The two kinds may round differently.
-            steps = [step for step, _ in _schedule_of(route)]
+            steps = [step for step, _ in route.scheduled()]
             route.compiled = self._compile(steps, route.wanted, permanent(), sizes_vary or len(steps) == 1, asked)
             route.sizes_vary, route.schedule = sizes_vary, None
         family.has_kernels |= sizes_vary
@@ -154,14 +116,9 @@ class Player:
             self.programs.pop(route, None)
         return route.due
 
-    def _family_of(self, route: Route) -> _Family:
-        if len(self._families) > MOST_FAMILIES:
-            self._families.clear()
-        return self._families.get(route.last.family) or self._families.setdefault(route.last.family, _Family())
-
     def count_afresh(self) -> None:
         """Forget how often each tape has run. The programs stay, for when their tapes are due again."""
-        self._novelty, self._trust, self._savings, self._families = 0.0, MOST_TRUST, {}, {}
+        self._budget = Budget(self.backend.opens_sizes)
         for route in self.programs:
             route.count_afresh()
             for step in route.last.path():
@@ -169,39 +126,13 @@ class Player:
 
     def _is_due(self, route: Route, hint: Hint) -> bool:
         if hint.programs is not None and len(hint.programs) < MOST_PROGRAMS_ON_REQUEST:
-            return bool(_schedule_of(route))
-        saving, family = route.last.saving, self._family_of(route)
-        route.runs += 1
-        if route.runs == 1:
-            route.family_runs = family.runs
-            self._novelty += saving**2  # So that many small tapes count for less than one of its own size.
-        family.runs += 1
-        if self.backend.opens_sizes and family.runs - route.family_runs - route.runs >= RUNS_OF_OTHER_SIZES:
-            family.sizes_vary = True
-        route.novelty = [*route.novelty[1 - STEADY_RUNS :], self._novelty]
-        if route.runs < STEADY_RUNS:
-            return False
-        primitives = sum([step.outline.primitives for step, _ in _schedule_of(route)])
-        trusted = FEWEST_PRIMITIVES_ON_TRUST <= primitives <= MOST_PRIMITIVES_ON_TRUST
-        steady = self._novelty - route.novelty[0] < saving**2
-        if trusted and steady and self._trust > 0:
-            self._trust = min(self._trust, MOST_TRUST) - family.cost(primitives)
-            return True
-        return SHARE_FOR_COMPILING * route.runs * saving >= family.cost(primitives)
+            return bool(route.scheduled())
+        return self._budget.allows(route)
 
     def _why_not_compiled(self, route: Route) -> str:
         if route.refused:
             return f"cannot be compiled, because {self._obstacles.get(route, 'an earlier attempt failed')}"
-        if self._mode == "0":
-            return "ran with compiling off"
-        if route.runs < STEADY_RUNS:
-            return "is new: its ops, shapes or options differ from those of every tape that has come twice"
-        primitives = sum([step.outline.primitives for step, _ in _schedule_of(route)])
-        if primitives < FEWEST_PRIMITIVES_ON_TRUST:
-            return "is too short to have repaid compiling yet"
-        if primitives > MOST_PRIMITIVES_ON_TRUST:
-            return "is too long to have repaid compiling yet"
-        return "repeats, but among so many others that compiling it would not have paid yet"
+        return "ran with compiling off" if self._mode == "0" else why_not_allowed(route)
 
     def _compile(
         self, steps: Sequence[Step], wanted: Sequence[int], permanent: Sequence[bool], sizes_vary: bool, asked: bool
@@ -236,7 +167,7 @@ class Player:
                 # A program writes nothing before its checks pass. Op by op, the steps before the bad one count.
                 if route.last.acts or not self.backend.synchronous:
                     raise
-        elif self.observer is not None and _schedule_of(route):
+        elif self.observer is not None and route.scheduled():
             self.observer.passed_over(self._why_not_compiled(route))
         values = self._op_by_op(route, inputs, numbers, arena)
         return [self.backend.settle(values[slot], arena) for slot in route.wanted]
@@ -286,7 +217,7 @@ class Player:
             results = self._launch(compiled, *given)
         finally:
             compiled.executable.timings = None
-        scheduled = _schedule_of(route)
+        scheduled = route.scheduled()
         for kernel, sources, seconds in timings:
             observer.ran(kernel, [scheduled[position][0] for position in sources], seconds)
         return results
@@ -297,7 +228,7 @@ class Player:
         """Run the program, and then the steps on copies of what it changed, and compare."""
         backend = self.backend
         last_writers: dict[int, Step] = {}
-        for step, _ in _schedule_of(route):
+        for step, _ in route.scheduled():
             last_writers |= {step.operands[position].where: step for position in step.operation.writes}
         copies = [backend.copy(array) if ~n in last_writers else array for n, array in enumerate(inputs)]
         results = self._launch(compiled, inputs, numbers, arena)
@@ -327,7 +258,7 @@ class Player:
         # An arena that is never rewound would keep every intermediate for good.
         scratch = arena if arena is not None and arena.rewinds else None
         may_compile, observer = self._mode == "1", self.observer
-        for step, last_used in _schedule_of(route):
+        for step, last_used in route.scheduled():
             operation, kinds = step.operation, [kind for _, kind in step.operands]
             arguments = [
                 values[where] if type(kind) is Form else where if kind is None else numbers[where]
@@ -369,12 +300,7 @@ class Player:
             slots = step.slots_read()
             if len(set(slots)) < len(slots) or any(type(kind) is Form and kind.base for _, kind in step.operands):
                 return None
-        # Its kernels serve every size, so all ops of its name pay for them together. Each size pays for its plan.
-        saved = self._savings[operation.name] = self._savings.get(operation.name, 0) + outline.saving
-        outline.runs += 1
-        if outline.acts or saved < compile_cost(outline.primitives):
-            return None
-        if outline.saving * (outline.runs + 3) < planning_cost(outline.primitives):
+        if outline.acts or not self._budget.allows_alone(step):
             return None
         if outline.compiled is None and not outline.refused:
             operands = [
@@ -398,10 +324,3 @@ class Player:
                 arguments[at] = backend.settle(arguments[at], None)
         results = iter(self._launch(alone, arguments, numbers, arena))
         return [None if form is None else backend.settle(next(results), arena) for form in step.outline.results]
-
-
-def _schedule_of(route: Route) -> list[tuple[Step, tuple[int, ...]]]:
-    scheduled = route.schedule or schedule(route.last.path(), route.wanted)
-    if route.runs > 1:  # Most routes that run once never come again.
-        route.schedule = scheduled
-    return scheduled

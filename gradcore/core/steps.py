@@ -121,6 +121,12 @@ class Route:
     #: The steps that matter, each with the slots that nothing needs after it.
     schedule: list[tuple[Step, tuple[int, ...]]] | None = None
 
+    def scheduled(self) -> list[tuple[Step, tuple[int, ...]]]:
+        found = self.schedule or schedule(self.last.path(), self.wanted)
+        if self.runs > 1:  # Most routes that run once never come again.
+            self.schedule = found
+        return found
+
     def count_afresh(self) -> None:
         self.runs, self.novelty, self.due = 0, [], False
 

@@ -12,7 +12,7 @@ import pytest
 
 import gradcore
 from gradcore import nn, optim
-from gradcore.core import player
+from gradcore.core import budget
 from gradcore.core.devices import backend_for
 from gradcore_cpu import pool
 from tests.tape.watching import compiling, on_a_new_thread, peak_bytes, resident_bytes
@@ -178,7 +178,7 @@ def test_five_lengths_share_one_set_of_temporaries(prepare, programs, scoped, mo
 
 
 def test_a_loop_over_many_tapes_compiles_only_what_its_work_can_pay_for(programs, monkeypatch):
-    monkeypatch.setattr(player, "MOST_TRUST", 2.5 * player.compile_cost(20))
+    monkeypatch.setattr(budget, "MOST_TRUST", 2.5 * budget.compile_cost(20))
 
     def run(orders):
         for order in orders:
