@@ -75,19 +75,23 @@ def _best_of_each(blocks: Tensor, descending: bool) -> Tensor:
 
 def _first_in_order(x: Tensor, count: int, descending: bool) -> Tensor:
     """The start of `argsort` along the last axis. Of a long row it sorts only the `count` blocks that can matter."""
+
+    def by_sorting(rows: Tensor) -> Tensor:
+        return argsort(rows, -1, descending)[..., :count]
+
     size = x.shape[-1]
     if tapes.on[x._backend].exports:  # In a file the row's length may vary, and only a sort is sure to rank NaN.
-        return argsort(x, -1, descending)[..., :count]
+        return by_sorting(x)
     if count == 1 and descending:
         return x.argmax(-1, True)
     if size <= _SHORT_ROW or not count or not x.numel() or (width := isqrt(size // count)) < _NARROWEST_BLOCK:
-        return argsort(x, -1, descending)[..., :count]
+        return by_sorting(x)
     end = size - size % width
     best = _best_of_each(x[..., :end].unflatten(-1, (-1, width)), descending)
-    starts = sort(argsort(best, -1, descending)[..., :count]).values[..., None] * width
+    starts = sort(by_sorting(best)).values[..., None] * width
     rest = arange(end, size, device=x.device).expand(*x.shape[:-1], -1)
     places = cat([flatten(starts + arange(width, device=x.device), -2), rest], -1)
-    return gather(places, -1, argsort(gather(x, -1, places), -1, descending)[..., :count])
+    return gather(places, -1, by_sorting(gather(x, -1, places)))
 
 
 def _ranked(x: Tensor, axis: int, descending: bool = False) -> Found:
