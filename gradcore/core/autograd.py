@@ -6,6 +6,7 @@ import heapq
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from gradcore.core.backend import mixed_devices
 from gradcore.core.context import changed, context
 from gradcore.core.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 from gradcore.core.form import Form
@@ -13,7 +14,7 @@ from gradcore.core.history import Edge, GradNode, Piece, edge_of
 from gradcore.core.op import Op, OpNode, apply
 from gradcore.core.parts import Parts, add
 from gradcore.core.steps import Step, Update
-from gradcore.core.tape import Tape, end_step, mixed_devices, run_tapes, tapes
+from gradcore.core.tape import Tape, end_step, run_tapes, tapes
 from gradcore.core.tensor import Tensor, showing
 
 _ones = Op(lambda xp, *, shape, dtype: xp.ones(shape, dtype=getattr(xp, dtype)), name="backward")

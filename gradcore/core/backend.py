@@ -12,6 +12,7 @@ import numpy as np
 
 from gradcore.core import dtypes
 from gradcore.core.dtypes import dtype
+from gradcore.core.errors import DeviceError
 from gradcore.core.layout import Shape, dense
 from gradcore.core.primitives import Array, Formula, Namespace
 
@@ -209,3 +210,7 @@ class Backend:
     def require_agreement(self, compiled: Array, op_by_op: Array, what: str) -> None:
         """Raise unless the two differ only by rounding."""
         raise NotImplementedError
+
+
+def mixed_devices(name: str, first: Backend, second: Backend) -> DeviceError:
+    return DeviceError(f"{name} got tensors on {first.device} and on {second.device}. Move one with .to(device).")

@@ -206,21 +206,6 @@ class Step:
         return [where for where, kind in self.operands if type(kind) is Form]
 
 
-def prune(root: Step, kept: Iterable[Route]) -> None:
-    """Forget every path but those of the `kept` routes."""
-    steps = [root]
-    while steps:
-        step = steps.pop()
-        steps += [later for later in step.next.values() if isinstance(later, Step) and later.previous is step]
-        step.next, step.routes = {}, None
-    for route in kept:
-        step = route.last
-        step.routes = {**(step.routes or {}), route.wanted: route}
-        while step.previous is not None:
-            step.previous.next[step.key] = step
-            step = step.previous
-
-
 def schedule(steps: Sequence[Step], wanted: Iterable[int]) -> list[tuple[Step, tuple[int, ...]]]:
     """The steps that matter to the `wanted` results or have effects, each with the slots that it uses last."""
     needed, scheduled = set(wanted), []

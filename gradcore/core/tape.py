@@ -16,16 +16,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gradcore.core import batched, forks
-from gradcore.core.backend import Backend, Flight
+from gradcore.core.backend import Backend, Flight, mixed_devices
 from gradcore.core.context import changed, context
 from gradcore.core.eager import compute, overwrite
-from gradcore.core.errors import DeviceError, GradcoreError, users_frame
+from gradcore.core.errors import GradcoreError, users_frame
 from gradcore.core.form import Form, around, form_of
 from gradcore.core.interrupts import Uninterrupted, reentrant_lock
 from gradcore.core.player import Player, StepFailed
 from gradcore.core.primitives import Array
-from gradcore.core.steps import Operand, Operation, Outline, Route, Step, prune
+from gradcore.core.steps import Operand, Operation, Outline, Route, Step
 from gradcore.core.storage import Elements, Failure, Storage, holding
+from gradcore.core.trie import Trie
 from gradcore.core.views import read_through
 
 if TYPE_CHECKING:
@@ -40,13 +41,8 @@ LOOP_STEPS = 256
 USUAL_PREPARATIONS = 4
 #: Memory that others can see is copied up to this size. An op that reads more of it runs at once.
 MOST_COPIED_BYTES = 4 << 20
-#: The trie is cut back to its compiled paths when it has gained this many steps.
-MOST_NEW_STEPS = 1 << 15
-MOST_OUTLINES = 1 << 13
 #: Integers from here on would lose digits among the tape's numbers, so they are part of its structure.
 _EXACT = 1 << 53
-#: In the key of a step that keeps its programs, but is not to be found until the trie grows for it again.
-_SET_ASIDE = object()
 #: Calling the class would take half as long again.
 _allocate, _initialise = object.__new__, Storage.__init__
 
@@ -106,14 +102,12 @@ class Tape:
         self._failure: Failure | None = None
         #: While it is a list, it is told of each run, and with None of each op that could not wait.
         self.audience: list[Played | None] | None = None
-        self._root = Step()
-        self._new_steps = 0
-        self._outlines: dict[Hashable, Outline | None] = {}
+        self._trie = Trie(backend)
         self._start()
         forks.watch(self)
 
     def _start(self) -> None:
-        self.position = self._root
+        self.position = self._trie.root
         #: Names the autograd graph's parts in the steps' keys: a node made here by its step, and any other edge by
         #: its position in this dict. It is a new object for each stretch of tape.
         self.marks: dict[Any, Step | int] = {}
@@ -222,12 +216,8 @@ class Tape:
 
     def note(self, key: Hashable) -> Step:
         """Record a piece of structure that computes nothing. The caller holds the lock."""
-        step: Step | None = self.position.next.get(key)
-        if step is None:
-            step = self.position.next[key] = Step(self.position, key)
-            self._new_steps += 1
-        self.position = step
-        return step
+        self.position = self.position.next.get(key) or self._trie.add(self.position, key)
+        return self.position
 
     def track(self, node: Any, kind: Hashable) -> None:
         """Record an autograd node whose forward pass computes nothing."""
@@ -273,7 +263,7 @@ class Tape:
         storage, form = x._storage, x._form
         if form.backend is not self.backend:
             raise mixed_devices(operation.name, self.backend, form.backend)
-        if self._held_bytes > MOST_HELD_BYTES and not storage.lasting and self.position is not self._root:
+        if self._held_bytes > MOST_HELD_BYTES and not storage.lasting and self.position is not self._trie.root:
             raise _RunFirst(self)
         if (storage.foreign or storage.loans) and storage.is_shared():
             if form.nbytes > (1 << 14 if operation.selects and form.dtype.is_floating_point else MOST_COPIED_BYTES):
@@ -316,7 +306,7 @@ class Tape:
 
     def _make_way(self, tape: Tape | None) -> bool:
         """Run the tape that is in the way, and say whether that can help."""
-        helps = tape is not self or self.position is not self._root
+        helps = tape is not self or self.position is not self._trie.root
         if tape is not None:
             tape.run()
         return helps
@@ -337,16 +327,15 @@ class Tape:
         options: Mapping[str, Any],
         is_tracked: bool = False,
     ) -> Step:
-        outline = self._outline(operation, operands, options)
-        follows_preparation = is_tracked and at is not self._root and Step not in map(type, self.marks.values())
+        outline = self._trie.outline(operation, operands, options)
+        if outline is None:
+            raise _RunNow
+        follows_preparation = is_tracked and at is not self._trie.root and Step not in map(type, self.marks.values())
         if follows_preparation and self._follows_varied_preparation(outline):
             raise _RunFirst(self)
         if at.length >= MOST_STEPS or (at.length >= LOOP_STEPS and not self.marks and outline is at.opening):
             raise _RunFirst(self)
-        self._new_steps += 1
-        step: Step = at.next.pop((_SET_ASIDE, key), None) or Step(at, key, operation, operands, options, outline)
-        at.next[key], step.key, step.follows_preparation = step, key, follows_preparation
-        return step
+        return self._trie.add(at, key, operation, operands, options, outline, follows_preparation=follows_preparation)
 
     def _grow_rows(
         self,
@@ -363,27 +352,6 @@ class Tape:
             step = step.next.get(key) or self._grow(step, key, operation, own, options)
             start += len(row)
         return step
-
-    def _outline(self, operation: Operation, operands: list[Operand], options: Mapping[str, Any]) -> Outline:
-        # An op's results do not depend on how its operands lie in memory.
-        kinds = [x if x.kind is None else x.kind for x in operands]
-        if not operation.writes:
-            kinds = [kind.dense if type(kind) is Form else kind for kind in kinds]
-        key = operation, *options.items(), None, *kinds
-        if key in self._outlines:
-            outline = self._outlines.pop(key)
-        else:
-            for kind in kinds:
-                if type(kind) is Form and kind.backend is not self.backend:
-                    raise mixed_devices(operation.name, self.backend, kind.backend)
-            plain = [x if x.kind is None else Operand(x.where, kind) for x, kind in zip(operands, kinds, strict=True)]
-            outline = self.backend.outline(operation, plain, options)
-            if len(self._outlines) >= MOST_OUTLINES:
-                del self._outlines[next(iter(self._outlines))]
-        self._outlines[key] = outline
-        if outline is None:
-            raise _RunNow
-        return outline
 
     def _guard(self, step: Step, operands: Sequence[Any]) -> None:
         """Check the indices that are at hand, or else note whose line this is, in case the step fails."""
@@ -472,7 +440,7 @@ class Tape:
             if self._failure is not None:
                 self._raise_failure()
             last = self.position
-            if last is self._root and not self._inputs:
+            if last is self._trie.root and not self._inputs:
                 return
             self.marks.clear()  # It keeps nodes alive, and they their saved values.
             self.marks, self.opaque = {}, True
@@ -524,15 +492,8 @@ class Tape:
         """Choose what to compile as a new process would, so that the same code rounds the same way again."""
         with self.lock:
             self.run()
-            for route in self.player.programs:
-                for step in route.last.path():
-                    if step.follows_preparation:  # Only growing counts a preparation, so the trie must grow here again.
-                        step.key, step.follows_preparation = (_SET_ASIDE, step.key), False
-            prune(self._root, self.player.programs)
-            self._new_steps = 0
+            self._trie.count_afresh(self.player.programs)
             self.player.count_afresh()
-            for outline in filter(None, self._outlines.values()):
-                outline.runs, outline.preparations = 0, ()
 
     def _permanent_inputs(self) -> list[bool]:
         permanent = {storage.slot for storage in self._claimed if storage.permanent}
@@ -545,9 +506,7 @@ class Tape:
                 self.arena.admit(storage)
         self._let_go(results + self._claimed, flight)
         self._start()
-        if self._new_steps > MOST_NEW_STEPS:
-            prune(self._root, self.player.programs)
-            self._new_steps = 0
+        self._trie.keep_in_bounds(self.player.programs)
 
     def _let_go(self, storages: list[Storage], flight: Flight | None) -> None:
         for storage in storages:
@@ -561,7 +520,7 @@ class Tape:
         """Keep what was computed before the failure, and drop the rest of the tape."""
         self.backend.land()  # A signal's handler may have raised just after the program was started.
         steps = self.position.path()
-        failed = failure if isinstance(failure, StepFailed) else StepFailed(self._root, failure, {})
+        failed = failure if isinstance(failure, StepFailed) else StepFailed(self._trie.root, failure, {})
         error, undone = failed.error, [step for step in steps if step.length >= failed.step.length]
         if isinstance(error, GradcoreError) and failed.step in self._origins:
             file, line = self._origins[failed.step]
@@ -582,10 +541,6 @@ _operand = lru_cache(maxsize=1 << 12, typed=True)(Operand)
 
 def _paired(places: list[Any]) -> list[Operand]:
     return list(map(_operand, places[::2], places[1::2]))
-
-
-def mixed_devices(name: str, first: Backend, second: Backend) -> DeviceError:
-    return DeviceError(f"{name} got tensors on {first.device} and on {second.device}. Move one with .to(device).")
 
 
 class _Tapes(threading.local):

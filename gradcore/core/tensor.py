@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from gradcore.core import dtypes
-from gradcore.core.backend import Backend, HostArray
+from gradcore.core.backend import Backend, HostArray, mixed_devices
 from gradcore.core.checks import checked_axis
 from gradcore.core.context import context
 from gradcore.core.devices import DeviceLike, backend_for, device
@@ -23,7 +23,7 @@ from gradcore.core.layout import Layout, Shape
 from gradcore.core.primitives import Array
 from gradcore.core.steps import Update
 from gradcore.core.storage import Elements, Storage, holding, permanent_storage
-from gradcore.core.tape import mixed_devices, tapes
+from gradcore.core.tape import tapes
 
 if TYPE_CHECKING:
     from gradcore.core.history import GradNode

@@ -8,12 +8,13 @@ from typing import Any
 
 from gradcore.core.arena import outside_arenas
 from gradcore.core.autograd import store_gradients
+from gradcore.core.backend import mixed_devices
 from gradcore.core.checks import require_count, require_range
 from gradcore.core.errors import ArgumentError, DTypeError, ShapeError, StateError
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.op import evaluate
 from gradcore.core.random import current_generator
-from gradcore.core.tape import end_step, mixed_devices, tapes
+from gradcore.core.tape import end_step, tapes
 from gradcore.core.tensor import Tensor
 from gradcore.distributed import averaging
 from gradcore.distributed.batches import shared_batches

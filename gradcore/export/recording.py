@@ -17,7 +17,7 @@ import numpy as np
 
 from gradcore.compiler import tracing
 from gradcore.core import batched
-from gradcore.core.backend import Backend, HostArray
+from gradcore.core.backend import Backend, HostArray, mixed_devices
 from gradcore.core.context import changed, context
 from gradcore.core.devices import backend_for
 from gradcore.core.errors import ExportError, users_frame
@@ -26,7 +26,7 @@ from gradcore.core.precision import formula_for
 from gradcore.core.primitives import Array, Namespace
 from gradcore.core.steps import Operand, Operation, Outline, Step
 from gradcore.core.storage import Elements, Failure, Storage
-from gradcore.core.tape import Placed, Tape, mixed_devices, run_tapes, tapes
+from gradcore.core.tape import Placed, Tape, run_tapes, tapes
 from gradcore.core.tensor import Tensor, showing
 from gradcore.core.views import read_through, write_through
 from gradcore.ops.conversion import clone

@@ -12,8 +12,8 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from gradcore.core.backend import mixed_devices
 from gradcore.core.errors import ArgumentError, AutogradError, DTypeError
-from gradcore.core.tape import mixed_devices
 from gradcore.core.tensor import Tensor
 from gradcore.ops.formats import HINTS, drop_hints
 from gradcore.ops.inplace import assign, is_tracked, resize_

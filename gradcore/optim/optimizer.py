@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Self
 
 from gradcore.core import dtypes
 from gradcore.core.arena import Arena, outside_arenas
+from gradcore.core.backend import mixed_devices
 from gradcore.core.checks import refuse_overrides
 from gradcore.core.devices import DeviceLike
 from gradcore.core.errors import ArgumentError, DTypeError, StateError, warn
 from gradcore.core.grad_mode import no_grad
 from gradcore.core.layout import Shape
 from gradcore.core.storage import permanent_storage
-from gradcore.core.tape import mixed_devices
 from gradcore.core.tensor import Tensor, over
 from gradcore.core.trees import map_leaves, outlive_scope
 from gradcore.ops.conversion import destination

@@ -58,9 +58,9 @@ def test_a_random_program_finds_the_steps_that_python_recorded(seed):
         with in_python():
             for _ in range(2):  # The second time, backward passes are replayed.
                 expected = Run(program, gradcore).repeat(4).observations()
-        known = tape._new_steps
+        known = tape._trie.new_steps
         found = Run(program, gradcore).repeat(4).observations()
-        assert tape._new_steps == known
+        assert tape._trie.new_steps == known
         assert_same_observations(found, expected)
 
     with compiling("0"):
