@@ -22,6 +22,7 @@ from gradcore.data import folds
 from gradcore.data.splits import split_rows
 from gradcore.estimators.inputs import ArrayInputs, FrameInputs, checked, home_of, is_mixed, joined, names_of, on_host
 from gradcore.estimators.parameters import Parameters
+from gradcore.estimators.seating import Seating
 from gradcore.models.bag import Bag, Linears, Roles, seated
 from gradcore.optim import Optimizer
 from gradcore.training import DivergenceError, Trainer
@@ -57,6 +58,8 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
     _scaled_by = 0
     #: The number and the total weight of the rows that have been trained on.
     _seen = (0, 0.0)
+    #: Only for a bag that has the levels' means.
+    _seating: Seating | None = None
     #: For `save`: what the network was built from, the targets' names, and what `predict --interval` needs.
     _built_from: Blueprint | None = None
     _target_names: Sequence[str] = ()
@@ -146,7 +149,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
                 self._scaled_by = len(every)
             self._calls = calls
             for each in due:
-                encoded = self._encoded_rows(each, warn=settled)
+                encoded = self._seated_again(self._encoded_rows(each, warn=settled))
                 self._train(_chosen(encoded, np.flatnonzero(each.weights)), None, partial=True)
         return self
 
@@ -187,6 +190,9 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
     def _encoded_rows(self, rows: Rows, *, warn: bool) -> Rows:
         return Rows(self._inputs.encode(rows.inputs, warn=warn), self._encoded(rows.targets), rows.weights)
 
+    def _seated_again(self, encoded: Rows) -> Rows:
+        return self._seating.seat(encoded) if self._seating else encoded
+
     def _fit(self, rows: Rows, held_out: Rows | None, home: devices.device, fresh: bool) -> None:
         train, aside = np.flatnonzero(rows.weights), None
         in_folds = self._wants_bag if fresh else isinstance(self.network_, Bag) and self.early_stopping == "auto"
@@ -197,9 +203,9 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
             # The seed is the same at every warm start, so that no validation row has been trained on.
             parts = split_rows(len(train), self.validation_fraction, self._seed, self._strata(rows.targets[train]))
             train, aside = (train[part] for part in parts)
-        encoded = self._begin(rows, train, home) if fresh else self._encoded_rows(rows, warn=True)
+        encoded = self._begin(rows, train, home) if fresh else self._seated_again(self._encoded_rows(rows, warn=True))
         if held_out is not None:
-            held_out = self._encoded_rows(self._checked(held_out, reset=False), warn=False)
+            held_out = self._seated_again(self._encoded_rows(self._checked(held_out, reset=False), warn=False))
         elif aside is not None:
             held_out = _chosen(encoded, aside)
         self._train(_chosen(encoded, train), held_out, partial=False)
@@ -214,6 +220,8 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
             self._build(encoded, train, home, defaults.default_roles(len(train), int(groups.max()) + 1))
         bag = cast(Bag, self.network_)
         seats = folds.deal(groups, folds.strata_of(chosen.targets, bool(bag.classes)), bag.roles.folds, self._seed)
+        if bag.level_means is not None:
+            self._seating = Seating(chosen, seats, bag.roles.new)
         chosen = Rows(seated(chosen.inputs, seats), chosen.targets, chosen.weights)
         bag.count(chosen.inputs, chosen.targets)
         unseen = _chosen(chosen, defaults.watched(np.flatnonzero(seats < bag.roles.crossed)))
@@ -253,7 +261,7 @@ class Perceptron(Parameters, BaseEstimator):  # type: ignore[misc]
             network = blueprint.bag(roles, 1) if roles else blueprint.single()
         self.network_ = network.float().to(devices.best_available() if self.device == "auto" else self.device or home)
         self._optimizer: Optimizer | None = None
-        self._fits, self._seen = 0, (0, 0.0)
+        self._fits, self._seen, self._seating = 0, (0, 0.0), None
         self.loss_curve_: list[float] = []
 
     def _recipe(self, rows: int) -> TrainingRecipe:

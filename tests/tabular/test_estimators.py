@@ -209,6 +209,22 @@ def test_a_bag_that_starts_warm_does_not_read_its_targets_in_the_means_of_levels
     assert model.score(frame, noise) < 0.1
 
 
+@pytest.mark.parametrize("way", ["partial_fit", "X_val", "no early_stopping"])
+def test_a_bag_that_meets_its_rows_again_does_not_read_their_targets_in_the_means(way):
+    random = np.random.default_rng(0)
+    frame, noise = pd.DataFrame({"shop": [f"shop {n // 3}" for n in range(360)]}), random.normal(size=360)
+    model = MLPRegressor(max_iter=8, batch_size=120, random_state=0).fit(frame, noise)
+    if way == "partial_fit":
+        for _ in range(8):
+            model.partial_fit(frame[::-1], noise[::-1])
+    elif way == "X_val":
+        model.set_params(warm_start=True).fit(frame[60:], noise[60:], X_val=frame[:60], y_val=noise[:60])
+    else:
+        model.set_params(warm_start=True, early_stopping=False).fit(frame, noise)
+    assert model.score(frame, noise) < 0.1
+    assert way != "X_val" or model.best_validation_score_ < 0.05
+
+
 def test_warm_starts_go_on_where_the_last_fit_ended():
     options = {"shuffle": False, "learning_rate": "constant"}
     twice = small(max_iter=2, warm_start=True, **options).fit(X, Y).fit(X, Y)
